@@ -1,0 +1,41 @@
+"""Differential-privacy mechanisms and their accounting. The ε arithmetic loads no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from accounting.accountant import Epsilon, compose, epsilon
+from accounting.calibration import calibrate, calibrate_plan
+from accounting.guarantee import Guarantee
+from accounting.ledger import OutsidePlanError
+from accounting.plan import Event, Plan, Release, Stage
+from accounting.validation import InvalidValueError
+
+if TYPE_CHECKING:
+    from accounting.mechanism import Mechanism
+    from accounting.tape import ReplayError, Tape
+
+__all__ = [
+    "Epsilon",
+    "Event",
+    "Guarantee",
+    "InvalidValueError",
+    "Mechanism",
+    "OutsidePlanError",
+    "Plan",
+    "Release",
+    "ReplayError",
+    "Stage",
+    "Tape",
+    "calibrate",
+    "calibrate_plan",
+    "compose",
+    "epsilon",
+]
+
+_NEED_TORCH = {"Mechanism": "mechanism", "ReplayError": "tape", "Tape": "tape"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _NEED_TORCH:
+        return getattr(import_module(f"accounting.{_NEED_TORCH[name]}"), name)
+    raise AttributeError(f"module 'accounting' has no attribute {name!r}")

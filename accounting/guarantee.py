@@ -1,0 +1,96 @@
+"""A privacy guarantee as a whole statement. An ε means nothing without the rest of it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
+from typing import Literal
+
+from accounting.accountant import compose, headline_epsilon
+from accounting.plan import Plan
+
+Basis = Literal["accounted", "claimed", "none"]
+Unit = Literal["record", "client"]
+Covered = Literal["messages", "releases", "global-model", "personal-models"]
+
+_COVERED_IN_WORDS: dict[Covered, str] = {
+    "messages": "every message that a client sends",
+    "releases": "the noisy sums that are released",
+    "global-model": "the global model",
+    "personal-models": "the clients' own models",
+}
+_UNIT_IN_WORDS: dict[Unit, str] = {"record": "any one record", "client": "any one client, with all its records,"}
+# PLD takes up to a second for each distinct plan.
+_MOST_PLANS_FOR_PLD = 16
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """(ε, δ)-DP for one `unit`, for what it `covers`, if the `trusted` parties are honest.
+
+    The basis is `accounted` when mechanisms enforced it, `claimed` when someone only says so, and otherwise `none`.
+    """
+
+    basis: Basis = "none"
+    unit: Unit | None = None
+    neighbours: Literal["add-remove"] | None = None
+    epsilon: float = math.inf
+    epsilon_pld: float | None = None
+    delta: float | None = None
+    trusted: tuple[str, ...] = ()
+    covers: tuple[Covered, ...] = ()
+
+    @classmethod
+    def of_plans(
+        cls,
+        plans: Iterable[Plan],
+        *,
+        unit: Unit,
+        delta: float,
+        covers: Iterable[Covered],
+        trusted: Iterable[str] = (),
+    ) -> "Guarantee":
+        """The guarantee of parties that hold disjoint data and have a plan each: the largest ε, not the sum."""
+        distinct = set(plans)
+        tight = [compose(p.events, delta).pld for p in distinct] if len(distinct) <= _MOST_PLANS_FOR_PLD else [None]
+        known = [figure for figure in tight if figure is not None]
+        return cls(
+            basis="claimed" if any(plan.claimed for plan in distinct) else "accounted",
+            unit=unit,
+            neighbours="add-remove",
+            epsilon=max(headline_epsilon(plan.events, delta) for plan in distinct),
+            epsilon_pld=max(known) if len(known) == len(tight) else None,
+            delta=delta,
+            trusted=tuple(trusted),
+            covers=tuple(covers),
+        )
+
+    def describe(self) -> str:
+        """The guarantee in plain words."""
+        if self.basis == "none" or self.unit is None or self.epsilon == math.inf:
+            return "No differential-privacy guarantee: nothing limits what is revealed about a record or a client."
+        tight = "" if self.epsilon_pld is None else f", or {format_epsilon(self.epsilon_pld)} by the tighter PLD method"
+        figures = f"ε = {format_epsilon(self.epsilon)} by RDP{tight}, at δ = {self.delta:g}"
+        factor = f"{math.exp(self.epsilon):,.3g}" if self.epsilon < 6.9 else f"e^{format_epsilon(self.epsilon)}"
+        opening = "Claimed, and not enforced: adding" if self.basis == "claimed" else "Adding"
+        trust = (
+            f"It relies on the {_listed(self.trusted)} being honest."
+            if self.trusted
+            else "The server need not be trusted."
+        )
+        return (
+            f"{opening} or removing {_UNIT_IN_WORDS[self.unit]} makes no outcome more than {factor} times as likely, "
+            f"apart from a chance of δ ({figures}). "
+            f"This covers {_listed([_COVERED_IN_WORDS[item] for item in self.covers])}, and nothing else. {trust}"
+        )
+
+
+def format_epsilon(epsilon: float, digits: int = 3) -> str:
+    """Rounded up, so that a printed ε never promises more than the computed one."""
+    if epsilon == math.inf:
+        return "inf"
+    return f"{float(Context(digits, ROUND_CEILING).create_decimal(repr(float(epsilon)))):g}"
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(items) if len(items) <= 2 else f"{', '.join(items[:-1])} and {items[-1]}"

@@ -1,0 +1,112 @@
+"""What is released, as frozen values that know nothing of the accountants that price them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from accounting.validation import InvalidValueError, check_count, check_non_negative, check_rate
+
+
+@dataclass(frozen=True, order=True)
+class Event:
+    """`steps` Gaussian releases, each on a fresh Poisson sample, under add/remove neighbours."""
+
+    sample_rate: float
+    noise_multiplier: float
+    steps: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sample_rate", check_rate("sample_rate", self.sample_rate))
+        object.__setattr__(self, "noise_multiplier", check_non_negative("noise_multiplier", self.noise_multiplier))
+        object.__setattr__(self, "steps", check_count("steps", self.steps))
+
+
+def merge(events: Iterable[Event]) -> tuple[Event, ...]:
+    """The same events in one canonical order, with equal ones joined and empty ones left out."""
+    steps: Counter[tuple[float, float]] = Counter()
+    for event in events:
+        if event.sample_rate > 0 and event.steps > 0:
+            steps[event.sample_rate, event.noise_multiplier] += event.steps
+    return tuple(Event(rate, noise, count) for (rate, noise), count in sorted(steps.items()))
+
+
+@dataclass(frozen=True)
+class Release:
+    """A named noisy sum, made at most `repeats` times from one sample.
+
+    Before calibration, noise multipliers only set the releases' proportions.
+    """
+
+    name: str
+    noise_multiplier: float = 1.0
+    repeats: int = 1
+
+    def __post_init__(self) -> None:
+        check_non_negative("noise_multiplier", self.noise_multiplier)
+        check_count("repeats", self.repeats, least=1)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """At most `samples` Poisson samples, each of which serves the same releases.
+
+    A `claimed` stage adds noise to values whose sensitivity nothing enforces, as some published recipes do.
+    """
+
+    releases: tuple[Release, ...]
+    sample_rate: float
+    samples: int
+    claimed: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "releases", tuple(self.releases))
+        if not self.releases:
+            raise InvalidValueError("releases", "must hold at least one release")
+        check_rate("sample_rate", self.sample_rate)
+        check_count("samples", self.samples)
+
+    @property
+    def noise_multiplier(self) -> float:
+        """z = (Σ zᵢ⁻²)^(−½): releases that share a sample are one release, and are amplified only once."""
+        smallest = min(release.noise_multiplier for release in self.releases)
+        if smallest == 0:
+            return 0.0
+        return smallest / math.sqrt(sum(r.repeats * (smallest / r.noise_multiplier) ** 2 for r in self.releases))
+
+    def event(self, samples: int) -> Event:
+        return Event(self.sample_rate, self.noise_multiplier, samples)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that one party may release, fixed before it reads any data."""
+
+    stages: tuple[Stage, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stages", tuple(self.stages))
+        names = [release.name for stage in self.stages for release in stage.releases]
+        if len(set(names)) < len(names):
+            raise InvalidValueError("stages", f"must give each release its own name, not {names}")
+
+    @classmethod
+    def repeated(cls, name: str, *, sample_rate: float, steps: int, noise_multiplier: float = 1.0) -> "Plan":
+        """One release on each of `steps` samples, as in DP-SGD."""
+        return cls((Stage((Release(name, noise_multiplier),), sample_rate, check_count("steps", steps)),))
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return merge(stage.event(stage.samples) for stage in self.stages)
+
+    @property
+    def claimed(self) -> bool:
+        return any(stage.claimed for stage in self.stages)
+
+    def scaled(self, factor: float) -> "Plan":
+        """The same plan with every noise multiplier times `factor`."""
+
+        def scale(release: Release) -> Release:
+            return replace(release, noise_multiplier=release.noise_multiplier * factor)
+
+        return Plan(tuple(replace(stage, releases=tuple(map(scale, stage.releases))) for stage in self.stages))
