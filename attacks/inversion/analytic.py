@@ -1,0 +1,16 @@
+"""Exact inversion of a first linear layer (Phong et al., 2018)."""
+
+import torch
+from torch import Tensor
+
+
+def invert_linear_layer(weight_gradient: Tensor, bias_gradient: Tensor) -> Tensor:
+    """x = Σ gᵢ·Gᵢ / Σ gᵢ², from gradients [..., units, features] and [..., units]; zeros if there is no gradient.
+
+    Scale cancels, so clipping alone does not stop it. For a batch of several records it gives a blend of them.
+    """
+    if weight_gradient.shape[:-1] != bias_gradient.shape:
+        raise ValueError(f"weight gradient {tuple(weight_gradient.shape)} and bias {tuple(bias_gradient.shape)} differ")
+    rows, bias = weight_gradient.double(), bias_gradient.double()[..., None]
+    energy = bias.square().sum(-2)
+    return torch.where(energy > 0, (bias * rows).sum(-2) / energy, 0).to(weight_gradient.dtype)

@@ -1,0 +1,23 @@
+"""Membership inference. A larger score means "member".
+
+Shadow signals and their membership masks are [shadows, candidates]; the target's signals are [candidates].
+"""
+
+from attacks.membership.lira import lira, lira_offline
+from attacks.membership.metrics import Evaluation, evaluate
+from attacks.membership.rmia import rmia, rmia_offline
+from attacks.membership.shadows import paired_halves
+from attacks.membership.signals import label_probability, logit_margin, loss_threshold
+
+__all__ = [
+    "Evaluation",
+    "evaluate",
+    "label_probability",
+    "lira",
+    "lira_offline",
+    "logit_margin",
+    "loss_threshold",
+    "paired_halves",
+    "rmia",
+    "rmia_offline",
+]

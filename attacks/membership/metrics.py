@@ -1,0 +1,129 @@
+"""How well scores tell members from non-members, with 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+ALPHA = 0.05
+LEAST_FALSE_POSITIVES = 5
+_Z = float(stats.norm.isf(ALPHA / 2))
+
+
+@dataclass(frozen=True)
+class TruePositiveRate:
+    """`tpr` and `interval` are None where there are too few non-members to measure at this FPR."""
+
+    fpr: float
+    tpr: float | None
+    interval: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        value = "not measurable at this size" if self.tpr is None else f"{self.tpr:.2%}"
+        return f"TPR at {self.fpr * 100:g}% FPR: {value}"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`chance_band` holds the AUC of uninformative scores 95% of the time. Being inside it is no evidence of DP."""
+
+    members: int
+    non_members: int
+    auc: float
+    auc_interval: tuple[float, float]
+    chance_band: tuple[float, float]
+    rates: tuple[TruePositiveRate, ...]
+    roc_fpr: tuple[float, ...]
+    roc_tpr: tuple[float, ...]
+
+
+def evaluate(
+    scores: ArrayLike,
+    members: ArrayLike,
+    records: ArrayLike | None = None,
+    fprs: Sequence[float] = (0.001, 0.01, 0.1),
+) -> Evaluation:
+    """Score an attack. Where a record is scored both as a member and as a non-member, name it in `records`."""
+    scores, members = _checked(scores, members)
+    inside, outside = np.sort(scores[members]), np.sort(scores[~members])
+    area, spread = _auc_and_error(scores, members, np.arange(len(scores)) if records is None else np.ravel(records))
+    by_chance = _Z * math.sqrt((len(scores) + 1) / (12 * len(inside) * len(outside)))
+    false_positives = np.unique(
+        np.geomspace(min(LEAST_FALSE_POSITIVES, len(outside)), len(outside), 40).round().astype(int)
+    )
+    return Evaluation(
+        members=len(inside),
+        non_members=len(outside),
+        auc=area,
+        auc_interval=_auc_interval(area, spread, min(len(inside), len(outside))),
+        chance_band=(max(0.0, 0.5 - by_chance), min(1.0, 0.5 + by_chance)),
+        rates=tuple(_true_positive_rate(inside, outside, fpr) for fpr in fprs),
+        roc_fpr=tuple((false_positives / len(outside)).tolist()),
+        roc_tpr=tuple(_caught(inside, outside, int(allowed)) / len(inside) for allowed in false_positives),
+    )
+
+
+def auc(scores: np.ndarray, members: np.ndarray) -> float:
+    """The chance that a member outscores a non-member, with ties counted as half."""
+    return float(_share_below(np.sort(scores[~members]), scores[members]).mean())
+
+
+def clopper_pearson_upper(events: int, trials: int, alpha: float) -> float:
+    """A rate that the true one exceeds with probability at most α."""
+    return 1.0 if events >= trials else float(stats.beta.isf(alpha, events + 1, trials - events))
+
+
+def _checked(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    scores, members = np.ravel(scores).astype(np.float64), np.ravel(members)
+    if scores.shape != members.shape or not np.isin(members, (0, 1)).all():
+        raise ValueError(f"members must hold a 0 or a 1 for each of the {len(scores)} scores")
+    if np.isnan(scores).any():
+        raise ValueError(f"score {np.argmax(np.isnan(scores))} is NaN")
+    if members.all() or not members.any():
+        raise ValueError("scores are needed for both members and non-members")
+    return scores, members.astype(bool)
+
+
+def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+
+
+def _auc_and_error(scores: np.ndarray, members: np.ndarray, records: np.ndarray) -> tuple[float, float]:
+    """DeLong's standard error, with the influence of one record's scores added up first (Obuchowski, 1997)."""
+    inside, outside = scores[members], scores[~members]
+    wins, losses = _share_below(np.sort(outside), inside), 1 - _share_below(np.sort(inside), outside)
+    area = float(wins.mean())
+    influence = np.empty(len(scores))
+    influence[members], influence[~members] = (wins - area) / len(inside), (losses - area) / len(outside)
+    by_record = np.bincount(np.unique(records, return_inverse=True)[1], influence)
+    return area, math.sqrt(by_record @ by_record * len(by_record) / max(1, len(by_record) - 1))
+
+
+def _auc_interval(area: float, error: float, pairs: int) -> tuple[float, float]:
+    # A perfect split has no spread, but shows only that each of `pairs` independent comparisons came out one way.
+    unseen = clopper_pearson_upper(0, pairs, ALPHA / 2)
+    return max(0.0, min(area - _Z * error, 1 - unseen)), min(1.0, max(area + _Z * error, unseen))
+
+
+def _caught(inside: np.ndarray, outside: np.ndarray, false_positives: int) -> int:
+    """Members above the lowest threshold that passes at most this many non-members. Ties count against the attack."""
+    if false_positives < 0:
+        return 0
+    if false_positives >= len(outside):
+        return len(inside)
+    return len(inside) - int(np.searchsorted(inside, outside[-1 - false_positives], "right"))
+
+
+def _true_positive_rate(inside: np.ndarray, outside: np.ndarray, fpr: float) -> TruePositiveRate:
+    """The threshold is itself estimated, so half of α goes to order statistics around it, and half to the members."""
+    allowed = math.floor(fpr * len(outside) + 1e-9)
+    if allowed < LEAST_FALSE_POSITIVES:
+        return TruePositiveRate(fpr, None, None)
+    share, total = ALPHA / 4, len(inside)
+    fewest, most = (int(count) for count in stats.binom.ppf([share, 1 - share], len(outside), fpr))
+    low = 1 - clopper_pearson_upper(total - _caught(inside, outside, fewest - 1), total, share)
+    high = clopper_pearson_upper(_caught(inside, outside, most), total, share)
+    return TruePositiveRate(fpr, _caught(inside, outside, allowed) / total, (low, high))
