@@ -1,0 +1,54 @@
+"""Original images beside their reconstructions at each ε."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib import image
+from matplotlib.figure import Figure
+
+from reports.figures.style import WIDTH
+from reports.results import Data
+from reports.summary import AttackSummary, Point, Series
+from reports.wording import epsilon_label, recovery
+
+_GAP = 0.08
+
+
+def encode_images(images: np.ndarray) -> str:
+    """Images [count, channels, height, width] with values from 0 to 1, side by side as a base64 PNG."""
+    strip = np.concatenate(list(images), axis=2).transpose(1, 2, 0)
+    rgb = strip if strip.shape[2] == 3 else strip.mean(2, keepdims=True).repeat(3, axis=2)
+    buffer = io.BytesIO()
+    image.imsave(buffer, np.ascontiguousarray((rgb * 255).round().astype(np.uint8)), format="png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def shown_reconstructions(series: Series) -> list[tuple[Point, AttackSummary]]:
+    """Each observer's best attack at each ε, from no DP to the smallest ε."""
+    pairs = [(point, attack) for point in reversed(series.points) for attack in point.strongest_reconstructions]
+    kept = [(point, attack) for point, attack in pairs if attack.first.samples is not None]
+    return sorted(kept, key=lambda pair: pair[1].first.observer, reverse=True)
+
+
+def reconstruction_figure(series: Series, data: Data) -> Figure | None:
+    shown = shown_reconstructions(series)
+    if not shown or not isinstance(data.originals, str):
+        return None
+    rows = [("Originals", data.originals)]
+    for point, attack in shown:
+        outside = "\noutside the guarantee" if point is not series.plain and not attack.first.covered else ""
+        score = f"{attack.first.name}, {recovery(attack, attack.first.psnr)}"
+        rows.append((f"{epsilon_label(point)}, {attack.first.observer}\n{score}{outside}", str(attack.first.samples)))
+    figure = Figure((WIDTH * 0.8, 0.52 * len(rows)))
+    panel = figure.add_axes((0.3, 0, 0.7, 1), frameon=False, xticks=[], yticks=[])
+    count = 1
+    for row, (label, encoded) in enumerate(rows):
+        strip = image.imread(io.BytesIO(base64.b64decode(encoded)), format="png")
+        count = strip.shape[1] // data.input_shape[-1]
+        for column, picture in enumerate(np.split(strip, count, axis=1)):
+            extent = (column + _GAP, column + 1, row + 1 - _GAP / 2, row + _GAP / 2)
+            panel.imshow(picture, extent=extent, interpolation="none")
+        panel.text(-0.05, row + 0.5, label, ha="right", va="center")
+    panel.set(xlim=(0, count), ylim=(len(rows), 0), anchor="W")
+    return figure

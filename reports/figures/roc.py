@@ -1,0 +1,36 @@
+"""Log-log ROC curves, under the ceiling that the guarantee implies."""
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from reports.figures.style import GREY, add_legend, colour, panels
+from reports.summary import Series
+from reports.wording import attack_name, epsilon_label
+
+
+def roc_figure(series: Series) -> Figure | None:
+    points = [point for point in series.points if point.family("membership")]
+    if not points:
+        return None
+    figure, axes = panels(len(points), height=2.65, sharex=True, sharey=True)
+    for panel, point in zip(axes, points, strict=True):
+        attacks = point.family("membership")
+        lowest = min([0.1, *(attack.roc.fpr[0] for attack in attacks if attack.roc)])
+        for index, attack in enumerate(attacks):
+            if curve := attack.roc:
+                tpr = [max(value, lowest / 10) for value in curve.tpr]
+                panel.plot(curve.fpr, tpr, color=colour(index), linewidth=1, label=attack_name(attack))
+        if ceiling := attacks[0].first.roc_ceiling:
+            panel.plot(ceiling.fpr, ceiling.tpr, color="black", linewidth=1, linestyle="--", label="ceiling")
+            panel.fill_between(ceiling.fpr, ceiling.tpr, 1, color=GREY, alpha=0.15, lw=0, label="ruled out by ε")
+        panel.plot([lowest, 1], [lowest, 1], color=GREY, linestyle=":", linewidth=1, label="chance")
+        outside = "" if attacks[0].first.covered or point is series.plain else "\n(outside the guarantee)"
+        panel.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.1), xlabel="False-positive rate")
+        panel.set_title(epsilon_label(point) + outside)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}%"))
+            axis.set_minor_formatter(NullFormatter())
+        panel.tick_params(labelsize=7)
+    axes[0].set_ylabel("True-positive rate")
+    add_legend(figure, axes)
+    return figure

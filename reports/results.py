@@ -1,0 +1,166 @@
+"""The format of results.json. It is strict JSON: an infinite ε is "inf", and null means not computed."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+FORMAT = 1
+
+Epsilon = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=True),
+    PlainSerializer(lambda value: "inf" if value == math.inf else value, when_used="json"),
+]
+Interval = tuple[float, float]
+Level = Literal["none", "record", "client"]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Guarantee(Part):
+    basis: Literal["accounted", "claimed", "none"]
+    unit: str | None = None
+    neighbours: str | None = None
+    epsilon: Epsilon
+    epsilon_pld: Epsilon | None = None
+    delta: float | None = None
+    trusted: list[str] = []
+    covers: list[str] = []
+    statement: str = ""
+
+
+class TruePositiveRate(Part):
+    """`tpr` is null where there are too few non-members for this FPR."""
+
+    fpr: float
+    tpr: float | None
+    interval: Interval | None = None
+    ceiling: float | None = None
+
+
+class Curve(Part):
+    fpr: list[float]
+    tpr: list[float]
+
+
+class Guess(Part):
+    """`columns_recovered` is the share of a table row's values that are right."""
+
+    psnr: float
+    columns_recovered: float | None = None
+
+
+class Attack(Part):
+    """`control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing."""
+
+    name: str
+    observer: str
+    family: Literal["membership", "reconstruction", "labels"] = "membership"
+    covered: bool = False
+    control: Literal["passed", "failed"] | None = None
+    inconclusive: bool = False
+    note: str | None = None
+
+    auc: float | None = None
+    auc_interval: Interval | None = None
+    auc_ceiling: float | None = None
+    chance_band: Interval | None = None
+    members: int | None = None
+    non_members: int | None = None
+    rates: list[TruePositiveRate] = []
+    roc: Curve | None = None
+    roc_ceiling: Curve | None = None
+
+    psnr: float | None = None
+    columns_recovered: float | None = None
+    class_mean: Guess | None = None
+    nearest_public: Guess | None = None
+    label_accuracy: float | None = None
+    label_chance: float | None = None
+    samples: str | list[list[str]] | None = None
+
+
+class ClientTable(Part):
+    """One entry for each client in each list. The privacy lists are null where clients add no noise."""
+
+    names: list[str]
+    records: list[int]
+    classes: list[int]
+    accuracy: list[float]
+    epsilon: list[Epsilon] | None = None
+    noise_multiplier: list[float] | None = None
+    sample_rate: list[float] | None = None
+
+
+class PlannedRelease(Part):
+    names: list[str]
+    sample_rate: float
+    noise_multiplier: float
+    steps: int
+
+
+class Cell(Part):
+    """One method at one privacy setting and seed. `plan` is that of the party with the largest ε."""
+
+    method: str
+    variant: str = "sound"
+    privacy: Level
+    target_epsilon: Epsilon | None = None
+    seed: int
+    clients: int
+    status: Literal["ok", "failed", "unsupported"]
+    reason: str | None = None
+    guarantee: Guarantee | None = None
+    model_covered: bool = False
+    personal_models: bool = False
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    own_accuracy: float | None = None
+    worst_client_accuracy: float | None = None
+    bytes_sent: int | None = None
+    seconds: float | None = None
+    settings: dict[str, Any] = {}
+    plan: list[PlannedRelease] = []
+    notes: list[str] = []
+    attacks: list[Attack] = []
+    per_client: ClientTable | None = None
+
+    @property
+    def epsilon(self) -> float:
+        """Where the cell stands on an axis of ε."""
+        return math.inf if self.target_epsilon is None else self.target_epsilon
+
+
+class Data(Part):
+    """`originals`, like an attack's `samples`, is a base64 PNG strip of images or the rows of a table."""
+
+    name: str
+    credit: str | None = None
+    classes: list[str]
+    input_shape: list[int]
+    columns: list[str] | None = None
+    public_rows: int
+    private_rows: int
+    test_rows: int
+    majority_accuracy: float
+    majority_balanced_accuracy: float
+    assumptions: list[str] = []
+    originals: str | list[list[str]] | None = None
+
+
+class Results(Part):
+    """`cells` are those that the study asked for; `references` were added to compare them with."""
+
+    format: Literal[1] = 1
+    study: dict[str, Any]
+    versions: dict[str, str]
+    data: Data
+    cells: list[Cell]
+    references: list[Cell] = []
+
+    @property
+    def failed(self) -> list[Cell]:
+        return [cell for cell in (*self.cells, *self.references) if cell.status == "failed"]

@@ -1,0 +1,67 @@
+"""The results as CSV tables."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from reports.results import Attack, Cell, Results
+
+_KEY = ("role", "method", "variant", "privacy", "target_epsilon", "seed", "clients")
+_GUARANTEE = ("basis", "unit", "neighbours", "epsilon", "epsilon_pld", "delta", "trusted", "covers")
+_UTILITY = ("accuracy", "balanced_accuracy", "own_accuracy", "worst_client_accuracy", "bytes_sent", "seconds")
+_ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "auc", "auc_ceiling")
+_INVERSION = ("psnr", "columns_recovered", "label_accuracy")
+Row = dict[str, Any]
+
+
+def build(results: Results) -> dict[str, str]:
+    cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
+    keyed = [({"role": role, **_pick(cell, _KEY[1:])}, cell) for role, cell in cells]
+    return {
+        "results.csv": _table([key | _cell_row(cell) for key, cell in keyed]),
+        "attacks.csv": _table([key | _attack_row(attack) for key, cell in keyed for attack in cell.attacks]),
+        "clients.csv": _table([key | row for key, cell in keyed for row in _client_rows(cell)]),
+    }
+
+
+def _pick(source: object, fields: tuple[str, ...]) -> Row:
+    return {field: getattr(source, field, None) for field in fields}
+
+
+def _cell_row(cell: Cell) -> Row:
+    aucs = {f"auc_{attack.name}": attack.auc for attack in cell.attacks if attack.auc is not None}
+    return _pick(cell, ("status", "reason")) | _pick(cell.guarantee, _GUARANTEE) | _pick(cell, _UTILITY) | aucs
+
+
+def _attack_row(attack: Attack) -> Row:
+    row = _pick(attack, _ATTACK)
+    row["auc_low"], row["auc_high"] = attack.auc_interval or (None, None)
+    for rate in attack.rates:
+        name = f"tpr_at_{rate.fpr:g}"
+        row[name] = rate.tpr
+        row[f"{name}_low"], row[f"{name}_high"] = rate.interval or (None, None)
+    guesses = {"psnr_class_mean": attack.class_mean, "psnr_nearest_public": attack.nearest_public}
+    return row | _pick(attack, _INVERSION) | {name: guess and guess.psnr for name, guess in guesses.items()}
+
+
+def _client_rows(cell: Cell) -> Iterator[Row]:
+    if cell.per_client is not None:
+        columns = {"client" if name == "names" else name: values for name, values in cell.per_client if values}
+        for values in zip(*columns.values(), strict=False):
+            yield dict(zip(columns, values, strict=True))
+
+
+def _table(rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys([*_KEY, *(name for row in rows for name in row)])))
+    writer.writeheader()
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless a quote mark comes first."""
+    if isinstance(value, list):
+        value = " ".join(value)
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -1,0 +1,114 @@
+"""Numbers and findings in words."""
+
+import math
+
+from reports.summary import AttackSummary, Estimate, Point, Section, Series
+
+_LOOKS_IDENTICAL = 40
+LEVELS = {"record": "Record-level DP", "client": "Client-level DP", "none": "Without DP"}
+ATTACKS = {
+    "loss": "loss threshold",
+    "lira": "LiRA",
+    "lira-offline": "LiRA, offline",
+    "rmia": "RMIA",
+    "rmia-offline": "RMIA, offline",
+    "analytic": "analytic inversion",
+    "cosine": "cosine inversion",
+    "labels": "label recovery",
+}
+
+
+def attack_name(attack: AttackSummary) -> str:
+    return ATTACKS.get(attack.first.name, attack.first.name)
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def epsilon_label(point: Point) -> str:
+    if point.epsilon == math.inf:
+        return "no DP"
+    claimed = point.first.guarantee is not None and point.first.guarantee.basis == "claimed"
+    return f"{'claimed ' if claimed else ''}ε = {point.epsilon:g}"
+
+
+def rounded_up(epsilon: float | None) -> str:
+    if epsilon is None or epsilon == math.inf:
+        return "not computed" if epsilon is None else "∞"
+    return f"{math.ceil(epsilon * 1000) / 1000:.3f}"
+
+
+def size(count: float) -> str:
+    power = min(4, int(math.log10(max(count, 1))) // 3)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def recovery(attack: AttackSummary, value: float | None) -> str:
+    if value is None:
+        return "–"
+    if attack.first.columns_recovered is not None:
+        return f"{value:.0%} of values"
+    return f"{value:.0f} dB{' (a copy)' if value >= _LOOKS_IDENTICAL else ''}"
+
+
+def interval(estimate: Estimate | None, as_percent: bool = True) -> str:
+    if estimate is None or estimate.interval is None:
+        return ""
+    low, high = estimate.interval
+    return f"{low * 100:.1f}–{high * 100:.1f}" if as_percent else f"{low:.3f}–{high:.3f}"
+
+
+def findings(section: Section) -> list[str]:
+    """What a reader should take from the section's first method."""
+    series = section.series[0]
+    return [text for text in (_utility(series), _membership(series), _reconstruction(series)) if text]
+
+
+def _utility(series: Series) -> str:
+    def cost(point: Point) -> str:
+        lost, accuracy = series.cost(point), percent(point.utility().mean)
+        if lost is None or not point.first.model_covered:
+            return f"{epsilon_label(point)} gives {accuracy}"
+        return f"{epsilon_label(point)} {'costs' if lost >= 0 else 'gains'} {abs(lost) * 100:.1f} points ({accuracy})"
+
+    plain = (
+        [f"{series.name} reaches {percent(series.plain.utility().mean)} accuracy without DP"] if series.plain else []
+    )
+    uncovered = series.private and not series.private[0].first.model_covered
+    caveat = " These models are outside the guarantee." if uncovered else ""
+    return "; ".join([*plain, *map(cost, series.private)]) + f".{caveat}"
+
+
+def _membership(series: Series) -> str:
+    def auc(point: Point | None) -> float | None:
+        return point.strongest_membership.mean("auc") if point and point.strongest_membership else None
+
+    private = [value for point in series.private if (value := auc(point)) is not None]
+    parts = [f"{plain:.2f} without DP"] if (plain := auc(series.plain)) is not None else []
+    parts += [f"at most {max(private):.2f} with it"] if private else []
+    if not parts:
+        return "No membership attack was run."
+    text = f"The strongest membership attack has an AUC of {' and '.join(parts)}, where 0.5 is guessing."
+    if series.plain and all(attack.first.control != "passed" for attack in series.plain.family("membership")):
+        text += " No attack beat chance even without DP, so this is inconclusive."
+    return text
+
+
+def _reconstruction(series: Series) -> str:
+    plain = series.plain.strongest_reconstructions if series.plain else []
+    private = [attack for point in series.private for attack in point.strongest_reconstructions]
+    parts = [f"{recovery(plain[0], plain[0].recovery)} without DP"] if plain else []
+    for covered in (True, False):
+        if attacks := [attack for attack in private if attack.first.covered == covered]:
+            best = max(attacks, key=lambda attack: attack.recovery or 0)
+            where = "with DP" if covered else f"for the {best.first.observer}, whose view is outside the guarantee"
+            doubt = " (inconclusive)" if best.first.inconclusive else ""
+            parts.append(f"{'at most ' if covered else ''}{recovery(best, best.recovery)} {where}{doubt}")
+    if not parts:
+        return ""
+    any_attack = (plain or private)[0]
+    guess = recovery(any_attack, any_attack.public_guess)
+    return (
+        f"Rebuilding a record from its own update scores {'; '.join(parts)}. A guess from public data scores {guess}."
+    )
