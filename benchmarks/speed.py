@@ -1,0 +1,109 @@
+"""Time 64 record-level federations on digits through privfed's engine, and as a plain Opacus loop.
+
+Both sides use one thread and do the same work: 5 clients, a 64-64-10 MLP, 20 rounds of 2 steps at rate 0.25.
+"""
+
+import argparse
+import json
+import time
+import warnings
+
+import torch
+from opacus.grad_sample import GradSampleModule, GradSampleModuleFastGradientClipping
+from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
+from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from privfed import Study
+from privfed.data.dataset import Dataset
+from privfed.engine.recipe import Holding
+from privfed.engine.simulation import predict, simulate
+from privfed.study.cells import PlannedCell, records_of
+from privfed.study.planning import load_dataset, plan_cells
+
+FEDERATIONS = 64
+SLICES = 4
+SETTINGS = {"rounds": 20, "local_steps": 2, "sample_rate": 0.25}
+
+
+def with_privfed(cell: PlannedCell, dataset: Dataset, count: int) -> list[Tensor]:
+    """The calls that train a study's shadows, with sampling, ledgers and the channel."""
+    holdings = [Holding(dataset.splits.private, cell.partition.owners, cell.secrets("shadow", n)) for n in range(count)]
+    return [outcome.weights[0] for outcome in simulate(cell.recipe(), records_of(dataset), holdings)]
+
+
+def with_opacus(cell: PlannedCell, dataset: Dataset, count: int, mode: str) -> list[Tensor]:
+    """One wrapped model serves all clients and federations, so Opacus pays for no set-up inside the loop."""
+    network, records, settings = cell.recipe().network, records_of(dataset), cell.settings
+    clients = [dataset.splits.private[cell.partition.owners == k] for k in range(cell.facts.clients)]
+    data = [(records.x[rows], records.y[rows]) for rows in clients]
+    parameters, clip = list(network.module.parameters()), settings["clip"]
+    sgd, criterion = torch.optim.SGD(parameters, settings["learning_rate"]), nn.CrossEntropyLoss()
+    noise = {"noise_multiplier": cell.plans[0].stages[0].noise_multiplier, "max_grad_norm": clip}
+    if mode == "hooks":
+        model, optimizer = GradSampleModule(network.module), DPOptimizer(sgd, **noise, expected_batch_size=1)
+    else:
+        model = GradSampleModuleFastGradientClipping(network.module, max_grad_norm=clip)
+        optimizer = DPOptimizerFastGradientClipping(sgd, **noise, expected_batch_size=1)
+        criterion = DPLossFastGradientClipping(model, optimizer, criterion)
+    results = []
+    for _ in range(count):
+        weights = network.initial_weights
+        for _ in range(settings["rounds"]):
+            averaged = torch.zeros_like(weights)
+            for x, y in data:
+                vector_to_parameters(weights.clone(), parameters)
+                optimizer.expected_batch_size = settings["sample_rate"] * len(x)
+                for _ in range(settings["local_steps"]):
+                    batch = torch.rand(len(x)) < settings["sample_rate"]
+                    optimizer.zero_grad()
+                    criterion(model(x[batch]), y[batch]).backward()
+                    optimizer.step()
+                averaged += parameters_to_vector(parameters).detach() * len(x) / len(dataset.splits.private)
+            weights = averaged
+        results.append(weights)
+    return results
+
+
+def accuracy(cell: PlannedCell, dataset: Dataset, models: list[Tensor]) -> float:
+    network, records, test = cell.recipe().network, records_of(dataset), dataset.splits.test
+    hits = [predict(network, weights, records.x[test]).argmax(1) == records.y[test] for weights in models]
+    return float(torch.stack(hits).float().mean())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help='print {"digits": ratio} and nothing else')
+    as_json = parser.parse_args().json
+    warnings.filterwarnings("ignore", "Full backward hook")
+    torch.set_num_threads(1)
+    study = Study(methods="fedavg", privacy="record", epsilons=3, repeats=1, settings=SETTINGS)
+    dataset = load_dataset(study)
+    cell = plan_cells(study, dataset)[0]
+
+    def timed(mode: str, count: int) -> tuple[float, list[Tensor]]:
+        started = time.perf_counter()
+        models = with_privfed(cell, dataset, count) if mode == "privfed" else with_opacus(cell, dataset, count, mode)
+        return time.perf_counter() - started, models
+
+    for mode in ("privfed", "hooks", "ghost"):
+        timed(mode, 1)
+    faster = min(("hooks", "ghost"), key=lambda mode: timed(mode, 4)[0])
+    # Taking turns keeps a busy moment on the machine from falling on one side alone.
+    turns = [(timed("privfed", FEDERATIONS), timed(faster, FEDERATIONS // SLICES)) for _ in range(SLICES)]
+    ours, theirs = sum(own[0] for own, _ in turns) / SLICES, sum(other[0] for _, other in turns)
+    our_accuracy = accuracy(cell, dataset, turns[0][0][1])
+    their_accuracy = accuracy(cell, dataset, [model for _, other in turns for model in other[1]])
+    if abs(our_accuracy - their_accuracy) > 0.02:
+        raise SystemExit(f"the two sides did different work: accuracy {our_accuracy:.3f} against {their_accuracy:.3f}")
+    if as_json:
+        print(json.dumps({"digits": round(theirs / ours, 2)}))
+    else:
+        print(f"privfed: {ours:.2f} s, accuracy {our_accuracy:.3f}")
+        print(f"Opacus ({faster} mode): {theirs:.2f} s, accuracy {their_accuracy:.3f}")
+        print(f"ratio: {theirs / ours:.1f}")
+
+
+if __name__ == "__main__":
+    main()

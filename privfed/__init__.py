@@ -1,0 +1,37 @@
+"""Evaluate the privacy of federated learning: `privfed.run(privfed.Study(data="digits"))`."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from privfed.errors import InputError
+    from privfed.study.runner import run
+    from privfed.study.study import Study
+
+__all__ = ["InputError", "Study", "run"]
+__version__ = "0.1.0"
+
+_HOMES = {"InputError": "errors", "Study": "study.study", "run": "study.runner"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that the commands that need no torch start quickly."""
+    if name in _HOMES:
+        return getattr(import_module(f"privfed.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'privfed' has no attribute {name!r}")
+
+
+def _refuse_shadowed_packages() -> None:
+    home = Path(__file__).resolve().parent.parent
+    for name in ("accounting", "attacks", "reports"):
+        spec = find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve() != (home / name / "__init__.py").resolve():
+            raise ImportError(
+                f"{spec.origin} shadows privfed's own top-level package {name!r}. "
+                f"Rename it, or run from a folder that has no module called {name!r}."
+            )
+
+
+_refuse_shadowed_packages()

@@ -1,0 +1,3 @@
+from privfed.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""`privfed run` and `privfed report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from privfed.cli.output import Status, print_table, say
+from privfed.cli.progress import show_progress
+
+if TYPE_CHECKING:
+    from reports import Results
+
+
+def run(
+    study_file: Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="Flags override this file.")] = None,
+    data: Annotated[str | None, Option(help="digits (the default), fashion-mnist, or a CSV or .npz file.")] = None,
+    label_column: Annotated[str | None, Option(help="The column to predict.")] = None,
+    client_column: Annotated[str | None, Option(help="The column that names each row's client.")] = None,
+    clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,
+    partition: Annotated[str | None, Option(help="iid (the default), dirichlet or classes.")] = None,
+    method: Annotated[list[str] | None, Option(help="A name from `privfed methods`, or FILE.py:CLASS.")] = None,
+    variant: Annotated[list[str] | None, Option(help="sound (the default) or published.")] = None,
+    model: Annotated[str | None, Option(help="linear, mlp (the default), convnet-small, … or FILE.py:FACTORY.")] = None,
+    privacy: Annotated[list[str] | None, Option(help="none, record or client; by default all three.")] = None,
+    epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
+    delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
+    attack: Annotated[
+        list[str] | None,
+        Option(help="loss, lira, lira-offline, rmia, rmia-offline, analytic, labels, cosine or none; by default all."),
+    ] = None,
+    shadows: Annotated[int | None, Option(help="Shadow federations for each cell; by default 16.")] = None,
+    show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
+    seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
+    repeats: Annotated[int | None, Option(help="By default 3.")] = None,
+    workers: Annotated[int | None, Option(help="Worker processes; by default one for each core, up to 8.")] = None,
+    out: Annotated[Path, Option(help="The folder for the report and results.")] = Path("privfed-run"),
+) -> None:
+    """Train private federations, attack them, and write the privacy-utility report.
+
+    --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
+    """
+    flags = {name: value for name, value in locals().items() if value is not None and value != []}
+    import privfed
+
+    fields = {name: value for name, value in flags.items() if name not in ("study_file", "workers", "out")}
+    study = privfed.Study(**fields) if study_file is None else privfed.Study.from_file(study_file, **fields)
+    with show_progress() as progress:
+        results = privfed.run(study, out, workers=workers, progress=progress)
+    _print_summary(results)
+    say(f"Report: {out / 'report.html'}")
+    if results.failed:
+        raise typer.Exit(Status.CELLS_FAILED)
+
+
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `privfed run` wrote.")]) -> None:
+    """Redraw a run's page, figures and tables from its results.json, without training."""
+    import reports
+
+    page = reports.render(reports.load(folder), folder.parent if folder.is_file() else folder)
+    say(f"Report: {page}")
+
+
+def _print_summary(results: "Results") -> None:
+    from reports import summary, wording
+
+    for section in summary.sections(results):
+        rows = []
+        for series in section.series:
+            for point in series.points:
+                attack, guarantee = point.strongest_membership, point.first.guarantee
+                auc = (
+                    f"{attack.mean('auc'):.3f}{' (inconclusive)' if attack.first.inconclusive else ''}"
+                    if attack
+                    else "–"
+                )
+                covers = ", ".join(guarantee.covers) if guarantee and guarantee.covers else "nothing"
+                rows.append(
+                    (series.name, wording.epsilon_label(point), covers, wording.percent(point.utility().mean), auc)
+                )
+        delta = "" if section.level == "none" else f", δ = {results.study['delta']:g}"
+        title = f"{wording.LEVELS[section.level]}, {section.clients} clients{delta}"
+        print_table(("method", "privacy", "covers", "accuracy", "best AUC"), rows, title)
+    cells = (*results.cells, *results.references)
+    problems = [f"{c.method} ({c.privacy}) {c.status}: {c.reason}" for c in cells if c.status != "ok"]
+    notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
+    for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
+        say(line, stderr=True)

@@ -1,0 +1,37 @@
+"""How a file was read, for its owner to check."""
+
+from typing import Any
+
+import numpy as np
+
+from privfed.data.source import Categories, Images, Numbers, Source
+
+
+def describe(source: Source) -> dict[str, Any]:
+    features = [source.features] if isinstance(source.features, Images) else source.features
+    return {
+        "rows": len(source.labels.codes),
+        "label": source.labels.name,
+        "classes": list(source.labels.names),
+        "class_counts": np.bincount(source.labels.codes).tolist(),
+        "clients": None if source.clients is None else list(source.clients.names),
+        "columns": [dict(zip(("name", "kind", "missing", "summary"), _column(f), strict=True)) for f in features],
+        "notes": source.notes,
+    }
+
+
+def _column(feature: Images | Numbers | Categories) -> tuple[str, str, int, str]:
+    if isinstance(feature, Images):
+        pixels = feature.pixels
+        return (
+            "pixels",
+            "image",
+            0,
+            f"{'×'.join(map(str, pixels.shape[1:]))}, from {pixels.min():g} to {pixels.max():g}",
+        )
+    if isinstance(feature, Categories):
+        shown = ", ".join(feature.names[:4]) + (", …" if len(feature.names) > 4 else "")
+        return feature.name, "text", int((feature.codes < 0).sum()), f"{len(feature.names)} categories: {shown}"
+    present = feature.values[~np.isnan(feature.values)]
+    summary = f"from {present.min():g} to {present.max():g}, median {np.median(present):g}" if len(present) else "none"
+    return feature.name, "numeric", len(feature.values) - len(present), summary

@@ -1,0 +1,164 @@
+"""From raw features to model inputs and back. Everything here is fitted on the public split alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from privfed.data.source import Categories, Images, Numbers
+
+MOST_DEVIATIONS = 5.0
+MOST_CATEGORIES = 100
+MISSING_TEXT, OTHER_TEXT = "(missing)", "(other)"
+
+
+@dataclass(frozen=True)
+class ImageEncoding:
+    low: float
+    high: float
+    mean: float
+    deviation: float
+
+    @classmethod
+    def fit(cls, images: Images, public: np.ndarray) -> "ImageEncoding":
+        pixels = images.pixels[public].astype(np.float64)
+        low, high = images.value_range or (float(pixels.min()), float(pixels.max()))
+        return cls(low, high if high > low else low + 1, float(pixels.mean()), float(pixels.std()) or 1.0)
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._standardise(np.array(self.low)), self._standardise(np.array(self.high))
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        span = self.high - self.low
+        with np.errstate(over="ignore"):
+            values = np.array(pixels, dtype=np.float32, order="C")
+        return self._standardise(values.clip(self.low - span, self.high + span, out=values))
+
+    def decode(self, x: np.ndarray) -> np.ndarray:
+        """Pixels from 0 to 1."""
+        return ((x * self.deviation + self.mean - self.low) / (self.high - self.low)).clip(0, 1)
+
+    def _standardise(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float32, copy=False)
+        values -= self.mean
+        values /= self.deviation
+        return values
+
+
+@dataclass(frozen=True)
+class NumberEncoding:
+    """Standardised and clamped. A missing value is the centre, with a flag if public rows have missing values."""
+
+    name: str
+    centre: float
+    scale: float
+    flags_missing: bool
+
+    @classmethod
+    def fit(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
+        values = column.values[public]
+        present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
+        if not len(present):
+            return cls(column.name, 0.0, 1.0, True)
+        # Pulling in the extremes keeps one slip among the public rows from flattening the column.
+        tail = max(1, len(present) // 200) if len(present) >= 10 else 0
+        calm = present.clip(present[tail], present[-1 - tail])
+        scale = float(calm.std() if np.ptp(calm) else present.std() if np.ptp(present) else 1.0)
+        return cls(column.name, float(calm.mean()), scale or 1.0, len(present) < len(values))
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flags_missing
+
+    @property
+    def bounds(self) -> list[tuple[float, float]]:
+        return [(-MOST_DEVIATIONS, MOST_DEVIATIONS), (0.0, 1.0)][: self.width]
+
+    def encode(self, column: Numbers, out: np.ndarray) -> None:
+        with np.errstate(over="ignore"):
+            scaled = (column.values - self.centre) / self.scale
+        out[:, 0] = np.nan_to_num(scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+        if self.flags_missing:
+            out[:, 1] = np.isnan(column.values)
+
+    def agrees(self, originals: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+        return (np.abs(originals - guesses) <= np.array([0.1, 0.5])[: self.width]).all(-1)
+
+    def decode(self, x: np.ndarray) -> str:
+        if self.flags_missing and x[1] > 0.5:
+            return MISSING_TEXT
+        places = max(0, 2 - int(np.floor(np.log10(self.scale))))
+        return f"{round(float(x[0]) * self.scale + self.centre, places) + 0.0:.10g}"
+
+
+@dataclass(frozen=True)
+class CategoryEncoding:
+    """One-hot over the categories of the public rows, then one slot for missing values and one for all others."""
+
+    name: str
+    vocabulary: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, column: Categories, public: np.ndarray) -> "CategoryEncoding":
+        codes = column.codes[public]
+        counts = np.bincount(codes[codes >= 0], minlength=len(column.names))
+        common = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
+        return cls(column.name, tuple(column.names[code] for code in np.sort(common)))
+
+    @property
+    def width(self) -> int:
+        return len(self.vocabulary) + 2
+
+    @property
+    def bounds(self) -> list[tuple[float, float]]:
+        return [(0.0, 1.0)] * self.width
+
+    def encode(self, column: Categories, out: np.ndarray) -> None:
+        slots = {name: slot for slot, name in enumerate(self.vocabulary)}
+        lookup = np.array([*(slots.get(name, self.width - 1) for name in column.names), self.width - 2])
+        out[np.arange(len(out)), lookup[column.codes]] = 1
+
+    def agrees(self, originals: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+        return originals.argmax(-1) == guesses.argmax(-1)
+
+    def decode(self, x: np.ndarray) -> str:
+        return (*self.vocabulary, MISSING_TEXT, OTHER_TEXT)[int(x.argmax())]
+
+
+@dataclass(frozen=True)
+class TableEncoding:
+    columns: tuple[NumberEncoding | CategoryEncoding, ...]
+
+    @classmethod
+    def fit(cls, columns: list[Numbers | Categories], public: np.ndarray) -> "TableEncoding":
+        return cls(
+            tuple(
+                NumberEncoding.fit(column, public)
+                if isinstance(column, Numbers)
+                else CategoryEncoding.fit(column, public)
+                for column in columns
+            )
+        )
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.array([pair for column in self.columns for pair in column.bounds], dtype=np.float32).T
+        return low, high
+
+    def encode(self, columns: list[Numbers | Categories], rows: int) -> np.ndarray:
+        x = np.zeros((rows, sum(column.width for column in self.columns)), dtype=np.float32)
+        for encoding, column, out in zip(self.columns, columns, self._split(x), strict=True):
+            encoding.encode(column, out)  # type: ignore[arg-type]  # fit() paired them by kind
+        return x
+
+    def decode(self, row: np.ndarray) -> list[str]:
+        """One row's values, in the user's units and names."""
+        return [column.decode(part) for column, part in zip(self.columns, self._split(row), strict=True)]
+
+    def agreement(self, originals: np.ndarray, guesses: np.ndarray) -> float:
+        """The share of values that are right: the same category, or a number within a tenth of a deviation."""
+        parts = zip(self.columns, self._split(originals), self._split(guesses), strict=True)
+        return float(np.mean([column.agrees(original, guess) for column, original, guess in parts]))
+
+    def _split(self, x: np.ndarray) -> list[np.ndarray]:
+        return np.split(x, np.cumsum([column.width for column in self.columns])[:-1], axis=-1)

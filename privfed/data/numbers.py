@@ -1,0 +1,34 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from functools import cache
+from typing import Literal
+
+Decimal = Literal[".", ","]
+
+_UNIT = re.compile(r"^[$€£¥] ?|(?<=^-)[$€£¥] ?| ?[$€£¥%]$")
+_INFINITE = {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"}
+
+
+def parse_number(text: str, decimal: Decimal) -> float | None:
+    """The value of `text` with this decimal mark, or None. Thousands marks, currency and (negatives) are allowed."""
+    if text.lower() in _INFINITE:
+        return float(text)
+    text = text.removeprefix("'").replace("−", "-").replace("–", "-")
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
+    scale = 0.01 if text.endswith("%") else 1.0
+    text = _UNIT.sub("", text)
+    if text.endswith("-"):
+        text = f"-{text[:-1]}"
+    if not _pattern(decimal).fullmatch(text):
+        return None
+    thousands = "," if decimal == "." else "."
+    return scale * float(text.translate({ord(mark): None for mark in f"{thousands} '’"}).replace(decimal, "."))
+
+
+@cache
+def _pattern(decimal: Decimal) -> re.Pattern[str]:
+    point, thousands = (r"\.", ",") if decimal == "." else (",", r"\.")
+    grouped = rf"[1-9]\d{{0,2}}([{thousands} '’]\d{{3}})+|[1-9]\d?({thousands}\d\d)+{thousands}\d{{3}}"
+    return re.compile(rf"[+-]?(({grouped}|\d+)({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)

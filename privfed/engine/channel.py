@@ -1,0 +1,88 @@
+"""The only way between parties, and the observers that listen to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+SERVER = -1
+WORLD = -2
+ObserverName = Literal["final-model", "participant", "server"]
+
+
+class Kind(StrEnum):
+    """What a message holds. Attacks are matched to kinds, never to methods."""
+
+    WEIGHTS = "weights"
+    UPDATE = "update"
+    SYNTHETIC_SET = "synthetic set"
+    LOGITS = "logits"
+    CLASS_VECTORS = "class vectors"
+    EMBEDDINGS = "embeddings"
+    STATISTICS = "statistics"
+    RECORDS = "records"
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Messages of one name, sent together: row i of `payload` goes from senders[i] to receivers[i].
+
+    A party is a client's number, SERVER, or WORLD, which receives the trained models.
+    """
+
+    name: str
+    kind: Kind
+    round: int
+    federations: np.ndarray
+    senders: np.ndarray
+    receivers: np.ndarray
+    payload: Tensor
+
+    def copy_of(self, rows: np.ndarray) -> "Messages":
+        return replace(
+            self,
+            federations=self.federations[rows],
+            senders=self.senders[rows],
+            receivers=self.receivers[rows],
+            payload=self.payload.detach()[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Observer:
+    """A filter over the transcript. `client` says which client a participant is."""
+
+    name: ObserverName
+    client: int = 0
+
+    def sees(self, messages: Messages) -> np.ndarray:
+        if self.name == "final-model":
+            return messages.receivers == WORLD
+        if self.name == "participant":
+            return messages.receivers == self.client
+        return (messages.receivers == SERVER) | (messages.senders == SERVER)
+
+
+Subscription = tuple[Observer, Callable[[Messages], None]]
+
+
+class Channel:
+    """Hands each message to the observers who see it, counts its bytes, and keeps nothing."""
+
+    def __init__(self, federations: int, subscriptions: tuple[Subscription, ...] = ()) -> None:
+        self.bytes_sent = np.zeros(federations, dtype=np.int64)
+        self._subscriptions = subscriptions
+
+    def send(self, messages: Messages) -> None:
+        payload = messages.payload
+        if len(payload) != len(messages.senders):
+            raise ValueError(f"message {messages.name!r} has {len(payload)} rows for {len(messages.senders)} senders")
+        counted = messages.federations[messages.receivers != WORLD]
+        bytes_each = payload.shape[1:].numel() * payload.element_size()
+        self.bytes_sent += bytes_each * np.bincount(counted, minlength=len(self.bytes_sent))
+        for observer, listener in self._subscriptions:
+            if len(seen := np.flatnonzero(observer.sees(messages))):
+                listener(messages.copy_of(seen))

@@ -1,0 +1,146 @@
+"""The clients of one round: what they receive, how they train, and what becomes of what they send."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from accounting.clipping import Contributed, Vectors
+from accounting.sampling import Block, UnitLists
+from accounting.stack import MechanismStack, StackedSample
+from privfed.engine.channel import SERVER, Kind, Messages
+
+if TYPE_CHECKING:
+    from privfed.engine.federation import Federation
+
+GRADIENT = "gradient"
+
+
+@dataclass(frozen=True)
+class LocalSGD:
+    """Plain SGD on Poisson batches, with one rate for each client. `clip` applies at record level only."""
+
+    steps: int
+    learning_rate: float
+    sample_rates: tuple[float, ...]
+    clip: float
+
+
+class Cohort:
+    def __init__(
+        self, federation: "Federation", lanes: np.ndarray, sample: StackedSample | None = None, expected_size: float = 0
+    ) -> None:
+        self.lanes = torch.from_numpy(lanes)
+        self._lanes = lanes
+        self._federation = federation
+        self._federations, self._clients = np.divmod(lanes, federation.facts.clients)
+        self._sample = sample
+        self._expected_size = expected_size
+        self._nominal_sizes = np.array(federation.facts.sizes)[self._clients]
+
+    def broadcast(self, name: str, kind: Kind, value: Tensor) -> Tensor:
+        """Send the server's value to each client, and return the clients' copies."""
+        copies = self.spread(value)
+        self._send(name, kind, np.full_like(self._clients, SERVER), self._clients, copies)
+        return copies
+
+    def spread(self, value: Tensor) -> Tensor:
+        """One copy of the server's value for each client, for work that the server itself does client by client."""
+        return _take(value, self._federations)
+
+    def upload(self, name: str, kind: Kind, values: Tensor) -> Tensor:
+        """Send each client's value to the server, and return what it received."""
+        self._send(name, kind, self._clients, np.full_like(self._clients, SERVER), values)
+        return values
+
+    def train(self, start: Tensor, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """Each client's weights after its local steps.
+
+        `correction(weights)` is added to each gradient after clipping and noise, so it must read no record.
+        """
+        weights = start.clone()
+        rates = np.array(sgd.sample_rates)[self._clients]
+        for _ in range(min(sgd.steps, self._federation.probe.local_steps or sgd.steps)):
+            total, divisors = self._gradient_sum(weights, rates, sgd.clip)
+            if correction is not None:
+                weights.sub_(correction(weights), alpha=sgd.learning_rate)
+            weights.addcmul_(total, torch.from_numpy(-sgd.learning_rate / divisors).to(weights.dtype)[:, None])
+        return weights
+
+    def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
+        """The exact mean over each federation's cohort, with equal weights or by nominal size."""
+        if self._federation.facts.level == "client":
+            raise RuntimeError("at client level the aggregator releases only noisy means: use noisy_mean")
+        count = self._federation.count
+        sizes = self._nominal_sizes if by_size else np.ones(len(values))
+        shares = torch.from_numpy(sizes).to(values.dtype).view(count, 1, -1)
+        flat = values.reshape(count, shares.shape[2], -1)
+        return torch.bmm(shares / shares.sum(2, keepdim=True), flat).view(count, *values.shape[1:])
+
+    def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
+        """(Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients. Client level only."""
+        if self._sample is None:
+            raise RuntimeError("noisy_mean needs a cohort from federation.rounds at client level")
+        rows, clients = values.flatten(1), self._federation.facts.clients
+
+        def contribute(block: Block) -> Contributed:
+            positions = np.searchsorted(self._lanes, block.lanes[:, None] * clients + block.units)
+            return Contributed(Vectors(_take(rows, positions.ravel()).unflatten(0, positions.shape)))
+
+        zeros = rows.new_zeros(self._federation.count, rows.shape[1])
+        total = self._sample.release(
+            name, contribute, clip=clip, zeros=zeros, most_units=max(1, 2**20 // rows.shape[1])
+        )
+        return total.view(-1, *values.shape[1:]) / self._expected_size
+
+    def _gradient_sum(self, weights: Tensor, rates: np.ndarray, clip: float) -> tuple[Tensor, np.ndarray]:
+        """One batch's summed gradient and its divisor. At record level that is the expected size, never the real."""
+        federation, network = self._federation, self._federation.network
+        total = torch.zeros_like(weights)
+        if federation.facts.level != "record":
+            batches = federation.plain_batches(self._lanes, self._rows, rates)
+            for block in batches.blocks(network.most_units, network.most_lanes):
+                mask = torch.from_numpy(block.mask).to(weights.dtype)
+                sums = network.gradient_sum(_take(weights, block.lanes), *federation.inputs(block.units), mask)
+                total.index_add_(0, torch.from_numpy(block.lanes), sums)
+            return total, np.maximum(batches.counts, 1)
+
+        def contribute(block: Block) -> Contributed:
+            return Contributed(network.record_gradients(_take(weights, block.lanes), *federation.inputs(block.units)))
+
+        with self._mechanisms.sample(rates) as sample:
+            total = sample.release(
+                GRADIENT,
+                contribute,
+                clip=clip,
+                zeros=total,
+                most_units=network.most_units,
+                most_lanes=network.most_lanes,
+            )
+        return total, rates * self._nominal_sizes
+
+    @cached_property
+    def _rows(self) -> UnitLists:
+        return self._federation.rows.select(self._lanes)
+
+    @cached_property
+    def _mechanisms(self) -> MechanismStack:
+        return self._federation.mechanisms(self._lanes)
+
+    def _send(self, name: str, kind: Kind, senders: np.ndarray, receivers: np.ndarray, payload: Tensor) -> None:
+        federation = self._federation
+        federation.channel.send(Messages(name, kind, federation.round, self._federations, senders, receivers, payload))
+
+
+def clip_rows(values: Tensor, clip: float) -> Tensor:
+    """Each client's vector as the aggregator's mechanism will clip it."""
+    norms = Vectors(values[None]).norms()[0, :, None]
+    return torch.where(norms.isfinite(), values * (clip / norms.clamp(min=clip)), 0)
+
+
+def _take(values: Tensor, rows: np.ndarray) -> Tensor:
+    return values.index_select(0, torch.from_numpy(rows))

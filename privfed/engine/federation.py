@@ -1,0 +1,138 @@
+"""A stack of federations, which a method drives as if it were one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from accounting.sampling import UnitLists, poisson_sample, splitmix64
+from accounting.stack import MechanismStack, Party
+from privfed.engine.channel import SERVER, WORLD, Channel, Kind, Messages
+from privfed.engine.cohort import Cohort
+from privfed.engine.facts import PublicFacts
+from privfed.engine.recipe import Holding, Models, Probe, Recipe, Records
+from privfed.engine.selection import schedule
+
+
+class Federation:
+    """Client k of federation f is lane f × clients + k."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        facts: PublicFacts,
+        records: Records,
+        holdings: Sequence[Holding],
+        channel: Channel,
+        probe: Probe,
+        parties: list[list[Party]],
+    ) -> None:
+        self.recipe = recipe
+        self.facts = facts
+        self.network = recipe.network
+        self.records = records
+        self.channel = channel
+        self.probe = probe
+        self.count = len(holdings)
+        self.round = 0
+        self._holdings = holdings
+        self._parties = parties
+        self.rows = UnitLists(
+            np.concatenate([holding.rows[np.argsort(holding.owners, kind="stable")] for holding in holdings]),
+            np.concatenate([np.bincount(holding.owners, minlength=facts.clients) for holding in holdings]),
+        )
+        self._batches_drawn = np.zeros(len(self.rows.counts), dtype=np.int64)
+
+    def initial_weights(self) -> Tensor:
+        return self.network.initial_weights.repeat(self.count, 1)
+
+    def client_state(self, initial: Tensor) -> Tensor:
+        """A value that every client keeps, starting as a public one. Index it with `cohort.lanes`."""
+        return initial.repeat_interleave(self.facts.clients, dim=0)
+
+    def everyone(self) -> Cohort:
+        """All clients, for work that releases nothing at client level."""
+        return Cohort(self, np.arange(self.count * self.facts.clients))
+
+    def rounds(self, count: int, participation: float = 1.0) -> Iterator[Cohort]:
+        """Each round's clients. At client level they are a secret Poisson sample, and the round must release."""
+        clients = self.facts.clients
+        first_lanes = np.arange(self.count) * clients
+        public_turns = schedule(clients, participation, self.recipe.streams.public("selection"))
+        for _ in self.round_numbers(count):
+            if self.facts.level == "client":
+                with self._aggregators.sample(participation) as sample:
+                    lanes = np.repeat(first_lanes, sample.units.counts) + sample.units.ids
+                    yield Cohort(self, lanes, sample, expected_size=participation * clients)
+            else:
+                chosen = np.union1d(next(public_turns), np.array(self.probe.clients, dtype=np.int64))
+                yield Cohort(self, (first_lanes[:, None] + chosen).ravel())
+
+    def round_numbers(self, count: int) -> Iterator[int]:
+        """Rounds in which no clients are sampled."""
+        for _ in range(min(count, self.probe.rounds or count)):
+            yield self.round
+            self.round += 1
+
+    def pooled(self) -> "Federation":
+        """Send every record to a curator, and return the federation whose only client is that curator."""
+        for lane, rows in enumerate(self.rows.split()):
+            federation, client = np.divmod([lane], self.facts.clients)
+            for name, values in (("features", self.records.x), ("labels", self.records.y)):
+                self.channel.send(
+                    Messages(name, Kind.RECORDS, 0, federation, client, np.array([SERVER]), values[rows][None])
+                )
+        holdings = [replace(holding, owners=np.zeros_like(holding.owners)) for holding in self._holdings]
+        facts = replace(self.facts, sizes=(sum(self.facts.sizes),))
+        return Federation(self.recipe, facts, self.records, holdings, self.channel, self.probe, self._parties)
+
+    def publish(self, models: Models) -> None:
+        per_federation = self.facts.clients if models.personal else 1
+        federations, clients = np.divmod(np.arange(self.count * per_federation), per_federation)
+        senders = clients if models.personal else np.full_like(clients, SERVER)
+        world = np.full_like(clients, WORLD)
+        self.channel.send(Messages("model", Kind.WEIGHTS, self.round, federations, senders, world, models.weights))
+
+    def mechanisms(self, lanes: np.ndarray) -> MechanismStack:
+        """The record-level mechanisms of these clients."""
+        if self.facts.level != "record":
+            raise RuntimeError(f"clients have no mechanism at privacy level {self.facts.level!r}")
+        return MechanismStack([self._client_parties[lane] for lane in lanes], self.probe.records)
+
+    def plain_batches(self, lanes: np.ndarray, rows: UnitLists, rates: np.ndarray) -> UnitLists:
+        """Poisson batches that no ledger hears of, for clients that train without noise."""
+        batches = poisson_sample(rows, rates, self._batch_keys[lanes], self._batches_drawn[lanes], self.probe.records)
+        self._batches_drawn[lanes] += 1
+        return batches
+
+    def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        index = torch.from_numpy(rows).flatten()
+        x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
+        return x.unflatten(0, rows.shape), y.view(rows.shape)
+
+    @cached_property
+    def _batch_keys(self) -> np.ndarray:
+        keys = np.array([holding.streams.secret_word("batches") for holding in self._holdings], dtype=np.uint64)
+        return splitmix64(keys[:, None], np.arange(self.facts.clients)).ravel()
+
+    @cached_property
+    def _client_parties(self) -> list[Party]:
+        return self._enrol(self.facts.clients, self.rows.split())
+
+    @cached_property
+    def _aggregators(self) -> MechanismStack:
+        return MechanismStack(self._enrol(1, [np.arange(self.facts.clients)] * self.count), self.probe.clients)
+
+    def _enrol(self, per_federation: int, units: list[np.ndarray]) -> list[Party]:
+        plans = self.recipe.plans
+        if len(plans) != per_federation or any(self._parties):
+            raise RuntimeError(f"the method planned for {len(plans)} parties that add noise, not for {per_federation}")
+        for index, (holding, parties) in enumerate(zip(self._holdings, self._parties, strict=True)):
+            for party, plan in enumerate(plans):
+                streams = holding.streams.child("party", party)
+                tape = holding.tapes[party] if holding.tapes else None
+                parties.append(Party(plan, units[index * per_federation + party], streams, tape))
+        return [party for parties in self._parties for party in parties]

@@ -1,0 +1,72 @@
+"""What the engine needs to run a stack of federations, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from accounting import Plan
+from accounting.streams import Streams
+from accounting.tape import Tape
+from privfed.engine.facts import PublicFacts
+from privfed.engine.network import Network
+
+if TYPE_CHECKING:
+    from privfed.engine.federation import Federation
+
+
+@dataclass(frozen=True)
+class Models:
+    """A method's result: the server's weights, or with `personal` those of every client."""
+
+    weights: Tensor
+    personal: bool = False
+
+
+class Algorithm(Protocol):
+    facts: PublicFacts
+
+    def run(self, federation: "Federation") -> Models: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all federations of a stack share. `plans` has one plan for each party that adds noise."""
+
+    algorithm: Algorithm
+    network: Network
+    plans: tuple[Plan, ...]
+    streams: Streams
+
+
+@dataclass(frozen=True)
+class Records:
+    x: Tensor
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One federation of a stack: the rows that it trains on, the client of each, and its own secret streams.
+
+    `tapes`, one for each plan, record or replay its mechanisms.
+    """
+
+    rows: np.ndarray
+    owners: np.ndarray
+    streams: Streams
+    tapes: tuple[Tape, ...] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Changes to a run that show an attacker's best case. A probed run is not private.
+
+    The listed records and clients are in every sample, and the run is cut to `rounds` rounds of `local_steps` steps.
+    """
+
+    records: tuple[int, ...] = ()
+    clients: tuple[int, ...] = ()
+    rounds: int | None = None
+    local_steps: int | None = None

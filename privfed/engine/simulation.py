@@ -1,0 +1,88 @@
+"""Running a recipe on a list of federations, in stacks that fit the memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from accounting.ledger import Ledger
+from accounting.stack import Party
+from privfed.engine.channel import Channel, Subscription
+from privfed.engine.dense import DenseNetwork
+from privfed.engine.federation import Federation
+from privfed.engine.generic import GenericNetwork
+from privfed.engine.network import Network
+from privfed.engine.recipe import Holding, Probe, Recipe, Records
+from privfed.models.building import seeded_torch
+
+_WEIGHTS_IN_A_STACK = 2**21
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One federation's result. `weights` is [1, size], or [clients, size] for personal models."""
+
+    weights: Tensor
+    personal: bool
+    bytes_sent: int
+    ledgers: tuple[Ledger, ...]
+
+
+def network_for(module: nn.Module) -> Network:
+    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
+        return DenseNetwork(module)
+    return GenericNetwork(module)
+
+
+def stack_capacity(recipe: Recipe) -> int:
+    return max(1, _WEIGHTS_IN_A_STACK // (recipe.algorithm.facts.clients * recipe.network.size))
+
+
+def simulate(recipe: Recipe, records: Records, holdings: Sequence[Holding]) -> Iterator[Outcome]:
+    """One outcome for each holding, in order."""
+    size = stack_capacity(recipe)
+    for first in range(0, len(holdings), size):
+        yield from run_stack(recipe, records, holdings[first : first + size])
+
+
+def run_stack(
+    recipe: Recipe,
+    records: Records,
+    holdings: Sequence[Holding],
+    subscriptions: Sequence[Subscription] = (),
+    probe: Probe | None = None,
+) -> list[Outcome]:
+    """Run the holdings as one stack. In the observers' messages, federation f is holdings[f]."""
+    channel = Channel(len(holdings), tuple(subscriptions))
+    parties: list[list[Party]] = [[] for _ in holdings]
+    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, probe or Probe(), parties)
+    with seeded_torch(holdings[0].streams.secret_word("dropout")):
+        models = recipe.algorithm.run(federation)
+    federation.publish(models)
+    weights = models.weights.detach().view(len(holdings), -1, recipe.network.size)
+    return [
+        Outcome(own_weights, models.personal, int(sent), tuple(party.ledger for party in own_parties))
+        for own_weights, sent, own_parties in zip(weights, channel.bytes_sent, parties, strict=True)
+    ]
+
+
+def predict(network: Network, weights: Tensor, x: Tensor) -> Tensor:
+    """One model's logits, [records, classes]."""
+    return torch.cat([network.logits(weights[None], part[None])[0] for part in x.split(network.most_units)])
+
+
+def largest_curvature(network: Network, x: Tensor, y: Tensor) -> float:
+    """The top eigenvalue of the loss's Hessian at the initial weights, by power iteration on finite differences."""
+    x, y = x[None, : network.most_units], y[None, : network.most_units]
+    factors = torch.full(y.shape, 1 / y.numel())
+
+    def gradient(weights: Tensor) -> Tensor:
+        with seeded_torch(0):
+            return network.gradient_sum(weights[None], x, y, factors)[0]
+
+    direction, step = gradient(network.initial_weights), 0.05
+    for _ in range(12):
+        shift = step * nn.functional.normalize(direction, dim=0)
+        direction = (gradient(network.initial_weights + shift) - gradient(network.initial_weights - shift)) / (2 * step)
+    return float(direction.norm())

@@ -1,0 +1,17 @@
+"""The error that users see without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A setting or a file can't be used. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a mistyped name, with the nearest right one."""
+    choices = list(known)
+    close = get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    listed = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+    return InputError(f"unknown {kind} {name!r}.{hint} Choose from: {listed}")

@@ -1,0 +1,9 @@
+"""Federated methods, each written against the mechanism and the channel."""
+
+from privfed.engine.channel import Kind
+from privfed.engine.federation import Federation
+from privfed.engine.recipe import Models
+from privfed.methods.base import Method
+from privfed.methods.fedavg import FedAvg
+
+__all__ = ["FedAvg", "Federation", "Kind", "Method", "Models"]

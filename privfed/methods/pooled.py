@@ -1,0 +1,67 @@
+"""One trusted curator with all the data: the upper reference."""
+
+from typing import Any
+
+from accounting import Plan
+from accounting.guarantee import Covered
+from privfed.engine.cohort import LocalSGD
+from privfed.engine.federation import Federation
+from privfed.engine.recipe import Models
+from privfed.methods import defaults
+from privfed.methods.sgd import UPDATE, SgdMethod
+
+
+class Pooled(SgdMethod):
+    """A trusted curator trains one model on the union of the clients' records."""
+
+    sends = "raw records"
+    plain_batch = 5 * defaults.CLIENT_BATCH
+
+    @property
+    def trainer_sizes(self) -> tuple[int, ...]:
+        return self.facts.sizes if self.facts.level == "client" else (sum(self.facts.sizes),)
+
+    def default_schedule(self) -> dict[str, Any]:
+        whole_gradients = {"rounds": 80, "local_steps": 1, "sample_rate": 1.0, "clip": 1.0}
+        return {**super().default_schedule(), **(whole_gradients if self.facts.level == "client" else {})}
+
+    def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
+        if self.facts.level != "client":
+            return super().default_step_sizes(values)
+        step = defaults.noisy_step(
+            self.facts, self.facts.clients, values["rounds"] * values["local_steps"], longest=1.0
+        )
+        return {"learning_rate": defaults.tidy(step / values["clip"])}
+
+    def plans(self) -> list[Plan]:
+        if self.facts.level != "client":
+            return super().plans()
+        return [Plan.repeated(UPDATE, sample_rate=self.settings.participation, steps=self._steps)]
+
+    @property
+    def _steps(self) -> int:
+        return self.settings.rounds * self.settings.local_steps
+
+    def covers(self) -> tuple[Covered, ...]:
+        return ("global-model",)
+
+    def trusted(self) -> tuple[str, ...]:
+        return ("curator",)
+
+    def notes(self) -> list[str]:
+        return [*super().notes(), "The curator sees every raw record."]
+
+    def run(self, federation: Federation) -> Models:
+        curator = federation.pooled()
+        weights = federation.initial_weights()
+        if self.facts.level != "client":
+            for cohort in curator.rounds(self.settings.rounds):
+                weights = cohort.train(weights, self.sgd)
+            return Models(weights)
+        # DP-SGD on the union would not protect a client, so each step clips the clients' mean gradients.
+        one_gradient = LocalSGD(1, 1.0, self.sgd.sample_rates, self.settings.clip)
+        for cohort in federation.rounds(self._steps, self.settings.participation):
+            start = cohort.spread(weights)
+            descent = cohort.train(start, one_gradient) - start
+            weights = weights + self.settings.learning_rate * cohort.noisy_mean(UPDATE, descent, self.settings.clip)
+        return Models(weights)

@@ -1,0 +1,32 @@
+"""Methods by name."""
+
+import inspect
+
+from privfed.errors import InputError, unknown
+from privfed.methods.base import Method
+from privfed.methods.fedavg import FedAvg
+from privfed.methods.fedprox import FedProx
+from privfed.methods.local import Local
+from privfed.methods.pooled import Pooled
+from privfed.methods.scaffold import Scaffold
+from privfed.user_code import is_reference, load_object
+
+METHODS: dict[str, type[Method]] = {
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
+    "local": Local,
+    "pooled": Pooled,
+}
+
+
+def find_method(name: str) -> type[Method]:
+    """A built-in method, or FILE.py:CLASS."""
+    if name in METHODS:
+        return METHODS[name]
+    if not is_reference(name):
+        raise unknown("method", name, [*METHODS, "FILE.py:CLASS"])
+    found = load_object("method", name)
+    if not (isinstance(found, type) and issubclass(found, Method)) or inspect.isabstract(found):
+        raise InputError(f"method: {name} must be a subclass of privfed.methods.Method that defines plans and run")
+    return found

@@ -1,0 +1,1 @@
+"""From a study to its cells, their runs and attacks, and the results."""

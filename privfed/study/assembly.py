@@ -1,0 +1,113 @@
+"""From the products of a cell's jobs to the results format."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+
+import numpy as np
+
+from accounting import Plan
+from accounting.accountant import headline_epsilon
+from privfed import __version__
+from privfed.data.dataset import Dataset
+from privfed.data.encoding import TableEncoding
+from privfed.study.cells import PlannedCell
+from privfed.study.inversion import Inversions
+from privfed.study.jobs import Failure, Product
+from privfed.study.membership import Signals, run_attacks
+from privfed.study.reconstructions import displayed, victims
+from privfed.study.study import Study
+from privfed.study.utility import Utility
+from reports import results
+
+
+def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.Cell:
+    facts = planned.facts
+    cell = results.Cell(
+        method=planned.name,
+        variant=planned.variant,
+        privacy=facts.level,
+        target_epsilon=facts.epsilon,
+        seed=planned.seed,
+        clients=facts.clients,
+        status="unsupported",
+        reason=planned.unsupported,
+        settings=planned.settings,
+        notes=list(planned.notes),
+    )
+    if planned.unsupported:
+        return cell
+    if failure := next((product for product in products if isinstance(product, Failure)), None):
+        cell.status, cell.reason = "failed", failure.reason
+        return cell
+    cell.status = "ok"
+    cell.guarantee = results.Guarantee(**asdict(planned.guarantee), statement=planned.guarantee.describe())
+    epsilons = {plan: headline_epsilon(plan.events, facts.delta) for plan in dict.fromkeys(planned.plans)}
+    cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
+    utility = next(product for product in products if isinstance(product, Utility))
+    _add_utility(cell, planned, utility, [epsilons[plan] for plan in planned.plans])
+    if signals := [product for product in products if isinstance(product, Signals)]:
+        cell.attacks += run_attacks(planned, signals, utility.personal_models)
+    for product in products:
+        if isinstance(product, Inversions):
+            cell.attacks += product.attacks
+            cell.notes += product.notes
+    return cell
+
+
+def describe_data(study: Study, dataset: Dataset) -> results.Data:
+    splits, encoding = dataset.splits, dataset.encoding
+    majority, tested = np.bincount(dataset.y[splits.private]).argmax(), dataset.y[splits.test]
+    has_originals = study.shows_records and bool({"analytic", "cosine"} & set(study.attacks))
+    return results.Data(
+        name=dataset.name,
+        credit=dataset.credit,
+        classes=list(dataset.classes),
+        input_shape=list(dataset.input_shape),
+        columns=[column.name for column in encoding.columns] if isinstance(encoding, TableEncoding) else None,
+        public_rows=len(splits.public),
+        private_rows=len(splits.private),
+        test_rows=len(splits.test),
+        majority_accuracy=float((tested == majority).mean()),
+        majority_balanced_accuracy=float(majority in tested) / len(np.unique(tested)),
+        assumptions=list(dataset.notes),
+        originals=displayed(dataset, dataset.x[victims(dataset)]) if has_originals else None,
+    )
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "opacus", "dp-accounting", "numpy")}
+    return {"privfed": __version__, "python": platform.python_version(), **libraries}
+
+
+def _releases(plan: Plan) -> list[results.PlannedRelease]:
+    return [
+        results.PlannedRelease(
+            names=[release.name for release in stage.releases],
+            sample_rate=stage.sample_rate,
+            noise_multiplier=stage.noise_multiplier,
+            steps=stage.samples,
+        )
+        for stage in plan.stages
+    ]
+
+
+def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, epsilons: list[float]) -> None:
+    cell.personal_models = utility.personal_models
+    cell.model_covered = planned.covers("final-model", utility.personal_models)
+    cell.accuracy, cell.balanced_accuracy = utility.accuracy, utility.balanced_accuracy
+    cell.own_accuracy = float(utility.client_accuracy.mean())
+    cell.worst_client_accuracy = float(utility.client_accuracy.min())
+    cell.bytes_sent, cell.seconds = utility.bytes_sent, round(utility.seconds, 3)
+    cell.per_client = results.ClientTable(
+        names=list(planned.partition.names),
+        records=list(planned.facts.sizes),
+        classes=utility.classes_held.tolist(),
+        accuracy=utility.client_accuracy.round(4).tolist(),
+    )
+    if cell.privacy == "record" and len(planned.plans) == cell.clients and all(plan.stages for plan in planned.plans):
+        longest = [max(plan.stages, key=lambda stage: stage.samples) for plan in planned.plans]
+        cell.per_client.epsilon = epsilons
+        cell.per_client.noise_multiplier = [stage.noise_multiplier for stage in longest]
+        cell.per_client.sample_rate = [stage.sample_rate for stage in longest]

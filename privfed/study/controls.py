@@ -1,0 +1,35 @@
+"""Marking the attacks whose failure shows nothing, because they fail without DP too."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from reports.results import Attack, Cell
+
+_CLEAR_DECIBELS, _CLEAR_SHARE = 3.0, 0.1
+
+
+def mark_controls(cells: Sequence[Cell]) -> None:
+    """An attack's control is the same attack, by the same observer, on the same method and clients without DP."""
+    groups: dict[tuple[object, ...], list[tuple[Cell, Attack]]] = defaultdict(list)
+    for cell in cells:
+        for attack in cell.attacks:
+            groups[cell.method, cell.clients, attack.name, attack.observer].append((cell, attack))
+    for group in groups.values():
+        undefended = [_margin(attack) for cell, attack in group if cell.privacy == "none"]
+        passed = bool(undefended) and fmean(undefended) > 0
+        for _, attack in group:
+            attack.control = "passed" if passed else "failed" if undefended else None
+            attack.inconclusive = not passed
+
+
+def _margin(attack: Attack) -> float:
+    """Above 0 where the attack clearly beats what needs no access to the run."""
+    if attack.auc is not None and attack.chance_band is not None:
+        return attack.auc - attack.chance_band[1]
+    if attack.label_accuracy is not None and attack.label_chance is not None:
+        return attack.label_accuracy - (1 + attack.label_chance) / 2
+    guesses = [guess for guess in (attack.class_mean, attack.nearest_public) if guess is not None]
+    if attack.columns_recovered is not None:
+        return attack.columns_recovered - min(0.99, max(g.columns_recovered or 0 for g in guesses) + _CLEAR_SHARE)
+    return (attack.psnr or 0) - max(guess.psnr for guess in guesses) - _CLEAR_DECIBELS

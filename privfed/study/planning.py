@@ -1,0 +1,151 @@
+"""From a study to its cells, with noise calibrated. Everything that can be refused is refused here, before training."""
+
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+from pydantic import ValidationError
+
+from accounting import Guarantee, InvalidValueError, calibrate_plan
+from accounting.streams import Streams
+from privfed.data import partitions
+from privfed.data.dataset import Dataset, prepare, read_source
+from privfed.engine.facts import Level, PublicFacts
+from privfed.engine.generic import GenericNetwork
+from privfed.engine.simulation import largest_curvature
+from privfed.errors import InputError
+from privfed.methods.base import Method, Variant
+from privfed.methods.registry import find_method
+from privfed.models.checks import check_model
+from privfed.study.cells import PlannedCell, build_network, records_of
+from privfed.study.settings import LEVELS, check_tables, settings_for
+from privfed.study.study import Study, explain
+from privfed.user_code import short_name
+
+FEW_CLIENTS, MANY_CLIENTS = 5, 250
+LOCAL = "local"
+
+
+def load_dataset(study: Study) -> Dataset:
+    source = read_source(study.data, study.label_column, study.client_column, study.decimal, study.text_columns)
+    return prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
+
+
+def plan_cells(study: Study, dataset: Dataset) -> list[PlannedCell]:
+    """The cells asked for, and for each set of clients the references: every method without DP, and `local`."""
+    methods = {short_name(name): find_method(name) for name in study.methods}
+    names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, *LEVELS])]
+    if len(set(names)) < len(names):
+        raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
+    check_tables(study.settings, methods)
+    if not any(variant in method.variants for method in methods.values() for variant in study.variants):
+        raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
+    _check_model(study, dataset)
+    return [cell for seed in range(study.seed, study.seed + study.repeats) for cell in _cells(study, dataset, seed)]
+
+
+def _cells(study: Study, dataset: Dataset, seed: int) -> list[PlannedCell]:
+    network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
+    records, public = (
+        records_of(dataset),
+        Streams.from_seed(seed).public("curvature").permutation(dataset.splits.public),
+    )
+    curvature = largest_curvature(network, records.x[public], records.y[public])
+    partition_for = cache(lambda clients: _partition(study, dataset, clients, seed))
+    cells: dict[tuple[object, ...], PlannedCell] = {}
+
+    def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
+        key = (method, variant, level, epsilon, clients)
+        if key not in cells:
+            partition = partition_for(clients)
+            sizes, classes = tuple(partition.sizes.tolist()), len(dataset.classes)
+            facts = PublicFacts(
+                level, epsilon, study.delta, sizes, classes, dataset.input_shape, network.size, curvature
+            )
+            attacks = tuple(study.attacks) if method in study.methods else ()
+            aggregate = (
+                level != "record" and "client" in study.privacy and clients == _client_count(study, dataset, "client")
+            )
+            bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, attacks, aggregate)
+            cells[key] = _planned(study, bare)
+
+    for level, method in product(study.privacy, study.methods):
+        settings: list[tuple[Variant, float]] = (
+            [("sound", math.inf)] if level == "none" else list(product(study.variants, study.epsilons))
+        )
+        for variant, epsilon in settings:
+            add(method, variant, level, epsilon, _client_count(study, dataset, level), is_reference=False)
+    for level, method in product(study.privacy, [*study.methods, LOCAL]):
+        add(method, "sound", "none", math.inf, _client_count(study, dataset, level), is_reference=True)
+    return list(cells.values())
+
+
+def _planned(study: Study, cell: PlannedCell) -> PlannedCell:
+    kind, level = find_method(cell.method), cell.facts.level
+    if cell.variant not in kind.variants:
+        return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
+    if level not in kind.levels:
+        return replace(cell, unsupported=f"{cell.name} does not run at privacy level {level}.")
+    given = settings_for(study.settings, cell.name, kind, level)
+    try:
+        method = kind(cell.facts, given, cell.variant)
+        cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
+        return cell if level == "none" else _calibrated(cell, method)
+    except ValidationError as error:
+        raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
+    except InvalidValueError as error:
+        raise InputError(f"{cell.name} at {level} level: {error}") from error
+
+
+def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
+    facts = cell.facts
+    plans = tuple(calibrate_plan(plan, facts.epsilon, facts.delta) for plan in method.plans())
+    if not plans:
+        raise InputError(f"method: {cell.name} returns no plan at {facts.level} level")
+    if cell.variant == "sound" and any(plan.claimed for plan in plans):
+        raise InputError(f"method: {cell.name} plans merely claimed noise, which only a 'published' variant may use")
+    assert facts.level != "none"
+    guarantee = Guarantee.of_plans(
+        plans, unit=facts.level, delta=facts.delta, covers=method.covers(), trusted=method.trusted()
+    )
+    if cell.variant == "published":
+        guarantee = replace(guarantee, basis="claimed")
+    units = facts.clients if facts.level == "client" else sum(facts.sizes)
+    large_delta = (
+        f"δ is not below 1/{units}, so it would allow publishing a {facts.level} outright. Choose a smaller δ."
+    )
+    notes = (*cell.notes, large_delta) if facts.delta * units >= 1 else cell.notes
+    return replace(cell, plans=plans, guarantee=guarantee, notes=notes)
+
+
+def _client_count(study: Study, dataset: Dataset, level: Level) -> int:
+    """Client-level noise needs a crowd to hide in, so that level has more clients unless the study says otherwise."""
+    rows = len(dataset.splits.private)
+    if dataset.clients is not None:
+        return len(np.unique(dataset.clients.codes[dataset.splits.private]))
+    if study.clients is not None:
+        return study.clients
+    few = min(FEW_CLIENTS, rows)
+    return max(few, min(MANY_CLIENTS, rows // max(4, study.min_client_size))) if level == "client" else few
+
+
+def _partition(study: Study, dataset: Dataset, clients: int, seed: int) -> partitions.Partition:
+    labels, least = dataset.y[dataset.splits.private], study.min_client_size
+    generator = Streams.from_seed(seed).public("partition")
+    if study.partition == "column":
+        return partitions.by_column(dataset, least)
+    if study.partition == "dirichlet":
+        return partitions.dirichlet(labels, clients, study.dirichlet_alpha, least, generator)
+    if study.partition == "classes":
+        return partitions.by_classes(labels, clients, study.classes_per_client, least, generator)
+    return partitions.iid(len(labels), clients, least, generator)
+
+
+def _check_model(study: Study, dataset: Dataset) -> None:
+    network = build_network(study.model, dataset.input_shape, len(dataset.classes), study.seed)
+    check_model(network.module, dataset.input_shape, len(dataset.classes))
+    if isinstance(network, GenericNetwork) and "record" in study.privacy:
+        records, rows = records_of(dataset), dataset.splits.public[:3]
+        network.check_record_gradients(records.x[rows], records.y[rows])

@@ -1,0 +1,65 @@
+"""Choosing the records to reconstruct, and scoring reconstructions beside guesses from public data."""
+
+from typing import Any
+
+import numpy as np
+
+from attacks.inversion import psnr
+from privfed.data.dataset import Dataset
+from privfed.data.encoding import TableEncoding
+from reports.results import Guess
+
+_VICTIMS = 8
+
+
+def victims(dataset: Dataset) -> np.ndarray:
+    """The first private records of each class in turn, so that guessing the commonest label earns little."""
+    private = dataset.splits.private
+    by_class = private[np.argsort(dataset.y[private], kind="stable")]
+    labels = dataset.y[by_class]
+    place_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    return by_class[np.argsort(place_in_class, kind="stable")[:_VICTIMS]]
+
+
+def displayed(dataset: Dataset, inputs: np.ndarray) -> str | list[list[str]]:
+    if isinstance(dataset.encoding, TableEncoding):
+        return [dataset.encoding.decode(row) for row in inputs[:1]]
+    from reports.figures.reconstructions import encode_images  # matplotlib is slow to import
+
+    return encode_images(dataset.encoding.decode(inputs))
+
+
+class Judge:
+    def __init__(self, dataset: Dataset, rows: np.ndarray, show_records: bool) -> None:
+        self._dataset = dataset
+        self._originals, self._labels = dataset.x[rows], dataset.y[rows]
+        self._show_records = show_records
+        public, public_labels = dataset.x[dataset.splits.public], dataset.y[dataset.splits.public]
+        peers = [public[public_labels == label] if label in public_labels else public for label in self._labels]
+        self._class_mean = self._score(np.stack([records.mean(0) for records in peers]))
+        distances = [np.square(public - original).reshape(len(public), -1).sum(1) for original in self._originals]
+        self._nearest_public = self._score(public[np.argmin(distances, axis=1)])
+
+    def inputs(self, found: np.ndarray) -> dict[str, Any]:
+        """The fields of a reconstruction attack's result."""
+        found = np.nan_to_num(found).clip(*self._dataset.encoding.bounds)
+        return {
+            **self._score(found).model_dump(),
+            "class_mean": self._class_mean,
+            "nearest_public": self._nearest_public,
+            "samples": displayed(self._dataset, found) if self._show_records else None,
+        }
+
+    def labels(self, found: np.ndarray) -> dict[str, Any]:
+        """The fields of a label attack's result."""
+        commonest = np.bincount(self._labels).max() / len(self._labels)
+        return {"label_accuracy": float((found == self._labels).mean()), "label_chance": float(commonest)}
+
+    def _score(self, found: np.ndarray) -> Guess:
+        encoding = self._dataset.encoding
+        low, high = encoding.bounds
+        # Each record had its own update, so none may be matched to another's reconstruction.
+        pairs = zip(self._originals[:, None], found[:, None], strict=True)
+        decibels = float(np.mean([psnr(original, guess, float((high - low).max())) for original, guess in pairs]))
+        columns = encoding.agreement(self._originals, found) if isinstance(encoding, TableEncoding) else None
+        return Guess(psnr=decibels, columns_recovered=columns)

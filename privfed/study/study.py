@@ -1,0 +1,177 @@
+"""What to run, as a study file or its flags state it."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from privfed.errors import InputError, unknown
+from privfed.user_code import is_reference, rebase
+
+BUILT_IN_DATA = ("digits", "fashion-mnist")
+LEAST_SHADOWS = {"loss": 0, "lira": 4, "lira-offline": 4, "rmia": 2, "rmia-offline": 2}
+MEMBERSHIP_ATTACKS = tuple(LEAST_SHADOWS)
+INVERSION_ATTACKS = ("analytic", "labels", "cosine")
+_FLAG_SPELLINGS = {"method": "methods", "variant": "variants", "epsilon": "epsilons", "attack": "attacks"}
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = BeforeValidator(_as_list), Field(min_length=1)
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class Study(BaseModel):
+    """Every method is run at every privacy level, ε and seed. docs/studies.md describes the fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    format: Literal[1] = 1
+    data: str = "digits"
+    label_column: str | None = None
+    client_column: str | None = None
+    text_columns: Annotated[list[str], BeforeValidator(_as_list)] = []
+    decimal: Literal[".", ","] | None = None
+    test_share: Share = 0.2
+    public_share: Share | None = None
+    split_seed: Seed = 0
+
+    clients: Count | None = None
+    partition: Literal["iid", "dirichlet", "classes", "column"] = "iid"
+    dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
+    classes_per_client: Count | None = None
+    min_client_size: Count = 1
+
+    model: str = "mlp"
+    methods: Annotated[list[str], *OneOrMore] = ["fedavg"]
+    variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
+    privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
+    epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
+    delta: Share = 1e-5
+
+    attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*MEMBERSHIP_ATTACKS, *INVERSION_ATTACKS]
+    shadows: Annotated[int, Field(ge=0, le=4096)] = 16
+    show_records: bool | None = None
+    seed: Seed = 0
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 3
+    settings: dict[str, Any] = {}
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**_completed(fields))
+        except ValidationError as error:
+            raise explain(error, type(self)) from None
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Study":
+        """Read a TOML study file. Its paths are relative to its own folder, and `overrides` replace its values."""
+        path = Path(path)
+        fields = _plural(_read_toml(path))
+        if isinstance(fields.get("format"), int) and fields["format"] > 1:
+            raise InputError(f"{path.name} has format {fields['format']}, and this version reads 1. Upgrade privfed")
+        return cls(**{**_with_absolute_paths(fields, path.resolve().parent), **_plural(overrides)})
+
+    def resolved(self) -> dict[str, Any]:
+        """Every value that is set, with paths that work from any folder."""
+        return _with_absolute_paths(self.model_dump(exclude_none=True), Path.cwd())
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.resolved())
+
+    @property
+    def shows_records(self) -> bool:
+        return self.data in BUILT_IN_DATA if self.show_records is None else self.show_records
+
+    @field_validator("methods", "variants", "privacy", "epsilons", "attacks")
+    @classmethod
+    def _without_repeats(cls, values: list[Any]) -> list[Any]:
+        return list(dict.fromkeys(values))
+
+    @field_validator("attacks")
+    @classmethod
+    def _known_attacks(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in (known := (*MEMBERSHIP_ATTACKS, *INVERSION_ATTACKS, "none")):
+                raise unknown("attack", name, known)
+        if "none" in names and len(names) > 1:
+            raise ValueError("'none' can't be combined with an attack")
+        return [name for name in names if name != "none"]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Study":
+        for attack in self.attacks:
+            least = LEAST_SHADOWS.get(attack, 0)
+            if least and (self.shadows < least or self.shadows % 2):
+                raise ValueError(f"shadows: {attack} needs an even number, at least {least}, not {self.shadows}")
+        if (self.partition == "column") != (self.client_column is not None):
+            raise ValueError("partition 'column' and client_column go together; set both or neither")
+        if self.client_column is not None and self.clients is not None:
+            raise ValueError("clients: the client_column already says who the clients are; remove one of the two")
+        if self.classes_per_client is not None and self.partition != "classes":
+            raise ValueError("classes_per_client needs partition 'classes'")
+        if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
+            raise ValueError("dirichlet_alpha needs partition 'dirichlet'")
+        return self
+
+
+def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") -> InputError:
+    """Pydantic's findings, one line each, led by the field's name."""
+    lines = []
+    for found in error.errors():
+        field = ".".join(part for part in found["loc"] if isinstance(part, str))
+        if found["type"] == "extra_forbidden":
+            lines.append(f"{prefix}{unknown('key', field, model.model_fields)}")
+        elif found["type"] == "value_error":
+            lines.append(f"{prefix}{field}{': ' if field else ''}{found['ctx']['error']}")
+        else:
+            lines.append(f"{prefix}{field}: {found['msg'].removeprefix('Input ')}, not {found['input']!r}")
+    return InputError("\n".join(lines))
+
+
+def _plural(fields: dict[str, Any]) -> dict[str, Any]:
+    """A list may be spelled as its flag is."""
+    for singular, plural in _FLAG_SPELLINGS.items():
+        if singular in fields and plural in fields:
+            raise InputError(f"{singular} and {plural} are the same key; keep one")
+    return {_FLAG_SPELLINGS.get(key, key): value for key, value in fields.items()}
+
+
+def _completed(fields: dict[str, Any]) -> dict[str, Any]:
+    fields = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
+    implied = {"client_column": "column", "classes_per_client": "classes", "dirichlet_alpha": "dirichlet"}
+    partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
+    return {"partition": partition, **_plural(fields)}
+
+
+def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def absolute(name: Any) -> Any:
+        return rebase(name, folder) if isinstance(name, str) and is_reference(name) else name
+
+    fields = dict(fields)
+    if isinstance(fields.get("data"), str) and fields["data"] not in BUILT_IN_DATA:
+        fields["data"] = str((folder / Path(fields["data"]).expanduser()).resolve())
+    if "model" in fields:
+        fields["model"] = absolute(fields["model"])
+    if "methods" in fields:
+        fields["methods"] = [absolute(method) for method in _as_list(fields["methods"])]
+    return fields
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"can't read the study file {path}: {error.strerror}") from error
+    try:
+        return tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        hint = "" if path.suffix == ".toml" else f". For a data file, use --data {path}"
+        raise InputError(f"{path.name} is not a TOML study file in UTF-8: {error}{hint}") from error
