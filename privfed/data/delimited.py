@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -105,12 +106,10 @@ def _decode(path: Path) -> str:
 
 def _regularity(text: str, separator: str) -> tuple[int, int]:
     """How many early rows share one width above 1 under this separator, and that width."""
-    reader = csv.reader(io.StringIO(text[: 2**22], newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        widths = Counter(len(row) for row in islice(reader, _ROWS_TO_SNIFF) if len(row) > 1)
-    except csv.Error:
-        return 0, 0
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+    lines = islice(io.StringIO(text[: 2**22], newline=""), _ROWS_TO_SNIFF)
+    # Line by line, so that one stray quote can't hide the separator.
+    widths = Counter(re.sub(r'"[^"]*"', "", line).count(separator) + 1 for line in lines)
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
 
 
 def _split(path: Path, text: str, separator: str, skipped: int) -> tuple[list[list[str]], list[int]]:

@@ -1,0 +1,29 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from privfed.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and return its status, standard output and standard error."""
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return invoke

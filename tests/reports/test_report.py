@@ -1,0 +1,125 @@
+import csv
+import json
+import math
+import re
+
+import pytest
+
+import privfed
+import reports
+from reports.summary import Estimate, sections
+from tests.privfed.tables import patients, write
+
+SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("digits")
+    attacks = ["loss", "lira", "analytic", "labels"]
+    study = privfed.Study(epsilons=[1, 8], repeats=2, shadows=4, attacks=attacks, clients=12, settings={"rounds": 6})
+    privfed.run(study, path, workers=1)
+    return path
+
+
+def test_the_folder_has_every_file_and_redraws_the_same(folder, cli):
+    names = [
+        f"{kind}-{level}{method}"
+        for level in ("record", "client")
+        for kind, method in [("utility", ""), ("attacks", ""), ("roc", "-fedavg"), ("reconstructions", "-fedavg")]
+    ]
+    assert {path.name for path in (folder / "figures").iterdir()} == {f"{n}.{s}" for n in names for s in ("svg", "pdf")}
+    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
+    assert {"report.html", "results.json", "results.csv", "study.toml"} <= {path.name for path in before}
+    (folder / "report.html").unlink()
+    assert cli("report", folder)[0] == 0
+    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+
+
+def test_results_are_strict_json_with_the_promised_keys(folder):
+    stored = json.loads((folder / "results.json").read_text(), parse_constant=pytest.fail)
+    plain, private = stored["cells"][:2]
+    assert stored["format"] == 1
+    assert (plain["guarantee"]["epsilon"], plain["guarantee"]["epsilon_pld"]) == ("inf", None)
+    assert {
+        "method",
+        "variant",
+        "privacy",
+        "target_epsilon",
+        "seed",
+        "status",
+        "accuracy",
+        "bytes_sent",
+        "seconds",
+    } <= set(private)
+    assert (
+        private["guarantee"].items()
+        >= {"basis": "accounted", "unit": "record", "neighbours": "add-remove", "trusted": []}.items()
+    )
+    assert reports.load(folder).cells[0].guarantee.epsilon == math.inf
+
+
+def test_the_csv_holds_the_same_figures(folder):
+    with (folder / "results.csv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["role"] == "cell"]
+    cells = reports.load(folder).cells
+    assert [(float(row["accuracy"]), float(row["auc_lira"])) for row in rows] == [
+        (c.accuracy, c.attacks[1].auc) for c in cells
+    ]
+
+
+def test_the_page_is_self_contained_and_opens_with_cost_and_attack(folder):
+    page, (record, _) = (folder / "report.html").read_text(encoding="utf-8"), sections(reports.load(folder))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    opening, (series,) = page[: page.index("<h2")], record.series
+    cost = 100 * (series.plain.utility().mean - series.private[0].utility().mean)
+    assert f"ε = 1 costs {cost:.1f} points" in opening
+    assert "strongest membership attack" in opening
+    for phrase in ("not measurable at this size", "outside the guarantee", "not a DP release", "any one client"):
+        assert phrase in page
+    assert record.local.first.method == "local"
+
+
+def test_the_ceiling_counts_a_record_as_a_replaced_client(folder):
+    ceilings = {c.privacy: c.attacks[0].rates[0].ceiling for c in reports.load(folder).cells if c.target_epsilon == 1}
+    assert ceilings == {
+        "record": pytest.approx(1e-3 * math.e, rel=0.01),
+        "client": pytest.approx(1e-3 * math.e**2, rel=0.01),
+    }
+
+
+def test_intervals_over_repeats_are_students():
+    assert Estimate.over_repeats([0.5, 0.6, 0.7]).interval == pytest.approx((0.3516, 0.8484), abs=1e-4)
+    assert Estimate.over_repeats([0.5]).interval is None
+
+
+def test_users_text_stays_text(tmp_path):
+    rows = [
+        [{"age": SCRIPT, "A": FORMULA, "B": SCRIPT, "C": "$x^$"}.get(cell, cell) for cell in row] for row in patients()
+    ]
+    fields = {"label_column": "outcome", "client_column": "site", "show_records": True, "settings": {"rounds": 2}}
+    privfed.run(
+        privfed.Study(data=write(tmp_path, rows), privacy="none", attacks="analytic", repeats=1, **fields),
+        tmp_path / "out",
+        workers=1,
+    )
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;alert(1)") == 2
+    with (tmp_path / "out/clients.csv").open(encoding="utf-8") as file:
+        assert {row["client"] for row in csv.DictReader(file)} == {f"'{FORMULA}", SCRIPT, "$x^$"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "not valid JSON"),
+        ("[]", "format None"),
+        ('{"format": 2}', "Upgrade"),
+        ('{"format": 1}', "damaged at study"),
+    ],
+)
+def test_a_damaged_folder_gets_its_cause(tmp_path, text, message):
+    (tmp_path / "results.json").write_text(text)
+    with pytest.raises(reports.ReportError, match=message):
+        reports.load(tmp_path)
