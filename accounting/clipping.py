@@ -64,7 +64,7 @@ class Contributed:
                 raise InvalidValueError(
                     field, f"must have one entry for each of the {mask.shape[1]} sampled units, not {values.shape[-1]}"
                 )
-        factors = torch.where(mask & norms.isfinite(), clip / norms.clamp(min=clip), 0)
+        factors = (clip / norms.clamp(min=clip)).nan_to_num_(0) * mask
         return factors if self.weights is None else factors * self.weights.detach().nan_to_num(0).clamp(0, 1)
 
     def sum(self, factors: Tensor, group_count: int | None) -> Tensor:

@@ -65,7 +65,7 @@ class Mechanism:
             raise InvalidValueError("state", "was not saved by a mechanism with this plan")
         self.ledger.restore(state["samples_used"], state["releases"])
         self._party.draws = check_count("draws", state["draws"])
-        self._party.noise.skip(check_count("noise_position", state["noise_position"]))
+        self._party.noise.seek(check_count("noise_position", state["noise_position"]))
 
 
 class Sample:
@@ -125,7 +125,7 @@ class Sample:
         contributed = Contributed(vectors, _one_lane(weights), _one_lane(groups))
         nothing = contributed.sum(torch.zeros(1, count), group_count)
         noisy = self._stacked.release(
-            name, lambda _: contributed, clip=clip, zeros=torch.zeros_like(nothing), group_count=group_count
+            name, lambda _: contributed, clip=clip, out=torch.empty_like(nothing), group_count=group_count
         )
         leading = () if group_count is None else (group_count,)
         flat = noisy.reshape(*leading, -1)

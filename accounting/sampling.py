@@ -32,6 +32,18 @@ class Block:
 
 
 @dataclass(frozen=True)
+class BlockLimits:
+    """About how many units and lanes a block may hold, and the multiple that its width is padded to."""
+
+    units: int = 2**62
+    lanes: int = 2**62
+    width_multiple: int = 1
+
+
+WHOLE = BlockLimits()
+
+
+@dataclass(frozen=True)
 class UnitLists:
     """A list of unit ids for each lane, stored end to end."""
 
@@ -59,16 +71,18 @@ class UnitLists:
         kept = np.flatnonzero(keep)
         return UnitLists(self.ids[kept], np.diff(np.searchsorted(kept, np.cumsum(self.counts)), prepend=0))
 
-    def blocks(self, most_units: int, most_lanes: int) -> Iterator[Block]:
+    def blocks(self, limits: BlockLimits) -> Iterator[Block]:
         """Every unit exactly once, in blocks of lanes of like size. Empty lanes appear in none."""
         order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)]
         starts = self.starts
         while len(order):
             longest = int(self.counts[order[0]])
-            lanes, order = np.split(order, [min(most_lanes, max(1, most_units // longest))])
-            for first in range(0, longest, most_units):
-                slots = np.arange(first, min(first + most_units, longest))
-                counts = self.counts[lanes, None]
+            taken = min(limits.lanes, max(1, limits.units // longest))
+            lanes, order = order[:taken], order[taken:]
+            counts = self.counts[lanes, None]
+            for first in range(0, longest, limits.units):
+                width = min(limits.units, longest - first)
+                slots = first + np.arange(min(limits.units, width + -width % limits.width_multiple))
                 # Padding repeats the lane's last unit, so that no lane ever reads another's data.
                 yield Block(lanes, self.ids[starts[lanes, None] + np.minimum(slots, counts - 1)], slots < counts)
 

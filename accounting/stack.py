@@ -9,14 +9,12 @@ from torch import Tensor
 
 from accounting.clipping import Contributed
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
-from accounting.noise import NoiseStream, standard_normal
+from accounting.noise import NoiseStream, fill_with_noise
 from accounting.plan import Plan
-from accounting.sampling import Block, UnitLists, poisson_sample
+from accounting.sampling import WHOLE, Block, BlockLimits, UnitLists, poisson_sample
 from accounting.streams import Streams
 from accounting.tape import Entry, Tape
 from accounting.validation import InvalidValueError, check_positive, check_rate
-
-_NOISE_VALUES_IN_CACHE = 2**16
 
 
 class Party:
@@ -60,7 +58,7 @@ class MechanismStack:
         """Noise on `values` [lanes, size], scaled to a sensitivity that nothing enforces. This is not DP."""
         accounts = [SampleAccount(1.0, claimed=True) for _ in self._parties]
         everyone = StackedSample(self._parties, self._units, accounts)
-        return everyone.publish(name, values.detach().clone(), check_positive("sensitivity", sensitivity))
+        return everyone._add_claimed_noise(name, values.detach(), check_positive("sensitivity", sensitivity))
 
 
 class StackedSample:
@@ -83,69 +81,71 @@ class StackedSample:
         contribute: Callable[[Block], Contributed],
         *,
         clip: float,
-        zeros: Tensor,
+        out: Tensor,
         group_count: int | None = None,
-        most_units: int = 2**62,
-        most_lanes: int = 2**62,
+        limits: BlockLimits = WHOLE,
     ) -> Tensor:
         """Σ clip_C(vᵢ) + N(0, z²C²I) in each lane, with z from the lane's plan.
 
-        `contribute` is asked for one block of the sample at a time, within the given limits, so that it can work
-        in cache. `zeros` [lanes, size] becomes the output, whose shape thus never depends on the data.
+        `contribute` is asked for one block of the sample at a time, so that it can work in cache. The result
+        overwrites `out` [lanes, size], so its shape never depends on the data.
         """
         clip = check_positive("clip", clip)
-        kept: dict[int, list[Tensor]] = {
-            lane: [zeros.new_zeros(0, zeros.shape[1])]
-            for lane, party in enumerate(self._parties)
-            if party.tape is not None and party.tape.keeps_contributions
-        }
-        for block in self.units.blocks(most_units, most_lanes):
+        multipliers = self._charge_and_draw(name, clip, out)
+        recording = _Recording(self._parties, out)
+        for block in self._units.blocks(limits):
             contributed = contribute(block)
             factors = contributed.factors(clip, torch.from_numpy(block.mask))
-            sums = contributed.sum(factors, group_count)
-            if sums.shape[1:] != zeros.shape[1:]:
-                raise InvalidValueError("contributions", f"have size {sums.shape[1]}, not {zeros.shape[1]}")
-            zeros.index_add_(0, torch.from_numpy(block.lanes), sums.detach())
-            if kept:
-                _materialise(contributed, factors, block, group_count, kept)
-        return self.publish(name, zeros, clip, {lane: torch.cat(rows) for lane, rows in kept.items()})
+            sums = contributed.sum(factors, group_count).detach()
+            if sums.shape[1:] != out.shape[1:]:
+                raise InvalidValueError("contributions", f"have size {sums.shape[1]}, not {out.shape[1]}")
+            out.index_add_(0, torch.from_numpy(block.lanes), sums)
+            recording.add(block, sums, contributed, factors, group_count)
+        return self._taped(name, clip, multipliers, recording, out)
 
-    def publish(self, name: str, sums: Tensor, clip: float, kept: dict[int, Tensor] | None = None) -> Tensor:
-        """Charge each ledger, then add noise to `sums` in place. Only this module may call it."""
+    def _add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
+        out = torch.empty_like(values, dtype=torch.promote_types(values.dtype, torch.float32)).contiguous()
+        multipliers = self._charge_and_draw(name, sensitivity, out)
+        recording = _Recording(self._parties, out)
+        recording.sums, recording.vectors = values.clone(), {}
+        return self._taped(name, sensitivity, multipliers, recording, out.add_(values))
+
+    def _charge_and_draw(self, name: str, clip: float, out: Tensor) -> list[float]:
         self._check_open()
-        lanes = list(zip(self._parties, self._accounts, strict=True))
+        lanes = zip(self._parties, self._accounts, strict=True)
         multipliers = [party.ledger.charge(name, account) for party, account in lanes]
         self.was_used = True
-        before_noise = {lane: sums[lane].clone() for lane, party in enumerate(self._parties) if party.tape is not None}
-        deviations = torch.tensor(multipliers, dtype=sums.dtype)[:, None] * clip
-        step = max(1, _NOISE_VALUES_IN_CACHE // max(1, sums.shape[1]))
-        for first in range(0, len(lanes), step):
-            part = slice(first, first + step)
-            noise = standard_normal([party.noise for party in self._parties[part]], sums.shape[1])
-            sums[part].addcmul_(torch.from_numpy(noise), deviations[part])
-        units = self._units.split() if before_noise else []
-        for lane, exact in before_noise.items():
-            party, account = lanes[lane]
-            assert party.tape is not None
-            vectors = (kept or {}).get(lane)
-            output = sums[lane].clone()
-            entry = Entry(name, account.sample_rate, clip, multipliers[lane], units[lane], vectors, exact, output)
-            sums[lane] = party.tape.enter(entry)
-        return sums
+        fill_with_noise(out.numpy(), [party.noise for party in self._parties], clip * np.array(multipliers))
+        return multipliers
+
+    def _taped(self, name: str, clip: float, multipliers: list[float], recording: "_Recording", out: Tensor) -> Tensor:
+        units = self._units.split() if recording.tapes else []
+        for lane, tape in recording.tapes.items():
+            vectors = torch.cat(recording.vectors[lane]) if lane in recording.vectors else None
+            declared = (name, self._accounts[lane].sample_rate, clip, multipliers[lane])
+            out[lane] = tape.enter(Entry(*declared, units[lane], vectors, recording.sums[lane], out[lane].clone()))
+        return out
 
     def _check_open(self) -> None:
         if not self.is_open:
             raise OutsidePlanError("this sample's block has ended; draw a new sample")
 
 
-def _materialise(
-    contributed: Contributed, factors: Tensor, block: Block, group_count: int | None, kept: dict[int, list[Tensor]]
-) -> None:
-    """Build each clipped vector as the sum that it would give alone, so that a wrong norm shows."""
-    for slot in range(factors.shape[1]):
-        alone = torch.zeros_like(factors)
-        alone[:, slot] = factors[:, slot]
-        vectors = contributed.sum(alone, group_count)
-        for row in np.flatnonzero(block.mask[:, slot]):
-            if block.lanes[row] in kept:
-                kept[block.lanes[row]].append(vectors[row : row + 1].clone())
+class _Recording:
+    """The inputs of one release, gathered block by block for the lanes that have a tape."""
+
+    def __init__(self, parties: Sequence[Party], out: Tensor) -> None:
+        self.tapes = {lane: party.tape for lane, party in enumerate(parties) if party.tape is not None}
+        self.sums = torch.zeros_like(out if self.tapes else out[:0])
+        self.vectors = {lane: [self.sums[:0]] for lane, tape in self.tapes.items() if tape.keeps_contributions}
+
+    def add(self, block: Block, sums: Tensor, contributed: Contributed, factors: Tensor, groups: int | None) -> None:
+        if self.tapes:
+            self.sums.index_add_(0, torch.from_numpy(block.lanes), sums)
+        # Each clipped vector is built as the sum that it would give alone, so that a wrong norm shows.
+        for slot in range(factors.shape[1] if self.vectors else 0):
+            rows = [row for row in np.flatnonzero(block.mask[:, slot]) if block.lanes[row] in self.vectors]
+            if rows:
+                vectors = contributed.sum(factors * (torch.arange(factors.shape[1]) == slot), groups).detach()
+                for row in rows:
+                    self.vectors[block.lanes[row]].append(vectors[row : row + 1].clone())

@@ -36,22 +36,22 @@ class Streams:
         return Streams(self.public_key, _derive(self.secret_key, labels))
 
     def public(self, purpose: str) -> np.random.Generator:
-        return np.random.Generator(_bits(self.public_key, purpose))
+        return _generator(_derive(self.public_key, (None, purpose)))
 
     def secret(self, purpose: str) -> np.random.Generator:
-        return np.random.Generator(self.secret_bits(purpose))
+        return _generator(self.secret_bytes(purpose))
 
-    def secret_bits(self, purpose: str) -> np.random.PCG64DXSM:
-        return _bits(self.secret_key, purpose)
+    def secret_bytes(self, purpose: str) -> bytes:
+        return _derive(self.secret_key, (None, purpose))
 
     def secret_word(self, purpose: str) -> int:
         """64 secret bits, to key a counter-based stream."""
-        return int.from_bytes(_derive(self.secret_key, (None, purpose))[:8], "little")
+        return int.from_bytes(self.secret_bytes(purpose)[:8], "little")
 
 
 def _derive(key: bytes, labels: tuple[Label, ...]) -> bytes:
     return hashlib.blake2b(json.dumps(labels).encode(), key=key, digest_size=32).digest()
 
 
-def _bits(key: bytes, purpose: str) -> np.random.PCG64DXSM:
-    return np.random.PCG64DXSM(np.frombuffer(_derive(key, (None, purpose)), dtype="<u4"))
+def _generator(key: bytes) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64DXSM(np.frombuffer(key, dtype="<u4")))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from accounting.clipping import Contributed, Vectors
-from accounting.sampling import Block, UnitLists
+from accounting.sampling import Block, BlockLimits, UnitLists
 from accounting.stack import MechanismStack, StackedSample
 from privfed.engine.channel import SERVER, Kind, Messages
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from privfed.engine.federation import Federation
 
 GRADIENT = "gradient"
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,10 @@ class Cohort:
 
         `correction(weights)` is added to each gradient after clipping and noise, so it must read no record.
         """
-        weights = start.clone()
+        weights, total = start.clone(), torch.empty_like(start)
         rates = np.array(sgd.sample_rates)[self._clients]
         for _ in range(min(sgd.steps, self._federation.probe.local_steps or sgd.steps)):
-            total, divisors = self._gradient_sum(weights, rates, sgd.clip)
+            divisors = self._sum_gradients(weights, rates, sgd.clip, total)
             if correction is not None:
                 weights.sub_(correction(weights), alpha=sgd.learning_rate)
             weights.addcmul_(total, torch.from_numpy(-sgd.learning_rate / divisors).to(weights.dtype)[:, None])
@@ -91,37 +92,29 @@ class Cohort:
             positions = np.searchsorted(self._lanes, block.lanes[:, None] * clients + block.units)
             return Contributed(Vectors(_take(rows, positions.ravel()).unflatten(0, positions.shape)))
 
-        zeros = rows.new_zeros(self._federation.count, rows.shape[1])
-        total = self._sample.release(
-            name, contribute, clip=clip, zeros=zeros, most_units=max(1, 2**20 // rows.shape[1])
-        )
+        total = rows.new_empty(self._federation.count, rows.shape[1])
+        limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1]))
+        self._sample.release(name, contribute, clip=clip, out=total, limits=limits)
         return total.view(-1, *values.shape[1:]) / self._expected_size
 
-    def _gradient_sum(self, weights: Tensor, rates: np.ndarray, clip: float) -> tuple[Tensor, np.ndarray]:
-        """One batch's summed gradient and its divisor. At record level that is the expected size, never the real."""
+    def _sum_gradients(self, weights: Tensor, rates: np.ndarray, clip: float, total: Tensor) -> np.ndarray:
+        """Put one batch's summed gradient in `total`. Return its divisor: at record level, the expected size."""
         federation, network = self._federation, self._federation.network
-        total = torch.zeros_like(weights)
         if federation.facts.level != "record":
             batches = federation.plain_batches(self._lanes, self._rows, rates)
-            for block in batches.blocks(network.most_units, network.most_lanes):
+            total.zero_()
+            for block in batches.blocks(network.limits):
                 mask = torch.from_numpy(block.mask).to(weights.dtype)
                 sums = network.gradient_sum(_take(weights, block.lanes), *federation.inputs(block.units), mask)
                 total.index_add_(0, torch.from_numpy(block.lanes), sums)
-            return total, np.maximum(batches.counts, 1)
+            return np.maximum(batches.counts, 1)
 
         def contribute(block: Block) -> Contributed:
             return Contributed(network.record_gradients(_take(weights, block.lanes), *federation.inputs(block.units)))
 
         with self._mechanisms.sample(rates) as sample:
-            total = sample.release(
-                GRADIENT,
-                contribute,
-                clip=clip,
-                zeros=total,
-                most_units=network.most_units,
-                most_lanes=network.most_lanes,
-            )
-        return total, rates * self._nominal_sizes
+            sample.release(GRADIENT, contribute, clip=clip, out=total, limits=network.limits)
+        return rates * self._nominal_sizes
 
     @cached_property
     def _rows(self) -> UnitLists:

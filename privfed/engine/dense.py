@@ -4,40 +4,45 @@ A record's gradient in a linear layer is the outer product of its output gradien
 norm is ‖g‖²·(‖a‖² + 1) with the bias, and a weighted sum over records is one matrix product.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from accounting.sampling import BlockLimits
 from privfed.engine.network import Network
 
-_VALUES_IN_CACHE = 2**17
+_VALUES_IN_CACHE = 2**18
 _TINY = torch.finfo(torch.float32).tiny
 
 
 @dataclass(frozen=True)
 class _Activation:
-    apply_in_place: Callable[[Tensor], Tensor]
+    """Both work in place. `backward` takes the gradient and the activation's output."""
+
+    apply: Callable[[Tensor], Tensor]
     backward: Callable[[Tensor, Tensor], Tensor]
 
 
+_ATEN = torch.ops.aten
 _ACTIVATIONS = {
-    nn.ReLU: _Activation(torch.relu_, lambda gradient, output: torch.ops.aten.threshold_backward(gradient, output, 0)),
-    nn.Tanh: _Activation(torch.tanh_, torch.ops.aten.tanh_backward),
+    nn.ReLU: _Activation(
+        torch.relu_, lambda g, output: _ATEN.threshold_backward.grad_input(g, output, 0, grad_input=g)
+    ),
+    nn.Tanh: _Activation(torch.tanh_, lambda g, output: _ATEN.tanh_backward.grad_input(g, output, grad_input=g)),
 }
 
 
 class DenseNetwork(Network):
-    """Activations are [lanes, features, records]: with few classes, a softmax across records is much the faster."""
-
     def __init__(self, module: nn.Sequential) -> None:
         super().__init__(module)
         layers = list(module)[1:]
         self._activations = [_ACTIVATIONS[type(layer)] for layer in layers[1::2]]
         widest = max(max(shape) for shape in self.shapes.values())
-        self.most_units = max(256, _VALUES_IN_CACHE // widest)
-        self.most_lanes = max(1, _VALUES_IN_CACHE // self.size)
+        # Matrix products are up to a third slower when the number of records is no multiple of 4.
+        self.limits = BlockLimits(max(256, _VALUES_IN_CACHE // widest), max(1, _VALUES_IN_CACHE // self.size), 4)
 
     @staticmethod
     def fits(module: nn.Module) -> bool:
@@ -57,27 +62,34 @@ class DenseNetwork(Network):
         )
 
     def logits(self, weights: Tensor, x: Tensor) -> Tensor:
-        return self._forward(list(self.unflatten(weights).values()), x)[-1].mT
+        return self._forward(self.split(weights), x)[-1]
 
+    @torch.inference_mode()
     def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor) -> "OuterProducts":
         return OuterProducts(*self._backward(weights, x, y))
 
+    @torch.inference_mode()
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
-        return _weighted_sum(*self._backward(weights, x, y), factors)
+        inputs, gradients = self._backward(weights, x, y, factors)
+        return _sum_of_products(inputs, gradients)
 
     def _forward(self, parameters: list[Tensor], x: Tensor) -> list[Tensor]:
-        values = [x.flatten(2).mT]
-        for index, (weight, bias) in enumerate(zip(parameters[::2], parameters[1::2], strict=True)):
-            output = torch.bmm(weight, values[-1]).add_(bias[..., None])
-            values.append(self._activations[index].apply_in_place(output) if index < len(self._activations) else output)
-        return values
+        values = [x.flatten(2)]
+        for activation, weight, bias in zip(self._activations, parameters[::2], parameters[1::2], strict=False):
+            values.append(activation.apply(torch.bmm(values[-1], weight.mT).add_(bias[:, None])))
+        # Logits are laid out class by class: with few classes, a softmax across records is much the faster.
+        return [*values, torch.bmm(parameters[-2], values[-1].mT).add_(parameters[-1][..., None]).mT]
 
-    def _backward(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        parameters = list(self.unflatten(weights).values())
+    def _backward(
+        self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Each layer's inputs and output gradients, [lanes, records, features]."""
+        parameters = self.split(weights)
         *inputs, logits = self._forward(parameters, x)
-        gradients = [logits.softmax(1).scatter_add_(1, y[:, None], logits.new_full((), -1).expand(y[:, None].shape))]
+        error = logits.mT.softmax(1).scatter_(1, y[:, None], -1, reduce="add").mT
+        gradients = [error if factors is None else error.mul_(factors[..., None])]
         for index in reversed(range(len(self._activations))):
-            upstream = torch.bmm(parameters[2 * index + 2].mT, gradients[0])
+            upstream = torch.bmm(gradients[0], parameters[2 * index + 2])
             gradients.insert(0, self._activations[index].backward(upstream, inputs[index + 1]))
         return inputs, gradients
 
@@ -86,33 +98,31 @@ class OuterProducts:
     """Per-record gradients, held as each layer's inputs and output gradients."""
 
     def __init__(self, inputs: list[Tensor], gradients: list[Tensor]) -> None:
+        squares = torch.stack([_norms(values) for values in (*inputs, *gradients)]).square_()
         # A tiny g can square to 0 beside a huge input, so add what may have underflowed.
-        squares = [
-            (_squared_norms(a) + 1) * (_squared_norms(g) + g.shape[1] * _TINY)
-            for a, g in zip(inputs, gradients, strict=True)
-        ]
-        self._norms = torch.stack(squares).sum(0).sqrt()
-        finite = self._norms.isfinite()[:, None]
-        if not finite.all():
+        underflow = _TINY * max(gradient.shape[2] for gradient in gradients)
+        self._norms = squares[: len(inputs)].add_(1).mul_(squares[len(inputs) :].add_(underflow)).sum(0).sqrt_()
+        if not math.isfinite(self._norms.max()):
+            finite = self._norms.isfinite()[..., None]
             inputs, gradients = ([torch.where(finite, t, 0) for t in tensors] for tensors in (inputs, gradients))
         self._inputs, self._gradients = inputs, gradients
 
     def norms(self) -> Tensor:
         return self._norms
 
+    @torch.inference_mode()
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return _weighted_sum(self._inputs, self._gradients, weights)
+        weights = weights[..., None]
+        return _sum_of_products(self._inputs, [gradient * weights for gradient in self._gradients])
 
 
-def _squared_norms(values: Tensor) -> Tensor:
-    if values.stride(1) == 1:
-        return torch.linalg.vector_norm(values.mT, dim=2).square()
-    return (values * values).sum(1)
+def _norms(values: Tensor) -> Tensor:
+    """torch's norm is slow along any axis but the innermost."""
+    return torch.linalg.vector_norm(values, dim=2) if values.stride(2) == 1 else (values * values).sum(2).sqrt_()
 
 
-def _weighted_sum(inputs: Sequence[Tensor], gradients: Sequence[Tensor], weights: Tensor) -> Tensor:
+def _sum_of_products(inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
     pieces = []
     for layer_input, gradient in zip(inputs, gradients, strict=True):
-        scaled = gradient * weights[:, None]
-        pieces += [torch.bmm(scaled, layer_input.mT).flatten(1), scaled.sum(2)]
+        pieces += [torch.bmm(gradient.mT, layer_input).flatten(1), gradient.sum(1)]
     return torch.cat(pieces, dim=1)

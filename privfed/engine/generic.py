@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from accounting.clipping import Vectors
+from accounting.sampling import BlockLimits
 from privfed.engine.network import Network
 from privfed.errors import InputError
 from privfed.models.building import seeded_torch
@@ -17,11 +18,9 @@ _GRADIENT_VALUES_AT_ONCE = 2**24
 
 
 class GenericNetwork(Network):
-    most_lanes = 1
-
     def __init__(self, module: nn.Module) -> None:
         super().__init__(module)
-        self.most_units = max(1, min(128, _GRADIENT_VALUES_AT_ONCE // self.size))
+        self.limits = BlockLimits(max(1, min(128, _GRADIENT_VALUES_AT_ONCE // self.size)), lanes=1)
         self._plain = _working_copy(module)
 
     @cached_property

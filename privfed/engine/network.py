@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from accounting.clipping import Contributions
+from accounting.sampling import BlockLimits
 
 
 class Network(ABC):
     """Weights are [lanes, size], inputs [lanes, records, …] and labels [lanes, records]. The loss is cross-entropy.
 
-    `most_units` and `most_lanes` say how much of a stack to hand over at a time.
+    `limits` say how much of a stack to hand over at a time.
     """
 
-    most_units: int
-    most_lanes: int
+    limits: BlockLimits
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
@@ -25,10 +25,13 @@ class Network(ABC):
         self.size = len(self.initial_weights)
         self._sizes = [shape.numel() for shape in self.shapes.values()]
 
+    def split(self, weights: Tensor) -> list[Tensor]:
+        """Views of [..., size] as the model's tensors [..., *shape]."""
+        leading, pieces = weights.shape[:-1], weights.split_with_sizes(self._sizes, dim=-1)
+        return [piece.view(leading + shape) for piece, shape in zip(pieces, self.shapes.values(), strict=True)]
+
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
-        """Views of [..., size] as named tensors [..., *shape]."""
-        pieces = zip(self.shapes.items(), weights.split(self._sizes, dim=-1), strict=True)
-        return {name: piece.view((*weights.shape[:-1], *shape)) for (name, shape), piece in pieces}
+        return dict(zip(self.shapes, self.split(weights), strict=True))
 
     @abstractmethod
     def logits(self, weights: Tensor, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,6 +55,7 @@ def run_stack(
     probe: Probe | None = None,
 ) -> list[Outcome]:
     """Run the holdings as one stack. In the observers' messages, federation f is holdings[f]."""
+    _keep_freed_memory()
     channel = Channel(len(holdings), tuple(subscriptions))
     parties: list[list[Party]] = [[] for _ in holdings]
     federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, probe or Probe(), parties)
@@ -67,14 +69,22 @@ def run_stack(
     ]
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns freed memory to the system unless it has seen a larger block freed, so show it one.
+
+    Otherwise each round faults its tensors' pages in again, which takes a tenth of the time.
+    """
+    np.empty(31 * 2**20, dtype=np.uint8)
+
+
 def predict(network: Network, weights: Tensor, x: Tensor) -> Tensor:
     """One model's logits, [records, classes]."""
-    return torch.cat([network.logits(weights[None], part[None])[0] for part in x.split(network.most_units)])
+    return torch.cat([network.logits(weights[None], part[None])[0] for part in x.split(network.limits.units)])
 
 
 def largest_curvature(network: Network, x: Tensor, y: Tensor) -> float:
     """The top eigenvalue of the loss's Hessian at the initial weights, by power iteration on finite differences."""
-    x, y = x[None, : network.most_units], y[None, : network.most_units]
+    x, y = x[None, : network.limits.units], y[None, : network.limits.units]
     factors = torch.full(y.shape, 1 / y.numel())
 
     def gradient(weights: Tensor) -> Tensor:

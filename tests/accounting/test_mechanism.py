@@ -11,7 +11,7 @@ from scipy import stats
 
 import accounting
 from accounting import InvalidValueError, Mechanism, OutsidePlanError, Plan, Release, ReplayError, Stage, Tape
-from accounting.sampling import UnitLists
+from accounting.sampling import BlockLimits, UnitLists
 from accounting.streams import Streams
 
 
@@ -212,12 +212,12 @@ def test_a_replay_returns_recorded_outputs_and_records_new_inputs():
         step(Mechanism(plan(), 1, tape=tape.replay()), torch.ones(1, 3))
 
 
-@given(st.lists(st.integers(0, 30), min_size=1, max_size=8), st.integers(1, 40), st.integers(1, 5))
-def test_blocks_hold_every_unit_once_in_its_own_lane(counts, most_units, most_lanes):
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=8), st.integers(1, 40), st.integers(1, 5), st.integers(1, 8))
+def test_blocks_hold_every_unit_once_in_its_own_lane(counts, most_units, most_lanes, multiple):
     lists = UnitLists(np.arange(sum(counts)), np.array(counts))
     seen = [[] for _ in counts]
-    for block in lists.blocks(most_units, most_lanes):
-        assert block.units.size <= most_units
+    for block in lists.blocks(BlockLimits(most_units, most_lanes, multiple)):
+        assert block.mask.sum() <= most_units
         for lane, units, mask in zip(block.lanes, block.units, block.mask, strict=True):
             assert set(units) <= set(lists.split()[lane])
             seen[lane] += units[mask].tolist()

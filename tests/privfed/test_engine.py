@@ -14,6 +14,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from accounting import Tape
 from accounting.clipping import Contributed
+from accounting.sampling import BlockLimits
 from privfed.engine.channel import SERVER, Kind
 from privfed.engine.dense import DenseNetwork
 from privfed.engine.generic import GenericNetwork
@@ -109,7 +110,7 @@ def test_a_federation_trains_the_same_alone_and_in_a_stack(method, level):
 
 def test_block_limits_change_no_result():
     whole, cut = recipe(level="record"), recipe(level="record")
-    cut.network.most_units, cut.network.most_lanes = 2, 1
+    cut.network.limits = BlockLimits(units=2, lanes=1)
     assert torch.allclose(run(whole)[0].weights, run(cut)[0].weights, atol=1e-6)
 
 
