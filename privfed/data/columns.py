@@ -1,6 +1,7 @@
 """Deciding what each column of text is: numbers, categories, or something that a model should not see."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,15 +32,19 @@ class Skipped:
 
 
 def categories(column: TextColumn, missing: frozenset[str] = MISSING) -> Categories:
-    """Sorted names. Spellings that differ only in letter case, or as 1 and 1.0 do, are one category."""
+    """Sorted names. Spellings that differ only in case, width or a final full stop, or as 1 and 1.0 do, are one."""
     present = [value for value in column.values if value.casefold() not in missing]
     numbers = {value: parse_number(value, ".") for value in present}
     numeric = all(number is not None and abs(number) < 2**53 for number in numbers.values())
-    keys = {value: (numbers[value] or 0.0, "") if numeric else (0.0, value.casefold()) for value in present}
+    keys = {value: (numbers[value] or 0.0, "") if numeric else (0.0, _folded(value)) for value in present}
     spelling = {keys[value]: value for value in reversed(present)}
     position = {key: index for index, key in enumerate(sorted(spelling))}
     lookup = np.array([position[keys[value]] if value in keys else -1 for value in column.values], dtype=np.int64)
     return Categories(column.name, lookup[column.codes], tuple(spelling[key] for key in position))
+
+
+def _folded(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 def interpret(

@@ -101,6 +101,9 @@ def _decode(path: Path) -> str:
             continue
         if "\0" not in text:
             return text.rstrip("\x1a")
+        if text.count("\0") < len(text) / 1000:
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise InputError(f"{path.name}, line {line}: it holds a NUL character. Remove it, or export the file again")
     raise InputError(f"{path.name} is not text. Give a CSV file, or a NumPy archive named .npz")
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 Decimal = Literal[".", ","]
 
 _UNIT = re.compile(r"^[$€£¥] ?|(?<=^-)[$€£¥] ?| ?[$€£¥%]$")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _INFINITE = {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"}
 
 
@@ -14,7 +15,7 @@ def parse_number(text: str, decimal: Decimal) -> float | None:
     """The value of `text` with this decimal mark, or None. Thousands marks, currency and (negatives) are allowed."""
     if text.lower() in _INFINITE:
         return float(text)
-    text = text.removeprefix("'").replace("−", "-").replace("–", "-")
+    text = text.translate(_FULL_WIDTH).removeprefix("'").replace("−", "-").replace("–", "-")
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     scale = 0.01 if text.endswith("%") else 1.0
