@@ -11,10 +11,12 @@ from accounting.plan import Event, Plan, Release, Stage
 from accounting.validation import InvalidValueError
 
 if TYPE_CHECKING:
+    from accounting.adaptive import AdaptiveClipping
     from accounting.mechanism import Mechanism
     from accounting.tape import ReplayError, Tape
 
 __all__ = [
+    "AdaptiveClipping",
     "Epsilon",
     "Event",
     "Guarantee",
@@ -32,7 +34,7 @@ __all__ = [
     "epsilon",
 ]
 
-_NEED_TORCH = {"Mechanism": "mechanism", "ReplayError": "tape", "Tape": "tape"}
+_NEED_TORCH = {"AdaptiveClipping": "adaptive", "Mechanism": "mechanism", "ReplayError": "tape", "Tape": "tape"}
 
 
 def __getattr__(name: str) -> Any:

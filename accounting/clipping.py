@@ -21,12 +21,13 @@ class Contributions(Protocol):
 
 
 class Vectors:
-    """Contributions that are plain rows of a tensor, [lanes, units, size]."""
+    """Contributions that are plain rows of a tensor, [lanes, units, size]. Laplace noise needs norms of order 1."""
 
-    def __init__(self, rows: Tensor) -> None:
+    def __init__(self, rows: Tensor, order: int = 2) -> None:
+        self.order = order
         # Half precision rounds a clipped norm to as much as 1.005 times the bound.
         rows = rows.detach().to(torch.promote_types(rows.dtype, torch.float32))
-        self._norms = _norms(rows)
+        self._norms = _norms(rows) if order == 2 else rows.abs().sum(-1)
         finite = self._norms.isfinite()
         self._rows = rows if finite.all() else torch.where(finite[..., None], rows, 0)
 
@@ -35,6 +36,22 @@ class Vectors:
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return torch.bmm(weights.to(self._rows.dtype)[:, None], self._rows)[:, 0]
+
+
+class OneHots:
+    """Vectors of one length, each along one coordinate of [lanes, units]. Beyond `size` they are zero."""
+
+    def __init__(self, coordinates: Tensor, length: float, like: Tensor) -> None:
+        self._size = like.shape[-1]
+        self._coordinates = coordinates.clamp(max=self._size - 1)
+        self._lengths = (coordinates < self._size).to(like.dtype) * length
+
+    def norms(self) -> Tensor:
+        return self._lengths
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        zeros = self._lengths.new_zeros(len(weights), self._size)
+        return zeros.scatter_add_(1, self._coordinates, weights * self._lengths)
 
 
 def _norms(rows: Tensor) -> Tensor:

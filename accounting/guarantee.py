@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Literal
 
 from accounting.accountant import compose, headline_epsilon
@@ -85,11 +85,12 @@ class Guarantee:
         )
 
 
-def format_epsilon(epsilon: float, digits: int = 3) -> str:
-    """Rounded up, so that a printed ε never promises more than the computed one."""
+def format_epsilon(epsilon: float, digits: int = 3, *, down: bool = False) -> str:
+    """Rounded up, or `down` for a lower bound, so that a printed ε never says more than the computed one."""
     if epsilon == math.inf:
         return "inf"
-    return f"{float(Context(digits, ROUND_CEILING).create_decimal(repr(float(epsilon)))):g}"
+    context = Context(digits, ROUND_FLOOR if down else ROUND_CEILING)
+    return f"{float(context.create_decimal(repr(float(epsilon)))):g}"
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from accounting.accountant import Epsilon, compose
-from accounting.plan import Event, Plan, merge
+from accounting.plan import Event, Plan, Release, merge
 from accounting.validation import InvalidValueError, check_count
 
 
@@ -19,6 +19,7 @@ class SampleAccount:
 
     sample_rate: float
     claimed: bool = False
+    draw: int | None = None
     stage: int | None = None
     releases: dict[str, int] = field(default_factory=dict)
 
@@ -30,14 +31,17 @@ class Ledger:
         self.releases: Counter[str] = Counter()
         self._planned = {r.name: (index, r) for index, stage in enumerate(plan.stages) for r in stage.releases}
 
+    def planned(self, name: str) -> Release:
+        if name not in self._planned:
+            raise OutsidePlanError(f"release {name!r} is not in the plan, which has {sorted(self._planned)}")
+        return self._planned[name][1]
+
     def charge(self, name: str, account: SampleAccount) -> float:
         """Enter one release and return its noise multiplier, or refuse it.
 
         A sample's first release pays for all that its stage allows, since stopping early may depend on the outputs.
         """
-        if name not in self._planned:
-            raise OutsidePlanError(f"release {name!r} is not in the plan, which has {sorted(self._planned)}")
-        index, release = self._planned[name]
+        release, index = self.planned(name), self._planned[name][0]
         if account.stage is None:
             self._open(name, index, account)
         elif account.stage != index:

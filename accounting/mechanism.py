@@ -1,4 +1,4 @@
-"""The Gaussian mechanism of one party, for use in any training code."""
+"""The mechanism of one party, for use in any training code."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from accounting.clipping import Contributed, Contributions, Vectors
-from accounting.ledger import Ledger
+from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
 from accounting.plan import Plan
 from accounting.stack import MechanismStack, Party, StackedSample
 from accounting.streams import Streams
@@ -47,6 +47,22 @@ class Mechanism:
     def add_claimed_noise(self, name: str, values: Tensor, *, sensitivity: float) -> Tensor:
         """Noise for a sensitivity that nothing enforces, to reproduce a published recipe. Needs a claimed stage."""
         return self._stack.add_claimed_noise(name, values.reshape(1, -1), sensitivity).reshape(values.shape)
+
+    def randomised_response(self, name: str, value: int, *, categories: int) -> int:
+        """The party's one answer from range(categories), kept with odds e^ε against each other answer.
+
+        It hides any change in the party's data. Its stage has rate 1, and ε = 1/noise_multiplier. A value outside
+        the range counts as 0, since an error would reveal it.
+        """
+        categories = check_count("categories", categories, least=2)
+        if self.ledger.planned(name).noise != "randomised-response":
+            raise OutsidePlanError(f"release {name!r} is not planned with noise='randomised-response'")
+        multiplier = self.ledger.charge(name, SampleAccount(1.0))
+        odds = categories * math.exp(-1 / multiplier) if multiplier else 0.0
+        coin, choice = self._party.noise.uniform(2)
+        if coin < odds / (1 + odds - odds / categories):
+            return int(choice * categories)
+        return int(value) if value in range(categories) else 0
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed mechanism needs, fit for JSON: counts and stream positions, and no secret."""
@@ -111,7 +127,7 @@ class Sample:
         groups: Tensor | None = None,
         group_count: int | None = None,
     ) -> Tensor | list[Tensor]:
-        """Σ wᵢ·clip_C(vᵢ) + N(0, z²C²I), with z from the plan.
+        """Σ wᵢ·clip_C(vᵢ) + N(0, z²C²I), with z from the plan; or with planned Laplace noise, clipped in L1.
 
         A tensor has one row for each of `units`. A list of such tensors is clipped as one vector a unit. With
         `groups`, the result has a leading axis of `group_count` sums, for the price of one.
@@ -119,7 +135,8 @@ class Sample:
         count = len(self._stacked.units.ids)
         tensors = [contributions] if isinstance(contributions, Tensor) else contributions
         if isinstance(tensors, Sequence):
-            vectors, shapes = _join(tensors, count), [tuple(tensor.shape[1:]) for tensor in tensors]
+            order = 1 if self._stacked.noise_of(name) == "laplace" else 2
+            vectors, shapes = _join(tensors, count, order), [tuple(tensor.shape[1:]) for tensor in tensors]
         else:
             vectors, shapes = tensors, [(-1,)]
         contributed = Contributed(vectors, _one_lane(weights), _one_lane(groups))
@@ -134,11 +151,11 @@ class Sample:
         return results if isinstance(contributions, Sequence) else results[0]
 
 
-def _join(tensors: Sequence[Tensor], count: int) -> Contributions:
+def _join(tensors: Sequence[Tensor], count: int, order: int) -> Contributions:
     if not tensors or any(tensor.shape[:1] != (count,) for tensor in tensors):
         found = [tuple(tensor.shape) for tensor in tensors]
         raise InvalidValueError("contributions", f"must have one row for each of the {count} sampled units: {found}")
-    return Vectors(torch.cat([tensor.reshape(1, count, math.prod(tensor.shape[1:])) for tensor in tensors], dim=2))
+    return Vectors(torch.cat([t.reshape(1, count, math.prod(t.shape[1:])) for t in tensors], dim=2), order)
 
 
 def _one_lane(values: Tensor | None) -> Tensor | None:

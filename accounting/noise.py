@@ -1,4 +1,4 @@
-"""Gaussian noise from a party's own stream: AES in counter mode, through the Box-Muller transform.
+"""Noise from a party's own stream: AES in counter mode, made Gaussian by the Box-Muller transform.
 
 torch's CPU generator keeps 32 bits of its seed, so among thousands of parties two would share their noise, and
 NumPy's normal sampler is four times slower. Floating-point noise is still not fit for cryptographic claims.
@@ -30,6 +30,19 @@ class NoiseStream:
     def read(self, zeros: bytes, out: memoryview) -> None:
         self.position += len(zeros) // _BLOCK_BYTES
         self._cipher.update_into(zeros, out)
+
+    def uniform(self, count: int) -> np.ndarray:
+        """Float64 values strictly between 0 and 1."""
+        blocks = -(-count // 2)
+        self.position += blocks
+        words = np.frombuffer(self._cipher.update(bytes(blocks * _BLOCK_BYTES)), "<u8", count)
+        return ((words >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+def fill_with_laplace_noise(out: np.ndarray, streams: Sequence[NoiseStream], scales: np.ndarray) -> None:
+    for row, stream, scale in zip(out, streams, scales, strict=True):
+        first, second = stream.uniform(2 * len(row)).reshape(2, -1)
+        row[:] = scale * np.log(first / second)
 
 
 def fill_with_noise(out: np.ndarray, streams: Sequence[NoiseStream], deviations: np.ndarray) -> None:

@@ -1,4 +1,7 @@
-"""ε from the privacy loss distribution, by dp-accounting, inside the limits where it is quick and right."""
+"""ε from the privacy loss distribution, inside the limits where it is quick and right.
+
+dp-accounting takes seconds to import, so it is kept for what `mixtures` can't price: pure releases and tiny δ.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,37 +9,44 @@ from functools import reduce
 from typing import Any
 
 from accounting.gaussian import gaussian_epsilon
+from accounting.mixtures import MOST_STEPS, Profile, rounding_error
 from accounting.plan import Event
 
 LEAST_NOISE = 0.3
 LARGEST_RDP_EPSILON = 200
 LEAST_DELTA = 1e-12
-MOST_STEPS = 10**7
 MOST_EVENTS = 16
 LIMITS = (
     f"PLD needs a noise multiplier of at least {LEAST_NOISE}, an RDP ε of at most {LARGEST_RDP_EPSILON}, "
     f"δ of at least {LEAST_DELTA} and at most {MOST_STEPS:,} steps"
 )
-# The library fails on absurd values. Rounding towards less privacy keeps the answer an upper bound.
-_MOST_NOISE, _LEAST_RATE = 1e6, 1e-12
 
 
 def pld_epsilon(events: Sequence[Event], delta: float, rdp_epsilon: float) -> float | None:
     """An upper bound on ε for merged events with noise, exact without sampling. None outside the limits."""
-    if all(event.sample_rate == 1 for event in events):
+    if all(event.sample_rate == 1 and not event.pure for event in events):
         return gaussian_epsilon(math.hypot(*(math.sqrt(e.steps) / e.noise_multiplier for e in events)), delta)
     if (
-        min(event.noise_multiplier for event in events) < LEAST_NOISE
+        any(event.noise_multiplier < LEAST_NOISE and not event.pure for event in events)
         or rdp_epsilon > LARGEST_RDP_EPSILON
         or delta < LEAST_DELTA
         or sum(event.steps for event in events) > MOST_STEPS
         or len(events) > MOST_EVENTS
     ):
         return None
-    interval = _grid_interval(events)
-    composed = reduce(lambda a, b: a.compose(b), (_distribution(event, interval) for event in events))
-    epsilon = float(composed.get_epsilon_for_delta(delta))
+    events = [within_range(event) for event in events]
+    if any(event.pure for event in events) or delta < 1000 * rounding_error(sum(event.steps for event in events)):
+        interval = _grid_interval(events)
+        composed = reduce(lambda a, b: a.compose(b), (_distribution(event, interval) for event in events))
+        epsilon = float(composed.get_epsilon_for_delta(delta))
+    else:
+        epsilon = Profile(events).upper_epsilon(delta)
     return epsilon if 0 <= epsilon < math.inf else None
+
+
+def within_range(event: Event) -> Event:
+    """The arithmetic fails on absurd values. Rounding towards less privacy keeps the answer an upper bound."""
+    return Event(max(event.sample_rate, 1e-12), min(event.noise_multiplier, 1e6), event.steps, event.pure)
 
 
 def _grid_interval(events: Sequence[Event]) -> float:
@@ -47,14 +57,18 @@ def _grid_interval(events: Sequence[Event]) -> float:
 
 
 def _distribution(event: Event, interval: float) -> Any:
-    from dp_accounting.pld import privacy_loss_distribution  # takes most of a second to import
+    from dp_accounting.pld import common, privacy_loss_distribution
 
-    rate, noise = max(event.sample_rate, _LEAST_RATE), min(event.noise_multiplier, _MOST_NOISE)
-    step = privacy_loss_distribution.from_gaussian_mechanism(
-        noise, sampling_prob=rate, value_discretization_interval=interval
-    )
-    largest_loss = math.log1p(rate * math.expm1(10 / noise))
-    if event.steps <= 10**5 or largest_loss > 2000 * interval:
+    rate, noise = event.sample_rate, event.noise_multiplier
+    if event.pure:
+        # Not its randomised-response event, whose repeats the library does not count.
+        worst = common.DifferentialPrivacyParameters(event.pure_epsilon, 0)
+        step = privacy_loss_distribution.from_privacy_parameters(worst, value_discretization_interval=interval)
+    else:
+        step = privacy_loss_distribution.from_gaussian_mechanism(
+            noise, sampling_prob=rate, value_discretization_interval=interval
+        )
+    if event.steps <= 10**5 or (not event.pure and math.log1p(rate * math.expm1(10 / noise)) > 2000 * interval):
         return step.self_compose(event.steps)
     # A small distribution is stored sparsely, and composing it computes size**steps as an integer. This makes it dense.
     bundles, rest = divmod(event.steps, 16)

@@ -36,8 +36,20 @@ def rdp_epsilon(events: Sequence[Event], delta: float) -> float:
     """ε = min over α of [RDP(α) + ln(1 − 1/α) − ln(δα)/(α − 1)], floored at 0."""
     if not events:
         return 0.0
-    total = sum(event.steps * step_rdp(event.sample_rate, event.noise_multiplier) for event in events)
-    return max(0.0, float(np.min(total + np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))))
+    total = sum(
+        e.steps * (_pure_rdp(e.pure_epsilon) if e.pure else step_rdp(e.sample_rate, e.noise_multiplier)) for e in events
+    )
+    converted = np.min(total + np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))
+    at_infinite_order = sum(event.steps * event.pure_epsilon if event.pure else math.inf for event in events)
+    return max(0.0, min(float(converted), at_infinite_order))
+
+
+def _pure_rdp(epsilon: float) -> np.ndarray:
+    """That of randomised response, which is the worst ε-DP release (Kairouz, Oh and Viswanath, 2015)."""
+    if epsilon > 1e100:
+        return np.full_like(ORDERS, np.inf)
+    exact = (np.logaddexp(ORDERS * epsilon, (1 - ORDERS) * epsilon) - np.logaddexp(0, epsilon)) / (ORDERS - 1)
+    return ORDERS * epsilon**2 / 2 if epsilon < 1e-3 else exact
 
 
 @lru_cache(maxsize=512)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
+from accounting.plan import Noise
+
 
 class ReplayError(RuntimeError):
     """A replayed run asked for other releases than the recorded one, so its course depends on private data."""
@@ -13,7 +15,10 @@ class ReplayError(RuntimeError):
 
 @dataclass(frozen=True)
 class Entry:
-    """One release, with flat tensors. It holds private values: `units`, `contributions` and `before_noise`."""
+    """One release, with flat tensors. It holds private values: `units`, `contributions` and `before_noise`.
+
+    Releases from one sample have the same `draw`. Claimed noise is added to no sample, and has none.
+    """
 
     name: str
     sample_rate: float
@@ -23,6 +28,9 @@ class Entry:
     contributions: Tensor | None
     before_noise: Tensor
     output: Tensor
+    noise: Noise = "gaussian"
+    draw: int | None = None
+    round: int | None = None
 
     @property
     def call(self) -> tuple[str, float, float, float, int]:
@@ -31,18 +39,27 @@ class Entry:
 
 
 class Tape:
-    """Given to a mechanism, it records each release. With `contributions`, also each unit's clipped vector."""
+    """Given to a mechanism, it records each release. With `contributions`, also each unit's clipped vector.
 
-    def __init__(self, *, contributions: bool = False) -> None:
+    Entries are stamped with `round`, which the training code may keep up to date. `canaries` are coordinates at
+    which to plant a unit: it is sampled, clipped and summed like the others, and shows only in the recorded output.
+    """
+
+    def __init__(self, *, contributions: bool = False, canaries: Sequence[int] | np.ndarray = ()) -> None:
+        self.canaries = np.asarray(canaries, dtype=np.int64)
         self.entries: list[Entry] = []
         self.keeps_contributions = contributions
+        self.round: int | None = None
         self._script: Sequence[Entry] | None = None
 
     def replay(self) -> "Tape":
         """A new tape, whose mechanism records its own inputs but returns this tape's outputs."""
-        tape = Tape(contributions=self.keeps_contributions)
-        tape._script = tuple(self.entries)
-        return tape
+        return Tape(contributions=self.keeps_contributions).following(self)
+
+    def following(self, recorded: "Tape") -> "Tape":
+        """This tape, set to return the outputs of a recorded one."""
+        self._script = tuple(recorded.entries)
+        return self
 
     def enter(self, entry: Entry) -> Tensor:
         """Record a release, and return the output that its caller gets."""
@@ -56,8 +73,12 @@ class Tape:
                     f"release {position} (name, rate, clip, noise, size) is {entry.call}, but was {recorded.call}"
                 )
             entry = replace(entry, output=recorded.output)
-        self.entries.append(entry)
+        self.keep(replace(entry, round=self.round))
         return entry.output
+
+    def keep(self, entry: Entry) -> None:
+        """A subclass may store less, to save memory."""
+        self.entries.append(entry)
 
     def check_finished(self) -> None:
         """Call after a replay: stopping early is a difference too."""

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from accounting.statistics import rate_upper_limit
+
 ALPHA = 0.05
 LEAST_FALSE_POSITIVES = 5
 _Z = float(stats.norm.isf(ALPHA / 2))
@@ -71,11 +73,6 @@ def auc(scores: np.ndarray, members: np.ndarray) -> float:
     return float(_share_below(np.sort(scores[~members]), scores[members]).mean())
 
 
-def clopper_pearson_upper(events: int, trials: int, alpha: float) -> float:
-    """A rate that the true one exceeds with probability at most α."""
-    return 1.0 if events >= trials else float(stats.beta.isf(alpha, events + 1, trials - events))
-
-
 def _checked(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     scores, members = np.ravel(scores).astype(np.float64), np.ravel(members)
     if scores.shape != members.shape or not np.isin(members, (0, 1)).all():
@@ -104,7 +101,7 @@ def _auc_and_error(scores: np.ndarray, members: np.ndarray, records: np.ndarray)
 
 def _auc_interval(area: float, error: float, pairs: int) -> tuple[float, float]:
     # A perfect split has no spread, but shows only that each of `pairs` independent comparisons came out one way.
-    unseen = clopper_pearson_upper(0, pairs, ALPHA / 2)
+    unseen = float(rate_upper_limit(0, pairs, ALPHA / 2))
     return max(0.0, min(area - _Z * error, 1 - unseen)), min(1.0, max(area + _Z * error, unseen))
 
 
@@ -124,6 +121,6 @@ def _true_positive_rate(inside: np.ndarray, outside: np.ndarray, fpr: float) -> 
         return TruePositiveRate(fpr, None, None)
     share, total = ALPHA / 4, len(inside)
     fewest, most = (int(count) for count in stats.binom.ppf([share, 1 - share], len(outside), fpr))
-    low = 1 - clopper_pearson_upper(total - _caught(inside, outside, fewest - 1), total, share)
-    high = clopper_pearson_upper(_caught(inside, outside, most), total, share)
+    low = 1 - float(rate_upper_limit(total - _caught(inside, outside, fewest - 1), total, share))
+    high = float(rate_upper_limit(_caught(inside, outside, most), total, share))
     return TruePositiveRate(fpr, _caught(inside, outside, allowed) / total, (low, high))
