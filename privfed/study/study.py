@@ -170,6 +170,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"can't read the study file {path}: {error.strerror}") from error
+    if not content.strip():
+        raise InputError(f"{path.name} is empty. Restore it, or leave it out to use the defaults")
     try:
         return tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except (ValueError, RecursionError) as error:

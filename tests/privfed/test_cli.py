@@ -102,6 +102,7 @@ def test_bad_input_exits_with_status_2_before_any_training(cli, tmp_path, monkey
         ("[settings]\nbatch_size = 8\nsample_rate = 0.1", "keep one"),
         ("[settings.fedavg]\nmu = 1", "'mu'"),
         ("[settings.clinet]\nrounds = 1", "Did you mean 'client'"),
+        ("", "is empty"),
         ("data = ", "line 1"),
     ],
 )
