@@ -1,5 +1,16 @@
-"""Attacks as functions of tensors, scores and callables. They know nothing of how a model was trained."""
+"""Attacks and audits as functions of tensors, scores and callables. They know nothing of how a model was trained."""
 
-from attacks import inversion, membership
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["inversion", "membership"]
+if TYPE_CHECKING:
+    from attacks import audit, inversion, membership
+
+__all__ = ["audit", "inversion", "membership"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that audits of scores and claims load no torch."""
+    if name in __all__:
+        return import_module(f"attacks.{name}")
+    raise AttributeError(f"module 'attacks' has no attribute {name!r}")

@@ -1,0 +1,123 @@
+"""From an attack's scores to lower bounds on ε. Every choice is made on a quarter that is then set aside."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accounting.gaussian import gaussian_epsilon
+from accounting.guarantee import format_epsilon
+from accounting.plan import Event, merge
+from accounting.statistics import Trials, held_out_epsilon
+from accounting.validation import InvalidValueError, check_delta, check_non_negative
+from attacks.audit.bounds import check_alpha, clopper_pearson_epsilon, held_out_error_limits, mu_from_errors
+from attacks.audit.curve import curve_bound, has_curve
+from attacks.audit.one_run import fdp_epsilon, held_out_guesses, steinke_epsilon
+from attacks.audit.verdict import Check, Finding
+
+LEAST_SCORES = 8
+
+
+def check_scores(
+    scores: ArrayLike,
+    members: ArrayLike,
+    epsilon: float,
+    delta: float = 1e-5,
+    *,
+    mechanism: Sequence[Event] = (),
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> Check:
+    """Test a claim on scores in which larger means "member". With `mechanism`, test its trade-off curve too.
+
+    Membership must have been drawn at random, and the attack fixed without seeing it. α is shared by the bounds that
+    can refute. The Gaussian and f-DP bounds assume a curve that the claim does not state, and are only shown.
+    """
+    epsilon, delta, events = check_non_negative("epsilon", epsilon), check_delta(delta), merge(mechanism)
+    trials, generator = _trials(scores, members), np.random.default_rng(seed)
+    level = check_alpha(alpha) / (2 + has_curve(events))
+    check = Check("scores", evidence={"members": len(trials.members), "non_members": len(trials.others)})
+    if min(len(trials.members), len(trials.others)) < LEAST_SCORES:
+        check.doubts.append(
+            f"It takes {LEAST_SCORES} scores a side to compute a bound, and hundreds to refute a claim."
+        )
+        return check
+    choose, test = trials.held_out(generator)
+    guesses = held_out_guesses(trials, generator, level)
+    bounds = {
+        "Clopper-Pearson": held_out_epsilon(choose, test, delta, level),
+        "Steinke's one-run": steinke_epsilon(*guesses, delta, level),
+    }
+    judge_bounds(check, bounds, choose, test, epsilon, delta, events, level)
+    check.evidence |= {
+        "steinke_epsilon": bounds["Steinke's one-run"],
+        "fdp_epsilon": fdp_epsilon(*guesses, delta, level),
+        "one_run": guesses._asdict(),
+        "alpha": alpha,
+    }
+    perfect = steinke_epsilon(guesses.canaries, guesses.canaries, guesses.canaries, delta, level)
+    reach = max(check.evidence["detectable_epsilon"], perfect)
+    check.evidence["detectable_epsilon"] = reach
+    check.limits += [
+        f"Even a perfect attack could show at most ε = {format_epsilon(reach)} with this many scores.",
+        "A stronger attack may show more. Attacks on ordinary records often find nothing in a model with no noise.",
+    ]
+    if reach <= epsilon and not check.findings:
+        check.doubts.append(
+            f"These scores could not refute ε = {epsilon:g} even if they were perfect. That takes about "
+            f"{-4 / 3 * np.log(level / 2) * (1 + np.exp(min(epsilon, 700))):,.2g} scores a side."
+        )
+    if mu_from_errors(*held_out_error_limits(_negated(choose), _negated(test), 1e-6)) > 0 and not check.findings:
+        check.doubts.append("Non-members score higher than members. If the scores are losses, negate them.")
+    return check
+
+
+def judge_bounds(
+    check: Check,
+    bounds: dict[str, float],
+    choose: Trials,
+    test: Trials,
+    epsilon: float,
+    delta: float,
+    events: Sequence[Event],
+    level: float,
+) -> None:
+    """Enter the assumption-free `bounds` in the check, and the bounds under a curve beside them."""
+    name, best = max(bounds.items(), key=lambda item: item[1])
+    check.summary = f"The attack shows that ε is at least {format_epsilon(best, down=True)}, with no assumption"
+    if best > epsilon:
+        text = f"By the {name} bound ε is at least {format_epsilon(best, down=True)}, above the claimed {epsilon:g}."
+        check.findings.append(Finding(text, "epsilon", size=best))
+    limits = held_out_error_limits(choose, test, level)
+    check.evidence |= {
+        "lower_epsilon": best,
+        "clopper_pearson_epsilon": bounds["Clopper-Pearson"],
+        "gaussian_epsilon": gaussian_epsilon(float(mu_from_errors(*limits)), delta),
+        "detectable_epsilon": clopper_pearson_epsilon(len(test.members), 0, 0, len(test.others), delta, level),
+    }
+    if has_curve(events):
+        curve = curve_bound(*limits, events, delta)
+        shown = format_epsilon(curve.epsilon, down=True)
+        check.evidence |= {"curve_epsilon": curve.epsilon, "noise_factor": curve.noise_factor}
+        check.summary += f", and at least {shown} under the declared mechanism's curve"
+        if curve.refutes:
+            text = (
+                f"The attack beats what the declared mechanism allows: the noise is at most {curve.noise_factor:.1%} "
+                f"of the declared one, where ε is {shown}."
+            )
+            check.findings.append(Finding(text, size=curve.noise_factor))
+    check.summary += "."
+
+
+def _negated(trials: Trials) -> Trials:
+    return Trials(-trials.members, -trials.others)
+
+
+def _trials(scores: ArrayLike, members: ArrayLike) -> Trials:
+    scores, members = np.ravel(scores).astype(np.float64), np.ravel(members)
+    if scores.shape != members.shape or not np.isin(members, (0, 1)).all():
+        raise InvalidValueError("members", "must be true or false for each score")
+    if np.isnan(scores).any():
+        raise InvalidValueError("scores", "must not hold NaN")
+    scores = np.nan_to_num(scores, posinf=1e308, neginf=-1e308)
+    return Trials(scores[members == 1], scores[members == 0])
