@@ -43,6 +43,7 @@ class Tape:
 
     Entries are stamped with `round`, which the training code may keep up to date. `canaries` are coordinates at
     which to plant a unit: it is sampled, clipped and summed like the others, and shows only in the recorded output.
+    After a ReplayError, `diverged` names the release.
     """
 
     def __init__(self, *, contributions: bool = False, canaries: Sequence[int] | np.ndarray = ()) -> None:
@@ -50,6 +51,7 @@ class Tape:
         self.entries: list[Entry] = []
         self.keeps_contributions = contributions
         self.round: int | None = None
+        self.diverged: str | None = None
         self._script: Sequence[Entry] | None = None
 
     def replay(self) -> "Tape":
@@ -66,9 +68,11 @@ class Tape:
         if self._script is not None:
             position = len(self.entries)
             if position == len(self._script):
+                self.diverged = entry.name
                 raise ReplayError(f"release {entry.name!r} comes after the {position} releases that were recorded")
             recorded = self._script[position]
             if recorded.call != entry.call:
+                self.diverged = entry.name
                 raise ReplayError(
                     f"release {position} (name, rate, clip, noise, size) is {entry.call}, but was {recorded.call}"
                 )
@@ -83,4 +87,5 @@ class Tape:
     def check_finished(self) -> None:
         """Call after a replay: stopping early is a difference too."""
         if self._script is not None and len(self.entries) < len(self._script):
+            self.diverged = self._script[len(self.entries)].name
             raise ReplayError(f"the replay made {len(self.entries)} of the {len(self._script)} recorded releases")

@@ -7,13 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from privfed.errors import InputError
+    from privfed.study.audit.claim import Claim
+    from privfed.study.audit.runner import audit
     from privfed.study.runner import run
     from privfed.study.study import Study
 
-__all__ = ["InputError", "Study", "run"]
+__all__ = ["Claim", "InputError", "Study", "audit", "run"]
 __version__ = "0.1.0"
 
-_HOMES = {"InputError": "errors", "Study": "study.study", "run": "study.runner"}
+_HOMES = {
+    "Claim": "study.audit.claim",
+    "InputError": "errors",
+    "audit": "study.audit.runner",
+    "Study": "study.study",
+    "run": "study.runner",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,10 @@ from typing import Any
 from privfed.errors import InputError, unknown
 
 
+class LoadError(InputError):
+    """The user's file exists, and raised when it was executed."""
+
+
 def is_reference(text: str) -> bool:
     return text.endswith(".py") or ".py:" in text
 
@@ -53,4 +57,4 @@ def _execute(field: str, path: Path, source: bytes, module_name: str) -> None:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[module_name]
-        raise InputError(f"{field}: {path.name} failed to load: {type(error).__name__}: {error}") from error
+        raise LoadError(f"{field}: {path.name} failed to load: {type(error).__name__}: {error}") from error

@@ -3,13 +3,16 @@
 import json
 import os
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
+from reports.audits import Audit
 from reports.results import FORMAT, Results
 
-RESULTS = "results.json"
-_FIGURE_PREFIXES = ("utility-", "attacks-", "roc-", "reconstructions-")
+RESULTS, AUDIT = "results.json", "audit.json"
+_FIGURE_PREFIXES = ("utility-", "attacks-", "roc-", "reconstructions-", "epsilons-")
+Stored = TypeVar("Stored", Results, Audit)
 
 
 class ReportError(ValueError):
@@ -18,7 +21,16 @@ class ReportError(ValueError):
 
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results of a run, from its folder or its results.json."""
-    path = Path(folder) if Path(folder).is_file() else Path(folder) / RESULTS
+    return _read(Path(folder), RESULTS, Results)
+
+
+def load_audit(folder: str | os.PathLike[str]) -> Audit:
+    """An audit, from its folder or its audit.json."""
+    return _read(Path(folder), AUDIT, Audit)
+
+
+def _read(folder: Path, name: str, kind: type[Stored]) -> Stored:
+    path = folder if folder.is_file() else folder / name
     try:
         stored = json.loads(path.read_bytes())
     except OSError as error:
@@ -30,7 +42,7 @@ def load(folder: str | os.PathLike[str]) -> Results:
         fix = "Upgrade privfed" if isinstance(found, int) and found > FORMAT else "Give a folder that privfed wrote"
         raise ReportError(f"{path} has format {found!r}, and this version reads format {FORMAT}. {fix}")
     try:
-        return Results.model_validate(stored)
+        return kind.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
@@ -57,6 +69,15 @@ def render(results: Results, folder: str | os.PathLike[str]) -> Path:
         if path not in files and path.name.startswith(_FIGURE_PREFIXES) and path.suffix in (".svg", ".pdf"):
             path.unlink()
     return folder / "report.html"
+
+
+def render_audit(audit: Audit, folder: str | os.PathLike[str]) -> Path:
+    """Write audit.json and audit.html into `folder`, and return the page's path."""
+    from reports import page
+
+    write_file(Path(folder) / AUDIT, audit.model_dump_json(indent=1).encode())
+    write_file(Path(folder) / "audit.html", page.build_audit(audit).encode())
+    return Path(folder) / "audit.html"
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The report as one self-contained HTML page."""
+"""A report or an audit as one self-contained HTML page."""
 
 import base64
 import math
@@ -7,8 +7,10 @@ import re
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from reports import wording
+from reports import audit_wording, wording
+from reports.audits import Audit
 from reports.figures.attack_success import attack_figure
+from reports.figures.epsilons import epsilon_figure, section_epsilon_figure
 from reports.figures.reconstructions import reconstruction_figure, shown_reconstructions
 from reports.figures.roc import roc_figure
 from reports.figures.style import export, paper_style
@@ -19,6 +21,14 @@ from reports.summary import sections
 
 def build(results: Results) -> tuple[str, dict[str, bytes]]:
     """The page, and its figures by file name."""
+    return _render("report.html", results=results, data=results.data, study=results.study, sections=sections(results))
+
+
+def build_audit(audit: Audit) -> str:
+    return _render("audit.html", audit=audit)[0]
+
+
+def _render(template: str, **values: object) -> tuple[str, dict[str, bytes]]:
     files: dict[str, bytes] = {}
 
     def embed(figure: Figure | None, name: str) -> str | None:
@@ -40,6 +50,9 @@ def build(results: Results) -> tuple[str, dict[str, bytes]]:
     )
     environment.globals.update(
         words=wording,
+        verdicts=audit_wording,
+        epsilon_figure=epsilon_figure,
+        section_epsilon_figure=section_epsilon_figure,
         embed=embed,
         utility_figure=utility_figure,
         attack_figure=attack_figure,
@@ -49,7 +62,5 @@ def build(results: Results) -> tuple[str, dict[str, bytes]]:
         sqrt=math.sqrt,
     )
     with paper_style():
-        html = environment.get_template("report.html").render(
-            results=results, data=results.data, study=results.study, sections=sections(results)
-        )
+        html = environment.get_template(template).render(**values)
     return html, files

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from reports.audits import Audit
+
 FORMAT = 1
 
 Epsilon = Annotated[
@@ -126,6 +128,7 @@ class Cell(Part):
     plan: list[PlannedRelease] = []
     notes: list[str] = []
     attacks: list[Attack] = []
+    audit: Audit | None = None
     per_client: ClientTable | None = None
 
     @property

@@ -31,7 +31,13 @@ def _pick(source: object, fields: tuple[str, ...]) -> Row:
 
 def _cell_row(cell: Cell) -> Row:
     aucs = {f"auc_{attack.name}": attack.auc for attack in cell.attacks if attack.auc is not None}
-    return _pick(cell, ("status", "reason")) | _pick(cell.guarantee, _GUARANTEE) | _pick(cell, _UTILITY) | aucs
+    return (
+        _pick(cell, ("status", "reason"))
+        | _pick(cell.audit, ("verdict",))
+        | _pick(cell.guarantee, _GUARANTEE)
+        | _pick(cell, _UTILITY)
+        | aucs
+    )
 
 
 def _attack_row(attack: Attack) -> Row:

@@ -9,6 +9,7 @@ from statistics import fmean, stdev
 
 from scipy import special
 
+from reports.audits import Audit, Verdict
 from reports.results import Attack, Cell, Curve, Interval, Level, Results
 
 LOCAL = "local"
@@ -97,6 +98,10 @@ class Point:
     def epsilon(self) -> float:
         return self.first.epsilon
 
+    @property
+    def audit(self) -> Audit | None:
+        return next((cell.audit for cell in self.cells if cell.audit), None)
+
     def utility(self, field: str = "accuracy") -> Estimate:
         return Estimate.over_repeats([getattr(cell, field) or 0.0 for cell in self.cells])
 
@@ -138,6 +143,13 @@ class Series:
     @property
     def points(self) -> list[Point]:
         return [*self.private, *([self.plain] if self.plain else [])]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The worst over its audited points."""
+        found = {point.audit.verdict for point in self.private if point.audit}
+        ranked: tuple[Verdict, ...] = ("refuted", "inconclusive", "not refuted")
+        return next((verdict for verdict in ranked if verdict in found), None)
 
     def cost(self, point: Point) -> float | None:
         """The accuracy that DP gives up."""

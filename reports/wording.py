@@ -39,6 +39,10 @@ def rounded_up(epsilon: float | None) -> str:
     return f"{math.ceil(epsilon * 1000) / 1000:.3f}"
 
 
+def rounded_down(epsilon: float) -> str:
+    return "∞" if epsilon == math.inf else f"{math.floor(epsilon * 1000) / 1000:.3f}"
+
+
 def size(count: float) -> str:
     power = min(4, int(math.log10(max(count, 1))) // 3)
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
@@ -62,7 +66,17 @@ def interval(estimate: Estimate | None, as_percent: bool = True) -> str:
 def findings(section: Section) -> list[str]:
     """What a reader should take from the section's first method."""
     series = section.series[0]
-    return [text for text in (_utility(series), _membership(series), _reconstruction(series)) if text]
+    return [text for text in (_audit(section), _utility(series), _membership(series), _reconstruction(series)) if text]
+
+
+def _audit(section: Section) -> str:
+    endings = {
+        "refuted": "The audit refutes the claim of {}: do not rely on its ε.",
+        "inconclusive": "The audit of {} is inconclusive.",
+        "not refuted": "The audit found no violation in {}, which is no proof.",
+    }
+    names = {verdict: [series.name for series in section.series if series.verdict == verdict] for verdict in endings}
+    return " ".join(endings[verdict].format(", ".join(found)) for verdict, found in names.items() if found)
 
 
 def _utility(series: Series) -> str:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from privfed import Study
+from privfed import Claim, Study
 from privfed.study.planning import load_dataset, plan_cells
 
 ROOT = Path(__file__).parents[1]
@@ -28,9 +28,10 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_study_key_is_documented():
-    page = (ROOT / "docs/studies.md").read_text(encoding="utf-8")
-    assert [key for key in Study.model_fields if f"`{key}`" not in page and f"[{key}]" not in page] == []
+@pytest.mark.parametrize(("model", "name"), [(Study, "studies"), (Claim, "audits")])
+def test_every_key_is_documented(model, name):
+    page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    assert [key for key in model.model_fields if f"`{key}`" not in page and f"[{key}]" not in page] == []
 
 
 def test_the_example_study_can_be_planned():

@@ -34,7 +34,7 @@ def judge_ranges(ranges: Mapping[str, EpsilonRange], epsilon: float, subject: st
                 f"Claim {supported}, or add noise."
             )
     worst = max(ranges.values(), key=lambda found: found.upper)
-    check.summary = f"ε is at most {format_epsilon(worst.upper, 4)} ({worst.reason})."
+    check.summary = f"For the declared mechanism, ε is at most {format_epsilon(worst.upper, 4)} ({worst.reason})."
     check.evidence = {
         "claimed_epsilon": epsilon,
         "supported_epsilon": worst.upper,

@@ -72,7 +72,8 @@ def _check_scale(check: Check, samples: Sequence[NoiseSample], alpha: float) -> 
     )
     lows, highs = statistics.deviation_limits(squares, sizes, alpha / len(groups))
     scales, short, ample = np.sqrt(squares / sizes), {}, {}
-    for index in np.argsort(-sizes, kind="stable"):
+    # The pool that is most surely off comes first, and speaks for its release.
+    for index in np.argsort(np.minimum(highs, 1 / np.maximum(lows, 1e-300)), kind="stable"):
         first, scale = groups[index][0], float(scales[index])
         others = f", with {len(groups[index]) - 1:,} more like it," if len(groups[index]) > 1 else ""
         if highs[index] < 1 - ROUNDING and first.name not in short:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from privfed import __version__
-from privfed.cli import arithmetic, listings, studies
+from privfed.cli import arithmetic, audits, listings, studies
 from privfed.cli.output import Status, say
 from privfed.errors import InputError
 
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     studies.run,
     studies.report,
+    audits.audit,
     listings.methods,
     listings.inspect,
     arithmetic.epsilon,

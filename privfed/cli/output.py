@@ -15,7 +15,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 
 
 class Status(IntEnum):
+    REFUTED = 1
     BAD_INPUT = 2
+    INCONCLUSIVE = 3
     CELLS_FAILED = 4
     INTERNAL_ERROR = 70
 

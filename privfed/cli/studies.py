@@ -31,6 +31,7 @@ def run(
         Option(help="loss, lira, lira-offline, rmia, rmia-offline, analytic, labels, cosine or none; by default all."),
     ] = None,
     shadows: Annotated[int | None, Option(help="Shadow federations for each cell; by default 16.")] = None,
+    audit: Annotated[bool | None, Option(help="Audit each private method's first repeat; on by default.")] = None,
     show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
     seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
     repeats: Annotated[int | None, Option(help="By default 3.")] = None,
@@ -76,14 +77,17 @@ def _print_summary(results: "Results") -> None:
                     else "–"
                 )
                 covers = ", ".join(guarantee.covers) if guarantee and guarantee.covers else "nothing"
-                rows.append(
-                    (series.name, wording.epsilon_label(point), covers, wording.percent(point.utility().mean), auc)
-                )
+                accuracy, verdict = wording.percent(point.utility().mean), point.audit.verdict if point.audit else "–"
+                rows.append((series.name, wording.epsilon_label(point), covers, accuracy, auc, verdict))
         delta = "" if section.level == "none" else f", δ = {results.study['delta']:g}"
         title = f"{wording.LEVELS[section.level]}, {section.clients} clients{delta}"
-        print_table(("method", "privacy", "covers", "accuracy", "best AUC"), rows, title)
+        print_table(("method", "privacy", "covers", "accuracy", "best AUC", "audit"), rows, title)
     cells = (*results.cells, *results.references)
     problems = [f"{c.method} ({c.privacy}) {c.status}: {c.reason}" for c in cells if c.status != "ok"]
+    audits = [(cell.method, check) for cell in results.cells if cell.audit for check in cell.audit.checks]
+    problems += {
+        (name, c.name): f"{name} is refuted: {c.findings[0].text}" for name, c in audits if c.findings
+    }.values()
     notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
     for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
         say(line, stderr=True)

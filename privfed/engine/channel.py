@@ -63,7 +63,7 @@ class Observer:
             return messages.receivers == WORLD
         if self.name == "participant":
             return messages.receivers == self.client
-        return (messages.receivers == SERVER) | (messages.senders == SERVER)
+        return messages.receivers != WORLD
 
 
 Subscription = tuple[Observer, Callable[[Messages], None]]

@@ -1,6 +1,7 @@
 """The clients of one round: what they receive, how they train, and what becomes of what they send."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.clipping import Contributed, Vectors
+from accounting.clipping import Contributed, Contributions, Vectors
 from accounting.sampling import Block, BlockLimits, UnitLists
 from accounting.stack import MechanismStack, StackedSample
 from privfed.engine.channel import SERVER, Kind, Messages
+from privfed.engine.recipe import Records
+from privfed.engine.record_sample import Batch, RecordSample
 
 if TYPE_CHECKING:
     from privfed.engine.federation import Federation
@@ -65,12 +68,27 @@ class Cohort:
         """
         weights, total = start.clone(), torch.empty_like(start)
         rates = np.array(sgd.sample_rates)[self._clients]
-        for _ in range(min(sgd.steps, self._federation.probe.local_steps or sgd.steps)):
+        for _ in self._federation.steps(sgd.steps):
             divisors = self._sum_gradients(weights, rates, sgd.clip, total)
             if correction is not None:
                 weights.sub_(correction(weights), alpha=sgd.learning_rate)
             weights.addcmul_(total, torch.from_numpy(-sgd.learning_rate / divisors).to(weights.dtype)[:, None])
         return weights
+
+    @contextmanager
+    def sample_records(self, rates: float | Sequence[float]) -> Iterator[RecordSample]:
+        """A Poisson sample of each client's records, at one rate or at one for each client. Record level only."""
+        own_rates = np.broadcast_to(rates, self._federation.facts.clients)[self._clients]
+        with self._mechanisms.sample(own_rates) as sample:
+            yield RecordSample(self._federation, sample)
+
+    def add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
+        """Noise on each client's value, for a sensitivity that nothing enforces. Only `published` variants may."""
+        return self._mechanisms.add_claimed_noise(name, values.flatten(1), sensitivity).view(values.shape)
+
+    def records(self) -> list[Records]:
+        """Each client's raw records. Under DP, nothing computed from them may leave except through a release."""
+        return [Records(*self._federation.inputs(rows)) for rows in self._rows.split()[: len(self._lanes)]]
 
     def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
         """The exact mean over each federation's cohort, with equal weights or by nominal size."""
@@ -109,11 +127,11 @@ class Cohort:
                 total.index_add_(0, torch.from_numpy(block.lanes), sums)
             return np.maximum(batches.counts, 1)
 
-        def contribute(block: Block) -> Contributed:
-            return Contributed(network.record_gradients(_take(weights, block.lanes), *federation.inputs(block.units)))
+        def gradients(batch: Batch) -> Contributions:
+            return network.record_gradients(weights.index_select(0, batch.clients), batch.x, batch.y)
 
         with self._mechanisms.sample(rates) as sample:
-            sample.release(GRADIENT, contribute, clip=clip, out=total, limits=network.limits)
+            RecordSample(federation, sample).sum_into(total, GRADIENT, gradients, clip)
         return rates * self._nominal_sizes
 
     @cached_property

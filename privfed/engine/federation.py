@@ -18,7 +18,9 @@ from privfed.engine.selection import schedule
 
 
 class Federation:
-    """Client k of federation f is lane f × clients + k."""
+    """Client k of federation f is lane f × clients + k. The audit's controls replace `mechanism_type`."""
+
+    mechanism_type = MechanismStack
 
     def __init__(
         self,
@@ -74,8 +76,15 @@ class Federation:
     def round_numbers(self, count: int) -> Iterator[int]:
         """Rounds in which no clients are sampled."""
         for _ in range(min(count, self.probe.rounds or count)):
+            for holding in self._holdings:
+                for tape in holding.tapes:
+                    tape.round = self.round
             yield self.round
             self.round += 1
+
+    def steps(self, count: int) -> range:
+        """The steps of an inner loop, which an audit or attack may cut short."""
+        return range(min(count, self.probe.local_steps or count))
 
     def pooled(self) -> "Federation":
         """Send every record to a curator, and return the federation whose only client is that curator."""
@@ -100,7 +109,7 @@ class Federation:
         """The record-level mechanisms of these clients."""
         if self.facts.level != "record":
             raise RuntimeError(f"clients have no mechanism at privacy level {self.facts.level!r}")
-        return MechanismStack([self._client_parties[lane] for lane in lanes], self.probe.records)
+        return self.mechanism_type([self._client_parties[lane] for lane in lanes], self.probe.records)
 
     def plain_batches(self, lanes: np.ndarray, rows: UnitLists, rates: np.ndarray) -> UnitLists:
         """Poisson batches that no ledger hears of, for clients that train without noise."""
@@ -111,12 +120,16 @@ class Federation:
     def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).flatten()
         x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
-        return x.unflatten(0, rows.shape), y.view(rows.shape)
+        return x.view(*rows.shape, *x.shape[1:]), y.view(rows.shape)
 
     @cached_property
     def _batch_keys(self) -> np.ndarray:
-        keys = np.array([holding.streams.secret_word("batches") for holding in self._holdings], dtype=np.uint64)
-        return splitmix64(keys[:, None], np.arange(self.facts.clients)).ravel()
+        keys = np.empty((self.count, self.facts.clients), dtype=np.uint64)
+        for row, holding in zip(keys, self._holdings, strict=True):
+            row[:] = holding.streams.secret_word("batches")
+            for client, streams in holding.own_streams.items():
+                row[client] = streams.secret_word("batches")
+        return splitmix64(keys, np.arange(self.facts.clients)).ravel()
 
     @cached_property
     def _client_parties(self) -> list[Party]:
@@ -124,7 +137,8 @@ class Federation:
 
     @cached_property
     def _aggregators(self) -> MechanismStack:
-        return MechanismStack(self._enrol(1, [np.arange(self.facts.clients)] * self.count), self.probe.clients)
+        present = np.setdiff1d(np.arange(self.facts.clients), self.probe.absent)
+        return self.mechanism_type(self._enrol(1, [present] * self.count), self.probe.clients)
 
     def _enrol(self, per_federation: int, units: list[np.ndarray]) -> list[Party]:
         plans = self.recipe.plans
@@ -132,7 +146,7 @@ class Federation:
             raise RuntimeError(f"the method planned for {len(plans)} parties that add noise, not for {per_federation}")
         for index, (holding, parties) in enumerate(zip(self._holdings, self._parties, strict=True)):
             for party, plan in enumerate(plans):
-                streams = holding.streams.child("party", party)
+                streams = (holding.streams_of(party) if per_federation > 1 else holding.streams).child("party", party)
                 tape = holding.tapes[party] if holding.tapes else None
                 parties.append(Party(plan, units[index * per_federation + party], streams, tape))
         return [party for parties in self._parties for party in parties]

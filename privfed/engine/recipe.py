@@ -1,6 +1,7 @@
 """What the engine needs to run a stack of federations, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -50,13 +51,17 @@ class Records:
 class Holding:
     """One federation of a stack: the rows that it trains on, the client of each, and its own secret streams.
 
-    `tapes`, one for each plan, record or replay its mechanisms.
+    `tapes`, one for each plan, record or replay its mechanisms. `own_streams` give single clients other streams.
     """
 
     rows: np.ndarray
     owners: np.ndarray
     streams: Streams
     tapes: tuple[Tape, ...] = ()
+    own_streams: Mapping[int, Streams] = field(default_factory=dict)
+
+    def streams_of(self, client: int) -> Streams:
+        return self.own_streams.get(client, self.streams)
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,12 @@ class Probe:
     """Changes to a run that show an attacker's best case. A probed run is not private.
 
     The listed records and clients are in every sample, and the run is cut to `rounds` rounds of `local_steps` steps.
+    `absent` clients are never sampled at client level. `global_seed` replaces the secret seed of torch's generator.
     """
 
     records: tuple[int, ...] = ()
     clients: tuple[int, ...] = ()
     rounds: int | None = None
     local_steps: int | None = None
+    absent: tuple[int, ...] = ()
+    global_seed: int | None = None

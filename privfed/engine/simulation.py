@@ -58,8 +58,9 @@ def run_stack(
     _keep_freed_memory()
     channel = Channel(len(holdings), tuple(subscriptions))
     parties: list[list[Party]] = [[] for _ in holdings]
-    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, probe or Probe(), parties)
-    with seeded_torch(holdings[0].streams.secret_word("dropout")):
+    probe = probe or Probe()
+    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, probe, parties)
+    with seeded_torch(holdings[0].streams.secret_word("dropout") if probe.global_seed is None else probe.global_seed):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
     weights = models.weights.detach().view(len(holdings), -1, recipe.network.size)

@@ -19,7 +19,7 @@ from privfed.study.membership import Signals, run_attacks
 from privfed.study.reconstructions import displayed, victims
 from privfed.study.study import Study
 from privfed.study.utility import Utility
-from reports import results
+from reports import Audit, results
 
 
 def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.Cell:
@@ -53,6 +53,8 @@ def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.
         if isinstance(product, Inversions):
             cell.attacks += product.attacks
             cell.notes += product.notes
+        elif isinstance(product, Audit):
+            cell.audit = product
     return cell
 
 

@@ -12,11 +12,13 @@ import joblib
 import torch
 
 from privfed.data.dataset import Dataset
+from privfed.study.audit.method.checks import brief_audit
 from privfed.study.cells import PlannedCell
 from privfed.study.inversion import Inversions, run_inversions
 from privfed.study.membership import Signals, model_count, train_models
 from privfed.study.study import INVERSION_ATTACKS, Study
 from privfed.study.utility import DivergedError, Utility, measure_utility
+from reports import Audit
 
 _RECORDS_TIMES_WEIGHTS_IN_A_JOB = 4e9
 _MOST_MODELS_IN_A_JOB = 66
@@ -27,7 +29,7 @@ class Failure:
     reason: str
 
 
-Product = Utility | Signals | Inversions | Failure
+Product = Utility | Signals | Inversions | Audit | Failure
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
         jobs.append(Job(index, partial(train_models, cell, models=numbers), len(numbers)))
     if set(cell.attacks) & set(INVERSION_ATTACKS):
         jobs.append(Job(index, partial(run_inversions, cell, show_records=study.shows_records), 2))
+    if study.audit and cell.facts.level != "none" and cell.seed == study.seed:
+        jobs.append(Job(index, partial(brief_audit, cell), 8))
     return jobs
 
 

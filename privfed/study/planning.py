@@ -20,8 +20,9 @@ from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
 from privfed.models.checks import check_model
 from privfed.study.cells import PlannedCell, build_network, records_of
+from privfed.study.files import explain
 from privfed.study.settings import LEVELS, check_tables, settings_for
-from privfed.study.study import Study, explain
+from privfed.study.study import Study
 from privfed.user_code import short_name
 
 FEW_CLIENTS, MANY_CLIENTS = 5, 250
@@ -33,7 +34,7 @@ def load_dataset(study: Study) -> Dataset:
     return prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
 
 
-def plan_cells(study: Study, dataset: Dataset) -> list[PlannedCell]:
+def plan_cells(study: Study, dataset: Dataset, references: bool = True) -> list[PlannedCell]:
     """The cells asked for, and for each set of clients the references: every method without DP, and `local`."""
     methods = {short_name(name): find_method(name) for name in study.methods}
     names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, *LEVELS])]
@@ -43,10 +44,11 @@ def plan_cells(study: Study, dataset: Dataset) -> list[PlannedCell]:
     if not any(variant in method.variants for method in methods.values() for variant in study.variants):
         raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
     _check_model(study, dataset)
-    return [cell for seed in range(study.seed, study.seed + study.repeats) for cell in _cells(study, dataset, seed)]
+    seeds = range(study.seed, study.seed + study.repeats)
+    return [cell for seed in seeds for cell in _cells(study, dataset, seed, references)]
 
 
-def _cells(study: Study, dataset: Dataset, seed: int) -> list[PlannedCell]:
+def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[PlannedCell]:
     network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
     records, public = (
         records_of(dataset),
@@ -77,7 +79,7 @@ def _cells(study: Study, dataset: Dataset, seed: int) -> list[PlannedCell]:
         )
         for variant, epsilon in settings:
             add(method, variant, level, epsilon, _client_count(study, dataset, level), is_reference=False)
-    for level, method in product(study.privacy, [*study.methods, LOCAL]):
+    for level, method in product(study.privacy, [*study.methods, LOCAL] if references else []):
         add(method, "sound", "none", math.inf, _client_count(study, dataset, level), is_reference=True)
     return list(cells.values())
 

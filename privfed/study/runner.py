@@ -1,7 +1,6 @@
 """The main job: plan, train, attack, and write the run's folder."""
 
 import os
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from privfed.errors import InputError
 from privfed.study.assembly import describe_data, finished_cell, versions
 from privfed.study.cells import PlannedCell
 from privfed.study.controls import mark_controls
+from privfed.study.files import check_writable
 from privfed.study.jobs import Product, jobs_for, one_thread, run_jobs
 from privfed.study.planning import load_dataset, plan_cells
 from privfed.study.study import Study
@@ -80,15 +80,11 @@ def _run_cells(
 
 def _check_folder(folder: Path) -> None:
     """An earlier run's folder is replaced; anything else that holds files is left alone."""
-    try:
-        if folder.exists() and any(folder.iterdir()):
-            try:
-                reports.load(folder / RESULTS)
-            except reports.ReportError:
-                raise InputError(
-                    f"out: {folder} holds files, and no {RESULTS} that this version wrote. Choose a new or empty folder"
-                ) from None
-        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(f"out: can't write to {folder}: {error.strerror}. Choose another folder") from error
+    check_writable(folder)
+    if folder.exists() and any(folder.iterdir()):
+        try:
+            reports.load(folder / RESULTS)
+        except reports.ReportError:
+            raise InputError(
+                f"out: {folder} holds files, and no {RESULTS} that this version wrote. Choose a new or empty folder"
+            ) from None

@@ -1,7 +1,6 @@
 """What to run, as a study file or its flags state it."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from privfed.errors import InputError, unknown
+from privfed.study.files import explain, read_toml
 from privfed.user_code import is_reference, rebase
 
 BUILT_IN_DATA = ("digits", "fashion-mnist")
@@ -59,6 +59,7 @@ class Study(BaseModel):
 
     attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*MEMBERSHIP_ATTACKS, *INVERSION_ATTACKS]
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
+    audit: bool = True
     show_records: bool | None = None
     seed: Seed = 0
     repeats: Annotated[int, Field(ge=1, le=1000)] = 3
@@ -74,14 +75,12 @@ class Study(BaseModel):
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Study":
         """Read a TOML study file. Its paths are relative to its own folder, and `overrides` replace its values."""
         path = Path(path)
-        fields = _plural(_read_toml(path))
-        if isinstance(fields.get("format"), int) and fields["format"] > 1:
-            raise InputError(f"{path.name} has format {fields['format']}, and this version reads 1. Upgrade privfed")
-        return cls(**{**_with_absolute_paths(fields, path.resolve().parent), **_plural(overrides)})
+        fields = _plural(read_toml(path, "study"))
+        return cls(**{**with_absolute_paths(fields, path.resolve().parent), **_plural(overrides)})
 
     def resolved(self) -> dict[str, Any]:
         """Every value that is set, with paths that work from any folder."""
-        return _with_absolute_paths(self.model_dump(exclude_none=True), Path.cwd())
+        return with_absolute_paths(self.model_dump(exclude_none=True), Path.cwd())
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.resolved())
@@ -122,20 +121,6 @@ class Study(BaseModel):
         return self
 
 
-def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") -> InputError:
-    """Pydantic's findings, one line each, led by the field's name."""
-    lines = []
-    for found in error.errors():
-        field = ".".join(part for part in found["loc"] if isinstance(part, str))
-        if found["type"] == "extra_forbidden":
-            lines.append(f"{prefix}{unknown('key', field, model.model_fields)}")
-        elif found["type"] == "value_error":
-            lines.append(f"{prefix}{field}{': ' if field else ''}{found['ctx']['error']}")
-        else:
-            lines.append(f"{prefix}{field}: {found['msg'].removeprefix('Input ')}, not {found['input']!r}")
-    return InputError("\n".join(lines))
-
-
 def _plural(fields: dict[str, Any]) -> dict[str, Any]:
     """A list may be spelled as its flag is."""
     for singular, plural in _FLAG_SPELLINGS.items():
@@ -151,7 +136,7 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
     return {"partition": partition, **_plural(fields)}
 
 
-def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(name: Any) -> Any:
         return rebase(name, folder) if isinstance(name, str) and is_reference(name) else name
 
@@ -163,17 +148,3 @@ def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]
     if "methods" in fields:
         fields["methods"] = [absolute(method) for method in _as_list(fields["methods"])]
     return fields
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"can't read the study file {path}: {error.strerror}") from error
-    if not content.strip():
-        raise InputError(f"{path.name} is empty. Restore it, or leave it out to use the defaults")
-    try:
-        return tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        hint = "" if path.suffix == ".toml" else f". For a data file, use --data {path}"
-        raise InputError(f"{path.name} is not a TOML study file in UTF-8: {error}{hint}") from error

@@ -19,6 +19,7 @@ def utility_figure(section: Section, data: Data) -> Figure:
             if series.private:
                 covered = series.private[0].first.model_covered
                 label = series.name if covered else f"{series.name} (outside the guarantee)"
+                label += f", audit: {series.verdict}" if series.verdict else ""
                 xs = [axis.position(point.epsilon, index, count) for point in series.private]
                 plot_estimates(panel, xs, [point.utility(field) for point in series.private], index, label, covered)
             if series.plain:
@@ -33,5 +34,5 @@ def utility_figure(section: Section, data: Data) -> Figure:
         panel.set_title(title)
         panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axis.apply(panel)
-    add_legend(figure, axes)
+    add_legend(figure, axes, columns=3)
     return figure

@@ -26,7 +26,13 @@ def test_the_folder_has_every_file_and_redraws_the_same(folder, cli):
     names = [
         f"{kind}-{level}{method}"
         for level in ("record", "client")
-        for kind, method in [("utility", ""), ("attacks", ""), ("roc", "-fedavg"), ("reconstructions", "-fedavg")]
+        for kind, method in [
+            ("utility", ""),
+            ("epsilons", ""),
+            ("attacks", ""),
+            ("roc", "-fedavg"),
+            ("reconstructions", "-fedavg"),
+        ]
     ]
     assert {path.name for path in (folder / "figures").iterdir()} == {f"{n}.{s}" for n in names for s in ("svg", "pdf")}
     before = {path: path.read_bytes() for path in folder.rglob("*.*")}

@@ -31,12 +31,12 @@ def measure_sensitivity(subject: Subject, declared: Declared, noise: Noise, chec
     """The noise multiplier that the code really has, at most. None if no canary moves the output."""
     bases = [subject.ordinary(size) for size in declared.base_sizes(subject)]
     survivors = _surviving_bad_units(subject, declared, bases, check)
-    is_paired = _paired(subject, noise, *declared.neighbours(bases[-1], subject.canaries[0])) is not None
+    is_paired = _paired(subject, declared, noise, *declared.neighbours(bases[-1], subject.canaries[0])) is not None
     shifts = []
     for canary in subject.canaries + survivors:
         for others in bases if canary.direction.any() else bases[:1]:
             pair = declared.neighbours(others, canary)
-            if found := is_paired and _paired(subject, noise, *pair):
+            if found := is_paired and _paired(subject, declared, noise, *pair):
                 shifts.append(Shift(canary.name, len(pair[1]) - 1, *found))
             elif canary.direction.any() and (is_paired or canary is not subject.canaries[1]):
                 shifts.append(_averaged(subject, declared, noise, others, canary, 1, _RUNS))
@@ -58,21 +58,23 @@ def _surviving_bad_units(subject: Subject, declared: Declared, bases: list[list[
         if np.isfinite(outputs).all():
             survivors.append(canary)
         else:
-            failed.append(name)
+            failed.append(name.split()[0])
     if failed:
         check.warnings.append(
-            f"The claim holds only for {subject.unit_name}s of ordinary size. These make the code raise or give a "
-            f"result that is not finite, which reveals them: {'; '.join(failed)}."
+            f"The claim holds only for {subject.unit_name}s of ordinary size. These values make the code raise or "
+            f"give a result that is not finite, which reveals them: {', '.join(dict.fromkeys(failed))}."
         )
     return survivors
 
 
-def _paired(subject: Subject, noise: Noise, without: Batch, planted: Batch) -> tuple[float, float] | None:
+def _paired(
+    subject: Subject, declared: Declared, noise: Noise, without: Batch, planted: Batch
+) -> tuple[float, float] | None:
     """The same seed cancels the noise. Unless a second seed agrees, noise would be read as sensitivity."""
     seeds = subject.new_seed(), subject.new_seed()
     first, second = (subject.session(seed)(planted) - subject.session(seed)(without) for seed in seeds)
     length, disagreement = (float(np.linalg.norm(vector / noise.deviation)) for vector in (first, first - second))
-    if not disagreement <= _PAIRING * length:
+    if not disagreement <= _PAIRING * max(length, 1 / declared.noise_multiplier):
         return None
     return length, float(np.linalg.norm(first / noise.upper)) - disagreement
 
@@ -106,12 +108,17 @@ def _with_copies(subject: Subject, declared: Declared, noise: Noise, others: lis
     wanted = _COPIES_PER_MULTIPLIER * declared.noise_multiplier / declared.clip_norms
     copies = len(others) if declared.replaced else int(min(_MOST_COPIES, max(16, wanted)))
     runs = int(min(_MOST_RUNS, max(2, 2 * (wanted / copies) ** 2)))
-    shifts = [_averaged(subject, declared, noise, others, canary, copies, runs) for canary in subject.canaries]
+    shifts = [_averaged(subject, declared, noise, others, canary, copies, min(runs, 8)) for canary in subject.canaries]
     best = max(shifts, key=lambda shift: shift.least)
+    if best.least * (1 - ROUNDING) > declared.clip_norms / declared.noise_multiplier:
+        return shifts
+    place = shifts.index(best)
+    if runs > 8:
+        shifts[place] = best = _averaged(subject, declared, noise, others, subject.canaries[place], copies, runs)
     if _MARGIN * math.sqrt(2 / runs) / copies > _WIDE * declared.clip_norms / declared.noise_multiplier:
         check.doubts.append("The noise can't be seeded, and averaging leaves a wide bound. Let the audit seed it.")
     elif copies >= 4:
-        fewer = _averaged(subject, declared, noise, others, subject.canaries[shifts.index(best)], copies // 4, runs)
+        fewer = _averaged(subject, declared, noise, others, subject.canaries[place], copies // 4, min(runs, 8))
         if fewer.least > best.estimate * (1 + _WIDE):
             check.doubts.append(
                 "The noise can't be seeded, and copies of a canary don't add up. Let the audit seed it."
@@ -127,21 +134,22 @@ def _judge(
         check.doubts = ["Nothing responds to the canaries. The code must use the batch that it is given."]
         return None
     stated, most = declared.noise_multiplier, declared.clip_norms / worst.least
-    measured = declared.clip_norms / max(worst.estimate, *(shift.estimate for shift in precise))
+    measured = declared.clip_norms / worst.estimate
     check.summary = f"The noise multiplier measures {measured:.4g} and is at most {most:.4g}; {stated:g} is declared."
     check.evidence |= {"noise_multiplier": measured, "noise_multiplier_at_most": most, "paired": is_paired}
     check.limits.append(f"A shortfall of noise under {1 - (1 - ROUNDING) * measured / most:.0%} would pass.")
     large, largest = (
-        max(shift.estimate for shift in precise if shift.canary.startswith(canary.name))
+        max((shift for shift in precise if shift.canary.startswith(canary.name)), key=lambda shift: shift.least)
         for canary in subject.canaries[-2:]
     )
     if most < (1 - ROUNDING) * stated:
+        company = f" beside {worst.others:,} other(s)" if worst.others else ""
         text = (
-            f"Beside {worst.others:,} other(s), {worst.canary} moves the output {stated / measured:.3g} times as far "
-            f"as the noise allows: the noise multiplier is {measured:.3g}, not {stated:g}."
+            f"{worst.canary.capitalize()}{company} moves the output {stated / measured:.3g} times as far as the noise "
+            f"allows: the noise multiplier is {measured:.3g}, not {stated:g}."
         )
         check.findings.append(Finding(text, size=stated / measured))
-    elif largest > _GROWTH * large:
+    elif largest.least > _GROWTH * max(0, 2 * large.estimate - large.least):
         check.doubts.append("The sensitivity still grows with the largest canary. Check that --clip is right.")
     elif measured > _AMPLE * stated:
         check.warnings.append(f"There is {measured / stated:.3g} times the declared noise, which costs accuracy.")

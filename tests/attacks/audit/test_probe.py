@@ -106,7 +106,14 @@ def test_what_cannot_be_measured_is_inconclusive(make, words):
     assert words in said
 
 
-@pytest.mark.parametrize(("make", "words"), [(scheduled, "schedule"), (factory(without_nan_guard), "ordinary size")])
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (scheduled, "schedule"),
+        (parts.too_much_noise, "2 times the declared noise"),
+        (factory(without_nan_guard), "ordinary size"),
+    ],
+)
 def test_sound_oddities_are_only_warnings(make, words):
     verdict, said = probe(make)
     assert verdict == "not refuted"

@@ -1,0 +1,138 @@
+"""Assertions about a mechanism. A statistical one fails a correct mechanism about once in a million calls."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from accounting.statistics import (
+    ROUNDING,
+    Trials,
+    correlated_rows,
+    deviation_limits,
+    epsilon_from_errors,
+    held_out_epsilon,
+)
+from accounting.validation import check_count, check_non_negative, check_positive, check_rate
+
+Mechanism = Callable[[np.ndarray, np.random.Generator], ArrayLike]
+_LEVEL, _SLACK, _FAR = 1e-6, 1e-4, 1e100
+
+
+def assert_sensitivity(mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray], bound: float, norm: int = 2) -> None:
+    """With the same noise on both sides, the outputs are finite and at most `bound` apart."""
+    bound, shifts = check_positive("bound", bound), []
+    for seed in (0, 1):
+        first, second = (_outputs(mechanism, data, 1, seed)[0] for data in pair)
+        _require(
+            first.shape == second.shape, f"the output has {first.size} values on one side, {second.size} on the other"
+        )
+        _require(np.isfinite([first, second]).all(), f"the output is not finite: {first} and {second}")
+        shifts.append(second - first)
+    moved, disagreement = (float(np.linalg.norm(shift, norm)) for shift in (shifts[0], shifts[0] - shifts[1]))
+    _require(
+        disagreement <= 1e-2 * max(bound, moved),
+        "the noise does not cancel between neighbours: it depends on the data, or does not come from rng",
+    )
+    _require(moved <= bound * (1 + _SLACK), f"one row moves the output by {moved:.6g}, above the bound of {bound:g}")
+
+
+def assert_noise_scale(
+    mechanism: Mechanism,
+    data: np.ndarray,
+    scale: float,
+    *,
+    noise: Literal["gaussian", "laplace"] = "gaussian",
+    runs: int = 2000,
+) -> None:
+    """Each value's noise, and all of it together, has this standard deviation, or this Laplace scale."""
+    outputs = _finite_outputs(mechanism, data, runs) / check_positive("scale", scale)
+    if noise == "laplace":
+        # Twice the size of Laplace noise is χ² with two degrees of freedom.
+        sums, count, power = 2 * np.abs(outputs - np.median(outputs, 0)).sum(0), 2 * (runs - 1), 2
+    else:
+        sums, count, power = runs * outputs.var(0), runs - 1, 1
+    totals, counts = np.r_[sums.sum(), sums], np.r_[count * len(sums), np.full(len(sums), count)]
+    lows, highs = (limit**power for limit in deviation_limits(totals, counts, _LEVEL / 2 / len(totals)))
+    for place in np.flatnonzero((highs < 1 - ROUNDING) | (lows > 1 + ROUNDING)):
+        measured = scale * (totals[place] / counts[place]) ** (power / 2)
+        raise AssertionError(
+            f"the noise{f' of value {place - 1}' if place else ''} has scale {measured:.4g}, not {scale:g}"
+        )
+
+
+def assert_independent(mechanism: Mechanism, data: np.ndarray, *, runs: int = 1000) -> None:
+    """The output varies, and no two of its values are correlated, within a call or between one call and the next."""
+    outputs = _finite_outputs(mechanism, data, 2 * runs)
+    size, columns = outputs.shape[1], outputs.reshape(runs, -1).T
+    _require(np.ptp(columns, axis=1).all(), "a value is the same in every call, so its noise is missing or reused")
+    # Normal scores of the ranks make the test hold for any kind of noise. Ties are broken at random.
+    ranks = np.lexsort((np.random.default_rng(0).random(columns.shape), columns)).argsort()
+    if alike := correlated_rows(special.ndtri((ranks + 0.5) / runs), _LEVEL):
+        first, second, correlation = alike
+        when = "in one call" if first // size == second // size else "of the next call"
+        raise AssertionError(
+            f"value {first % size} and value {second % size} {when} have correlation {correlation:.2f}"
+        )
+
+
+def assert_private(
+    mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray], epsilon: float, delta: float = 0.0, *, runs: int = 2000
+) -> None:
+    """No simple attack tells the neighbours apart better than (ε, δ)-DP allows.
+
+    It finds gross faults only: 2,000 runs can show at most ε = 4.6, and 1,000 times more add just 6.9 to that.
+    """
+    epsilon, delta, quarter = check_non_negative("epsilon", epsilon), check_rate("delta", delta), runs // 4
+    check_count("runs", runs, least=100)
+    most = float(
+        epsilon_from_errors(*Trials(np.ones(runs - quarter), np.zeros(runs - quarter)).error_limits(0.5, _LEVEL), delta)
+    )
+    if most <= epsilon:
+        raise ValueError(
+            f"{runs:,} runs can show at most ε = {most:.2f}, so this can't fail. Add runs, or lower epsilon"
+        )
+    first, second = (_outputs(mechanism, data, runs, seed) for seed, data in enumerate(pair))
+    _require(first.shape == second.shape, "the output's size depends on the data")
+    first, second = (np.nan_to_num(outputs, nan=_FAR).clip(-_FAR, _FAR) for outputs in (first, second))
+    attacks = [
+        (Trials(sign * ours[:quarter], sign * theirs[:quarter]), Trials(sign * ours[quarter:], sign * theirs[quarter:]))
+        for ours, theirs in _scores(first, second, quarter)
+        for sign in (1, -1)
+    ]
+    choose, test = max(attacks, key=lambda attack: held_out_epsilon(attack[0], attack[0], delta, 0.01))
+    found = held_out_epsilon(choose, test, delta, _LEVEL)
+    _require(found <= epsilon, f"ε is at least {math.floor(found * 100) / 100}, above the claimed {epsilon:g}")
+
+
+def _scores(first: np.ndarray, second: np.ndarray, quarter: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Along the shift, and by distance from each side's centre, all fitted on the first quarter."""
+    centres = [np.median(outputs[:quarter], 0) for outputs in (first, second)]
+    shift = second[:quarter].mean(0) - first[:quarter].mean(0)
+    yield second @ shift, first @ shift
+    distances = [[np.abs(outputs - centre).sum(1) for outputs in (second, first)] for centre in centres]
+    yield from ((ours, theirs) for ours, theirs in distances)
+    yield distances[0][0] - distances[1][0], distances[0][1] - distances[1][1]
+
+
+def _outputs(mechanism: Mechanism, data: np.ndarray, runs: int, seed: int) -> np.ndarray:
+    generator = np.random.default_rng(seed)
+    with np.errstate(all="ignore"):
+        outputs = [np.ravel(np.asarray(mechanism(np.array(data), generator))).astype(np.float64) for _ in range(runs)]
+    _require(len({len(output) for output in outputs}) == 1, "the output's size varies from call to call")
+    return np.array(outputs)
+
+
+def _finite_outputs(mechanism: Mechanism, data: np.ndarray, runs: int) -> np.ndarray:
+    outputs = _outputs(mechanism, data, check_count("runs", runs, least=100), 0)
+    _require(np.isfinite(outputs).all(), "the output is not finite")
+    return outputs
+
+
+def _require(holds: object, problem: str) -> None:
+    """Not an assert statement, which python -O would drop."""
+    if not holds:
+        raise AssertionError(problem)

@@ -1,0 +1,44 @@
+"""A CSV file of an attack's scores, with the columns `score` and `member`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from privfed.data.delimited import TextColumn, read_columns
+from privfed.data.numbers import Decimal, parse_number
+from privfed.errors import InputError
+
+_MEMBER_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "in", "member"), 1),
+    **dict.fromkeys(("false", "f", "no", "n", "out", "non-member", "nonmember"), 0),
+}
+
+
+def read_scores(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's score, and whether it is a member. No row is dropped, since that could bias a bound."""
+    columns = {column.name.casefold(): column for column in read_columns(path, "score")}
+    if missing := [name for name in ("score", "member") if name not in columns]:
+        found = ", ".join(repr(column.name[:40]) for column in list(columns.values())[:20])
+        raise InputError(f"{path.name} has no column {' or '.join(map(repr, missing))}. Its header holds {found}")
+    members = _members(path, columns["member"])
+    if members.all() or not members.any():
+        raise InputError(f"{path.name}: every row has the same value of 'member'. It takes members and non-members")
+    return _scores(path, columns["score"]), members
+
+
+def _scores(path: Path, column: TextColumn) -> np.ndarray:
+    marks: tuple[Decimal, ...] = (",", ".") if any("," in value for value in column.values) else (".",)
+    readings = [[parse_number(value, mark) for value in column.values] for mark in marks]
+    numbers = min(readings, key=lambda reading: reading.count(None))
+    if None in numbers:
+        place = column.locate(column.values[numbers.index(None)])
+        raise InputError(f"{path.name}, {place} is not a number. Give every row a score")
+    return np.array(numbers, dtype=np.float64)[column.codes]
+
+
+def _members(path: Path, column: TextColumn) -> np.ndarray:
+    flags = [_MEMBER_WORDS.get(value.casefold(), parse_number(value.replace(",", "."), ".")) for value in column.values]
+    for value, flag in zip(column.values, flags, strict=True):
+        if flag not in (0, 1):
+            raise InputError(f"{path.name}, {column.locate(value)} must be 1 or 0, or true or false")
+    return np.array(flags, dtype=bool)[column.codes]

@@ -1,0 +1,55 @@
+"""A cohort's sampled records, which can be read only on their way into a noisy sum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from accounting.clipping import Contributed, Contributions, Vectors
+from accounting.sampling import Block
+from accounting.stack import StackedSample
+
+if TYPE_CHECKING:
+    from privfed.engine.federation import Federation
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Part of a sample. `clients` are positions in the cohort; `x` and `y` are [clients, records, …], with padding."""
+
+    clients: Tensor
+    x: Tensor
+    y: Tensor
+
+
+Contribute = Callable[[Batch], Tensor | Contributions]
+
+
+class RecordSample:
+    def __init__(self, federation: "Federation", sample: StackedSample) -> None:
+        self._federation = federation
+        self._sample = sample
+
+    def noisy_sum(self, name: str, contribute: Contribute, *, clip: float, size: int, by_class: bool = False) -> Tensor:
+        """Σ clip_C(vector) + N(0, z²C²I) for each client: [clients, size], or `by_class` [clients, classes, size].
+
+        `contribute` gives each record's vector, [clients, records, size]. It may read that record and earlier
+        releases, and no other record.
+        """
+        lanes, classes = len(self._sample.units.counts), self._federation.facts.classes
+        out = self._federation.records.x.new_empty(lanes, size * (classes if by_class else 1))
+        self.sum_into(out, name, contribute, clip, classes if by_class else None)
+        return out.view(lanes, classes, size) if by_class else out
+
+    def sum_into(self, out: Tensor, name: str, contribute: Contribute, clip: float, classes: int | None = None) -> None:
+        def contributed(block: Block) -> Contributed:
+            batch = Batch(torch.from_numpy(block.lanes), *self._federation.inputs(block.units))
+            found = contribute(batch)
+            if isinstance(found, Tensor):
+                found = Vectors(found.flatten(2), 1 if self._sample.noise_of(name) == "laplace" else 2)
+            return Contributed(found, groups=None if classes is None else batch.y)
+
+        limits = self._federation.network.limits
+        self._sample.release(name, contributed, clip=clip, out=out, group_count=classes, limits=limits)

@@ -1,0 +1,1 @@
+"""From a privacy claim to its verdict."""

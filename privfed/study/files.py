@@ -1,0 +1,50 @@
+"""The files that a command reads and writes, and what is wrong with them."""
+
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from privfed.errors import InputError, unknown
+
+
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"can't read the {kind} file {path}: {error.strerror}") from error
+    if not content.strip():
+        raise InputError(f"{path.name} is empty. Restore it, or leave it out and use flags")
+    try:
+        fields = tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        flag = "--data" if kind == "study" else "--scores"
+        hint = "" if path.suffix == ".toml" else f". For a table, use {flag} {path}"
+        raise InputError(f"{path.name} is not a TOML {kind} file in UTF-8: {error}{hint}") from error
+    if isinstance(fields.get("format"), int) and fields["format"] > 1:
+        raise InputError(f"{path.name} has format {fields['format']}, and this version reads 1. Upgrade privfed")
+    return fields
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"out: can't write to {folder}: {error.strerror}. Choose another folder") from error
+
+
+def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") -> InputError:
+    """Pydantic's findings, one line each, led by the field's name."""
+    lines = []
+    for found in error.errors():
+        field = ".".join(part for part in found["loc"] if isinstance(part, str))
+        if found["type"] == "extra_forbidden":
+            lines.append(f"{prefix}{unknown('key', field, model.model_fields)}")
+        elif found["type"] == "value_error":
+            lines.append(f"{prefix}{field}{': ' if field else ''}{found['ctx']['error']}")
+        else:
+            lines.append(f"{prefix}{field}: {found['msg'].removeprefix('Input ')}, not {found['input']!r}")
+    return InputError("\n".join(lines))

@@ -1,0 +1,54 @@
+"""Claimed, accounted and audited ε together."""
+
+import math
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from reports.audits import Audit
+from reports.figures.style import GREY, add_legend, colour, panels
+from reports.summary import Section
+
+_MEASURES: dict[str, tuple[str, dict[str, Any]]] = {
+    "claimed_epsilon": ("claimed", {"color": "black", "marker": "|", "markersize": 13}),
+    "rdp_epsilon": (
+        "RDP (upper bound)",
+        {"color": colour(0), "marker": "o", "markerfacecolor": "none", "markersize": 6},
+    ),
+    "supported_epsilon": ("PLD, or the tightest upper bound", {"color": colour(0), "marker": "<", "markersize": 6}),
+    "curve_epsilon": ("audited: curve bound", {"color": colour(1), "marker": ">", "markersize": 6}),
+    "lower_epsilon": (
+        "audited: no assumption",
+        {"color": colour(1), "marker": ">", "markerfacecolor": "none", "markersize": 6},
+    ),
+    "epsilon_at_measured_noise": ("at the measured noise", {"color": colour(2), "marker": "D"}),
+}
+
+
+def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
+    """One row for each audit. A flow finding has no ε, so a refuted row says so beside its name."""
+    rows = [_figures(audit) for _, audit in audits]
+    if not any(len(row) > 1 for row in rows):
+        return None
+    figure, (axes,) = panels(1, height=1.25 + 0.28 * len(rows))
+    figure.set_figwidth(7.2)
+    for name, (label, style) in _MEASURES.items():
+        if places := [place for place, row in enumerate(rows) if name in row]:
+            axes.plot(
+                [rows[place][name] for place in places], places, linestyle="none", label=label, clip_on=False, **style
+            )
+    axes.set_yticks(range(len(rows)), [f"{title}: {audit.verdict}" if title else "" for title, audit in audits])
+    axes.set(xlabel="ε", ylim=(len(rows) - 0.4, -0.6), xlim=(0, None))
+    axes.grid(axis="y", linewidth=0.4, alpha=0.5, color=GREY)
+    add_legend(figure, [axes, axes], columns=3)
+    return figure
+
+
+def section_epsilon_figure(section: Section) -> Figure | None:
+    pairs = ((series, point) for series in section.series for point in series.private)
+    return epsilon_figure([(f"{s.name}, ε = {point.epsilon:g}", point.audit) for s, point in pairs if point.audit])
+
+
+def _figures(audit: Audit) -> dict[str, float]:
+    found = {name: audit.figure(name) for name in _MEASURES} | {"claimed_epsilon": audit.claim.get("epsilon")}
+    return {name: value for name, value in found.items() if value is not None and math.isfinite(value)}
