@@ -35,7 +35,11 @@ class Vectors:
         return self._norms
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return torch.bmm(weights.to(self._rows.dtype)[:, None], self._rows)[:, 0]
+        return self.weighted_sums(weights[:, None])[:, 0]
+
+    def weighted_sums(self, weights: Tensor) -> Tensor:
+        """Several at once: [lanes, sums, size] for weights [lanes, sums, units]."""
+        return torch.bmm(weights.to(self._rows.dtype), self._rows)
 
 
 class OneHots:
@@ -91,4 +95,7 @@ class Contributed:
         if self.groups is None:
             raise InvalidValueError("groups", "must be given together with group_count")
         groups = range(check_count("group_count", group_count, least=1))
+        if type(self.contributions) is Vectors:
+            belongs = self.groups[:, None] == torch.arange(len(groups))[:, None]
+            return self.contributions.weighted_sums(factors[:, None] * belongs).flatten(1)
         return torch.cat([self.contributions.weighted_sum(factors * (self.groups == group)) for group in groups], 1)

@@ -11,7 +11,7 @@ from reports.audits import Audit
 from reports.results import FORMAT, Results
 
 RESULTS, AUDIT = "results.json", "audit.json"
-_FIGURE_PREFIXES = ("utility-", "attacks-", "roc-", "reconstructions-", "epsilons-")
+_FIGURE_PREFIXES = ("utility-", "attacks-", "roc-", "reconstructions-", "epsilons-", "traffic-", "synthetic-")
 Stored = TypeVar("Stored", Results, Audit)
 
 

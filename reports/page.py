@@ -11,9 +11,10 @@ from reports import audit_wording, wording
 from reports.audits import Audit
 from reports.figures.attack_success import attack_figure
 from reports.figures.epsilons import epsilon_figure, section_epsilon_figure
-from reports.figures.reconstructions import reconstruction_figure, shown_reconstructions
+from reports.figures.reconstructions import reconstruction_figure, shown_reconstructions, synthetic_figure
 from reports.figures.roc import roc_figure
 from reports.figures.style import export, paper_style
+from reports.figures.traffic import traffic_figure
 from reports.figures.utility import utility_figure
 from reports.results import Results
 from reports.summary import sections
@@ -57,6 +58,8 @@ def _render(template: str, **values: object) -> tuple[str, dict[str, bytes]]:
         utility_figure=utility_figure,
         attack_figure=attack_figure,
         roc_figure=roc_figure,
+        traffic_figure=traffic_figure,
+        synthetic_figure=synthetic_figure,
         reconstruction_figure=reconstruction_figure,
         shown_reconstructions=shown_reconstructions,
         sqrt=math.sqrt,

@@ -104,13 +104,26 @@ class PlannedRelease(Part):
     steps: int
 
 
+class Synthetic(Part):
+    """A set of `records` synthetic records that the observer saw. `samples` are null where they are withheld."""
+
+    observer: str
+    covered: bool
+    records: int
+    samples: str | list[list[str]] | None = None
+
+
 class Cell(Part):
-    """One method at one privacy setting and seed. `plan` is that of the party with the largest ε."""
+    """One method at one privacy setting and seed. `plan` is that of the party with the largest ε.
+
+    A `control` is the method with its idea switched off.
+    """
 
     method: str
     variant: str = "sound"
     privacy: Level
     target_epsilon: Epsilon | None = None
+    control: str | None = None
     seed: int
     clients: int
     status: Literal["ok", "failed", "unsupported"]
@@ -121,6 +134,7 @@ class Cell(Part):
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     own_accuracy: float | None = None
+    inter_client_accuracy: float | None = None
     worst_client_accuracy: float | None = None
     bytes_sent: int | None = None
     seconds: float | None = None
@@ -128,6 +142,7 @@ class Cell(Part):
     plan: list[PlannedRelease] = []
     notes: list[str] = []
     attacks: list[Attack] = []
+    synthetic: Synthetic | None = None
     audit: Audit | None = None
     per_client: ClientTable | None = None
 

@@ -7,9 +7,17 @@ from typing import Any
 
 from reports.results import Attack, Cell, Results
 
-_KEY = ("role", "method", "variant", "privacy", "target_epsilon", "seed", "clients")
+_KEY = ("role", "method", "variant", "method_control", "privacy", "target_epsilon", "seed", "clients")
 _GUARANTEE = ("basis", "unit", "neighbours", "epsilon", "epsilon_pld", "delta", "trusted", "covers")
-_UTILITY = ("accuracy", "balanced_accuracy", "own_accuracy", "worst_client_accuracy", "bytes_sent", "seconds")
+_UTILITY = (
+    "accuracy",
+    "balanced_accuracy",
+    "own_accuracy",
+    "inter_client_accuracy",
+    "worst_client_accuracy",
+    "bytes_sent",
+    "seconds",
+)
 _ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "auc", "auc_ceiling")
 _INVERSION = ("psnr", "columns_recovered", "label_accuracy")
 Row = dict[str, Any]
@@ -17,7 +25,7 @@ Row = dict[str, Any]
 
 def build(results: Results) -> dict[str, str]:
     cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
-    keyed = [({"role": role, **_pick(cell, _KEY[1:])}, cell) for role, cell in cells]
+    keyed = [({"role": role, **_pick(cell, _KEY[1:]), "method_control": cell.control}, cell) for role, cell in cells]
     return {
         "results.csv": _table([key | _cell_row(cell) for key, cell in keyed]),
         "attacks.csv": _table([key | _attack_row(attack) for key, cell in keyed for attack in cell.attacks]),

@@ -134,11 +134,12 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
-    """One method's points in order of ε, and its run without DP on the same clients."""
+    """One method's points in order of ε, and its run and its controls without DP on the same clients."""
 
     name: str
     private: list[Point]
     plain: Point | None
+    controls: list[Point]
 
     @property
     def points(self) -> list[Point]:
@@ -204,7 +205,11 @@ def _series(key: tuple[str, str], cells: list[Cell], plain: list[Cell]) -> Serie
     own = [cell for cell in cells if (cell.method, cell.variant) == key and cell.privacy != "none"]
     points = [Point([c for c in own if c.epsilon == epsilon]) for epsilon in sorted({c.epsilon for c in own})]
     name = method if variant == "sound" else f"{method} ({variant})"
-    return Series(name, points, _point(cell for cell in plain if cell.method == method))
+    plain = [cell for cell in plain if cell.method == method]
+    controls = [
+        Point([c for c in plain if c.control == label]) for label in dict.fromkeys(c.control for c in plain) if label
+    ]
+    return Series(name, points, _point(cell for cell in plain if not cell.control), controls)
 
 
 def _point(cells: Iterable[Cell]) -> Point | None:

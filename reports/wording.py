@@ -28,7 +28,7 @@ def percent(share: float | None) -> str:
 
 def epsilon_label(point: Point) -> str:
     if point.epsilon == math.inf:
-        return "no DP"
+        return f"no DP; control: {point.first.control}" if point.first.control else "no DP"
     claimed = point.first.guarantee is not None and point.first.guarantee.basis == "claimed"
     return f"{'claimed ' if claimed else ''}ε = {point.epsilon:g}"
 
@@ -64,9 +64,25 @@ def interval(estimate: Estimate | None, as_percent: bool = True) -> str:
 
 
 def findings(section: Section) -> list[str]:
-    """What a reader should take from the section's first method."""
+    """What a reader should take from the section's first method, and from how the others compare."""
     series = section.series[0]
-    return [text for text in (_audit(section), _utility(series), _membership(series), _reconstruction(series)) if text]
+    prefix = f"On {series.name}: " if len(section.series) > 1 else ""
+    attacks = [prefix + text for text in (_membership(series), _reconstruction(series)) if text]
+    return [text for text in (_audit(section), _ranking(section), _utility(series), *attacks) if text]
+
+
+def _ranking(section: Section) -> str:
+    """Among models that an accounted guarantee covers."""
+    best = []
+    for epsilon in section.epsilons:
+        points = [
+            (s.name, p) for s in section.series if s.verdict != "refuted" for p in s.private if p.epsilon == epsilon
+        ]
+        scores = {name: p.utility().mean for name, p in points if p.first.model_covered and p.first.variant == "sound"}
+        if len(scores) > 1:
+            name = max(scores, key=lambda name: scores[name])
+            best.append(f"{name} at ε = {epsilon:g} ({percent(scores[name])})")
+    return f"The most accurate covered model is that of {', '.join(best)}." if best else ""
 
 
 def _audit(section: Section) -> str:

@@ -7,7 +7,7 @@ The properties are seeded, so Hypothesis can shrink a failure.
 from importlib.util import find_spec
 
 if find_spec("hypothesis") is None:
-    raise ImportError("accounting.testing needs Hypothesis. Run: pip install 'privfed[testing]'")
+    raise ImportError("accounting.testing needs Hypothesis. Run: pip install hypothesis")
 
 from accounting.testing.properties import assert_independent, assert_noise_scale, assert_private, assert_sensitivity
 from accounting.testing.strategies import Pair, Settings, datasets, extreme_records, mechanism_settings, neighbours

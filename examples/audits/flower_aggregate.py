@@ -1,4 +1,4 @@
-"""Flower's own server-side fixed clipping. It needs `pip install 'privfed[flower]'`.
+"""Flower's own server-side fixed clipping. It needs `pip install flwr`.
 
 The strategy scales its noise for equal weights, while the FedAvg inside it weights each client by the size that the
 client reports. So it is sound only if every client reports the same size.

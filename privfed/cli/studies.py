@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 
 def run(
     study_file: Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="Flags override this file.")] = None,
-    data: Annotated[str | None, Option(help="digits (the default), fashion-mnist, or a CSV or .npz file.")] = None,
+    data: Annotated[
+        list[str] | None,
+        Option(help="digits (the default), fashion-mnist, or a CSV or .npz file; or one for each client."),
+    ] = None,
     label_column: Annotated[str | None, Option(help="The column to predict.")] = None,
     client_column: Annotated[str | None, Option(help="The column that names each row's client.")] = None,
     clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,
-    partition: Annotated[str | None, Option(help="iid (the default), dirichlet or classes.")] = None,
+    partition: Annotated[str | None, Option(help="iid (the default), dirichlet, classes or domains.")] = None,
+    corruption: Annotated[list[str] | None, Option(help="A client's domain: none, noise:3, blur:1, …")] = None,
     method: Annotated[list[str] | None, Option(help="A name from `privfed methods`, or FILE.py:CLASS.")] = None,
     variant: Annotated[list[str] | None, Option(help="sound (the default) or published.")] = None,
     model: Annotated[str | None, Option(help="linear, mlp (the default), convnet-small, … or FILE.py:FACTORY.")] = None,
@@ -40,7 +44,7 @@ def run(
 ) -> None:
     """Train private federations, attack them, and write the privacy-utility report.
 
-    --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
+    --data, --corruption, --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
     """
     flags = {name: value for name, value in locals().items() if value is not None and value != []}
     import privfed

@@ -11,6 +11,7 @@ from privfed.data.csv_file import read_csv
 from privfed.data.encoding import ImageEncoding, TableEncoding
 from privfed.data.npz_file import read_npz
 from privfed.data.numbers import Decimal
+from privfed.data.several import client_names, joined
 from privfed.data.source import Categories, Images, Source
 from privfed.data.splits import Splits, split
 from privfed.errors import InputError
@@ -37,32 +38,42 @@ class Dataset:
 
 
 def read_source(
-    data: str,
+    data: str | Sequence[str],
     label_column: str | None = None,
     client_column: str | None = None,
     decimal: Decimal | None = None,
     text_columns: Sequence[str] = (),
 ) -> Source:
-    """Read a built-in data set by name, or a user's file."""
-    if data in BUILT_IN:
-        for field, value in (("label_column", label_column), ("client_column", client_column)):
-            if value is not None:
-                raise InputError(f"{field} applies to files, and {data} is built in. Remove it, or give --data FILE")
-        return BUILT_IN[data]()
+    """Read a built-in data set by name, or a user's file, or one of either for each client."""
+    names = [data] if isinstance(data, str) else list(data)
+    paths = [_checked_path(name) for name in names if name not in BUILT_IN]
+    for field, value in (("label_column", label_column), ("client_column", client_column)):
+        if value is not None and not paths:
+            raise InputError(f"{field} applies to files, and {names[0]} is built in. Remove it, or give --data FILE")
+    if tables := [path for path in paths if path.suffix.lower() != ".npz"]:
+        if len(tables) < len(names):
+            raise InputError("data: CSV files can be joined only with other CSV files. Save all in one format")
+        source = read_csv(tables, label_column, client_column, decimal, text_columns)
+    else:
+        sources = [
+            BUILT_IN[name]() if name in BUILT_IN else read_npz(Path(name).expanduser(), label_column, client_column)
+            for name in names
+        ]
+        source = sources[0] if len(names) == 1 else joined(sources, client_names(names))
+    if paths:
+        _check_labels(source.labels)
+        source.notes.append(f"The {len(source.labels.names)} classes were inferred from the whole file.")
+    return source
+
+
+def _checked_path(data: str) -> Path:
     path = Path(data).expanduser()
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"data: {data} {problem}. Give a CSV or .npz file, or one of: {', '.join(BUILT_IN)}")
-    suffix = path.suffix.lower()
-    if suffix in _UNREAD_SUFFIXES:
+    if (suffix := path.suffix.lower()) in _UNREAD_SUFFIXES:
         raise InputError(f"data: {suffix} files are not read. Save the data as {_UNREAD_SUFFIXES[suffix]}")
-    if suffix == ".npz":
-        source = read_npz(path, label_column, client_column)
-    else:
-        source = read_csv(path, label_column, client_column, decimal, text_columns)
-    _check_labels(source.labels)
-    source.notes.append(f"The {len(source.labels.names)} classes were inferred from the whole file.")
-    return source
+    return path
 
 
 def prepare(

@@ -32,6 +32,11 @@ class Images:
     pixels: np.ndarray
     value_range: tuple[float, float] | None = None
 
+    def unit_pixels(self) -> np.ndarray:
+        """A float32 copy from 0 to 1, by the declared range or else the observed one."""
+        low, high = self.value_range or (float(self.pixels.min()), float(self.pixels.max()))
+        return ((self.pixels.astype(np.float32) - low) / (high - low or 1)).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class Source:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 SERVER = -1
 WORLD = -2
+PEERS = -3
 ObserverName = Literal["final-model", "participant", "server"]
 
 
@@ -30,7 +31,8 @@ class Kind(StrEnum):
 class Messages:
     """Messages of one name, sent together: row i of `payload` goes from senders[i] to receivers[i].
 
-    A party is a client's number, SERVER, or WORLD, which receives the trained models.
+    A party is a client's number, SERVER, or WORLD, which receives the trained models. A message to PEERS goes to
+    each client that is set in its row of `audience`, [rows, clients].
     """
 
     name: str
@@ -40,6 +42,7 @@ class Messages:
     senders: np.ndarray
     receivers: np.ndarray
     payload: Tensor
+    audience: np.ndarray | None = None
 
     def copy_of(self, rows: np.ndarray) -> "Messages":
         return replace(
@@ -48,21 +51,25 @@ class Messages:
             senders=self.senders[rows],
             receivers=self.receivers[rows],
             payload=self.payload.detach()[rows],
+            audience=None if self.audience is None else self.audience[rows],
         )
 
 
 @dataclass(frozen=True)
 class Observer:
-    """A filter over the transcript. `client` says which client a participant is."""
+    """A filter over the transcript. `client` says which client a participant is, and `kinds` narrow it further."""
 
     name: ObserverName
     client: int = 0
+    kinds: tuple[Kind, ...] | None = None
 
     def sees(self, messages: Messages) -> np.ndarray:
+        if self.kinds is not None and messages.kind not in self.kinds:
+            return np.zeros(len(messages.senders), dtype=bool)
         if self.name == "final-model":
             return messages.receivers == WORLD
         if self.name == "participant":
-            return messages.receivers == self.client
+            return messages.receivers == self.client if messages.audience is None else messages.audience[:, self.client]
         return messages.receivers != WORLD
 
 
@@ -80,9 +87,9 @@ class Channel:
         payload = messages.payload
         if len(payload) != len(messages.senders):
             raise ValueError(f"message {messages.name!r} has {len(payload)} rows for {len(messages.senders)} senders")
-        counted = messages.federations[messages.receivers != WORLD]
+        copies = messages.receivers != WORLD if messages.audience is None else messages.audience.sum(1)
         bytes_each = payload.shape[1:].numel() * payload.element_size()
-        self.bytes_sent += bytes_each * np.bincount(counted, minlength=len(self.bytes_sent))
+        self.bytes_sent += bytes_each * np.bincount(messages.federations, copies, len(self.bytes_sent)).astype(np.int64)
         for observer, listener in self._subscriptions:
             if len(seen := np.flatnonzero(observer.sees(messages))):
                 listener(messages.copy_of(seen))

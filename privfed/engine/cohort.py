@@ -13,7 +13,8 @@ from torch import Tensor
 from accounting.clipping import Contributed, Contributions, Vectors
 from accounting.sampling import Block, BlockLimits, UnitLists
 from accounting.stack import MechanismStack, StackedSample
-from privfed.engine.channel import SERVER, Kind, Messages
+from privfed.engine.channel import PEERS, SERVER, Kind, Messages
+from privfed.engine.local_data import LocalData
 from privfed.engine.recipe import Records
 from privfed.engine.record_sample import Batch, RecordSample
 
@@ -35,31 +36,66 @@ class LocalSGD:
 
 
 class Cohort:
+    """`federations`, `clients` and the nominal `sizes` have one entry for each of its lanes."""
+
     def __init__(
         self, federation: "Federation", lanes: np.ndarray, sample: StackedSample | None = None, expected_size: float = 0
     ) -> None:
         self.lanes = torch.from_numpy(lanes)
         self._lanes = lanes
         self._federation = federation
-        self._federations, self._clients = np.divmod(lanes, federation.facts.clients)
+        self.federations, self.clients = np.divmod(lanes, federation.facts.clients)
         self._sample = sample
         self._expected_size = expected_size
-        self._nominal_sizes = np.array(federation.facts.sizes)[self._clients]
+        self.sizes = np.array(federation.facts.sizes)[self.clients]
+
+    def __len__(self) -> int:
+        return len(self._lanes)
+
+    @cached_property
+    def data(self) -> LocalData:
+        """The clients' raw records. Under DP, nothing computed from them may leave except through a release."""
+        return LocalData(self._federation, self._lanes, self._rows)
+
+    def subset(self, keep: np.ndarray) -> "Cohort":
+        """Some of these clients, for work and messages. Only the whole cohort can be averaged."""
+        return Cohort(self._federation, self._lanes[keep])
 
     def broadcast(self, name: str, kind: Kind, value: Tensor) -> Tensor:
         """Send the server's value to each client, and return the clients' copies."""
         copies = self.spread(value)
-        self._send(name, kind, np.full_like(self._clients, SERVER), self._clients, copies)
+        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, copies)
         return copies
 
     def spread(self, value: Tensor) -> Tensor:
         """One copy of the server's value for each client, for work that the server itself does client by client."""
-        return _take(value, self._federations)
+        return _take(value, self.federations)
 
     def upload(self, name: str, kind: Kind, values: Tensor) -> Tensor:
         """Send each client's value to the server, and return what it received."""
-        self._send(name, kind, self._clients, np.full_like(self._clients, SERVER), values)
+        self._send(name, kind, self.clients, np.full_like(self.clients, SERVER), values)
         return values
+
+    def share(self, name: str, kind: Kind, values: Tensor, links: np.ndarray | None = None) -> Tensor:
+        """Send each client's value to the rest of its cohort, or to its neighbours in `links` [clients, clients]."""
+        federation = self._federation
+        present = np.zeros((federation.count, federation.facts.clients), dtype=bool)
+        present[self.federations, self.clients] = True
+        audience = present[self.federations] & (True if links is None else links[self.clients])
+        audience[np.arange(len(self)), self.clients] = False
+        peers = np.full_like(self.clients, PEERS)
+        federation.channel.send(
+            Messages(name, kind, federation.round, self.federations, self.clients, peers, values, audience)
+        )
+        return values
+
+    def mean_gradient(
+        self, weights: Tensor, rates: Sequence[float], clip: float, transform: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """That of one Poisson batch, after `transform` of its inputs. At record level it is a DP-SGD release."""
+        total = torch.empty_like(weights)
+        divisors = self._sum_gradients(weights, np.array(rates)[self.clients], clip, total, transform or _unchanged)
+        return total / torch.from_numpy(divisors).to(total.dtype)[:, None]
 
     def train(self, start: Tensor, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """Each client's weights after its local steps.
@@ -67,9 +103,9 @@ class Cohort:
         `correction(weights)` is added to each gradient after clipping and noise, so it must read no record.
         """
         weights, total = start.clone(), torch.empty_like(start)
-        rates = np.array(sgd.sample_rates)[self._clients]
+        rates = np.array(sgd.sample_rates)[self.clients]
         for _ in self._federation.steps(sgd.steps):
-            divisors = self._sum_gradients(weights, rates, sgd.clip, total)
+            divisors = self._sum_gradients(weights, rates, sgd.clip, total, _unchanged)
             if correction is not None:
                 weights.sub_(correction(weights), alpha=sgd.learning_rate)
             weights.addcmul_(total, torch.from_numpy(-sgd.learning_rate / divisors).to(weights.dtype)[:, None])
@@ -78,7 +114,7 @@ class Cohort:
     @contextmanager
     def sample_records(self, rates: float | Sequence[float]) -> Iterator[RecordSample]:
         """A Poisson sample of each client's records, at one rate or at one for each client. Record level only."""
-        own_rates = np.broadcast_to(rates, self._federation.facts.clients)[self._clients]
+        own_rates = np.broadcast_to(rates, self._federation.facts.clients)[self.clients]
         with self._mechanisms.sample(own_rates) as sample:
             yield RecordSample(self._federation, sample)
 
@@ -87,7 +123,7 @@ class Cohort:
         return self._mechanisms.add_claimed_noise(name, values.flatten(1), sensitivity).view(values.shape)
 
     def records(self) -> list[Records]:
-        """Each client's raw records. Under DP, nothing computed from them may leave except through a release."""
+        """The same raw records as `data`, client by client."""
         return [Records(*self._federation.inputs(rows)) for rows in self._rows.split()[: len(self._lanes)]]
 
     def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
@@ -95,7 +131,7 @@ class Cohort:
         if self._federation.facts.level == "client":
             raise RuntimeError("at client level the aggregator releases only noisy means: use noisy_mean")
         count = self._federation.count
-        sizes = self._nominal_sizes if by_size else np.ones(len(values))
+        sizes = self.sizes if by_size else np.ones(len(values))
         shares = torch.from_numpy(sizes).to(values.dtype).view(count, 1, -1)
         flat = values.reshape(count, shares.shape[2], -1)
         return torch.bmm(shares / shares.sum(2, keepdim=True), flat).view(count, *values.shape[1:])
@@ -113,9 +149,11 @@ class Cohort:
         total = rows.new_empty(self._federation.count, rows.shape[1])
         limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1]))
         self._sample.release(name, contribute, clip=clip, out=total, limits=limits)
-        return total.view(-1, *values.shape[1:]) / self._expected_size
+        return total.view(len(total), *values.shape[1:]) / self._expected_size
 
-    def _sum_gradients(self, weights: Tensor, rates: np.ndarray, clip: float, total: Tensor) -> np.ndarray:
+    def _sum_gradients(
+        self, weights: Tensor, rates: np.ndarray, clip: float, total: Tensor, transform: Callable[[Tensor], Tensor]
+    ) -> np.ndarray:
         """Put one batch's summed gradient in `total`. Return its divisor: at record level, the expected size."""
         federation, network = self._federation, self._federation.network
         if federation.facts.level != "record":
@@ -123,16 +161,17 @@ class Cohort:
             total.zero_()
             for block in batches.blocks(network.limits):
                 mask = torch.from_numpy(block.mask).to(weights.dtype)
-                sums = network.gradient_sum(_take(weights, block.lanes), *federation.inputs(block.units), mask)
+                x, y = federation.inputs(block.units)
+                sums = network.gradient_sum(_take(weights, block.lanes), transform(x), y, mask)
                 total.index_add_(0, torch.from_numpy(block.lanes), sums)
             return np.maximum(batches.counts, 1)
 
         def gradients(batch: Batch) -> Contributions:
-            return network.record_gradients(weights.index_select(0, batch.clients), batch.x, batch.y)
+            return network.record_gradients(weights.index_select(0, batch.clients), transform(batch.x), batch.y)
 
         with self._mechanisms.sample(rates) as sample:
             RecordSample(federation, sample).sum_into(total, GRADIENT, gradients, clip)
-        return rates * self._nominal_sizes
+        return rates * self.sizes
 
     @cached_property
     def _rows(self) -> UnitLists:
@@ -144,13 +183,17 @@ class Cohort:
 
     def _send(self, name: str, kind: Kind, senders: np.ndarray, receivers: np.ndarray, payload: Tensor) -> None:
         federation = self._federation
-        federation.channel.send(Messages(name, kind, federation.round, self._federations, senders, receivers, payload))
+        federation.channel.send(Messages(name, kind, federation.round, self.federations, senders, receivers, payload))
 
 
 def clip_rows(values: Tensor, clip: float) -> Tensor:
     """Each client's vector as the aggregator's mechanism will clip it."""
     norms = Vectors(values[None]).norms()[0, :, None]
     return torch.where(norms.isfinite(), values * (clip / norms.clamp(min=clip)), 0)
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
 
 
 def _take(values: Tensor, rows: np.ndarray) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from accounting.sampling import BlockLimits
-from privfed.engine.network import Network
+from privfed.engine.network import Network, Outputs, RecordLoss
 
 _VALUES_IN_CACHE = 2**18
 _TINY = torch.finfo(torch.float32).tiny
@@ -64,9 +64,20 @@ class DenseNetwork(Network):
     def logits(self, weights: Tensor, x: Tensor) -> Tensor:
         return self._forward(self.split(weights), x)[-1]
 
-    @torch.inference_mode()
-    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor) -> "OuterProducts":
-        return OuterProducts(*self._backward(weights, x, y))
+    def record_gradients(
+        self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None
+    ) -> "OuterProducts":
+        if loss is None:
+            with torch.inference_mode():
+                return OuterProducts(*self._backward(weights, x, y))
+        parameters = self.split(weights.detach())
+        *inputs, logits = self._forward(parameters, x.detach())
+        leaves = Outputs(inputs[-1].detach().requires_grad_(), logits.requires_grad_())
+        on_features, on_logits = torch.autograd.grad(loss(leaves).sum(), leaves, materialize_grads=True)
+        return OuterProducts(inputs, self._propagate(parameters, inputs, on_logits, on_features))
+
+    def _outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs:
+        return Outputs(*self._forward(tensors, x)[-2:])
 
     @torch.inference_mode()
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
@@ -87,11 +98,18 @@ class DenseNetwork(Network):
         parameters = self.split(weights)
         *inputs, logits = self._forward(parameters, x)
         error = logits.mT.softmax(1).scatter_(1, y[:, None], -1, reduce="add").mT
-        gradients = [error if factors is None else error.mul_(factors[..., None])]
+        return inputs, self._propagate(parameters, inputs, error if factors is None else error.mul_(factors[..., None]))
+
+    def _propagate(
+        self, parameters: list[Tensor], inputs: list[Tensor], on_logits: Tensor, on_features: Tensor | None = None
+    ) -> list[Tensor]:
+        gradients = [on_logits]
         for index in reversed(range(len(self._activations))):
             upstream = torch.bmm(gradients[0], parameters[2 * index + 2])
+            if on_features is not None and len(gradients) == 1:
+                upstream += on_features
             gradients.insert(0, self._activations[index].backward(upstream, inputs[index + 1]))
-        return inputs, gradients
+        return gradients
 
 
 class OuterProducts:

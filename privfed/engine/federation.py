@@ -1,6 +1,7 @@
 """A stack of federations, which a method drives as if it were one."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,9 +11,11 @@ from torch import Tensor
 
 from accounting.sampling import UnitLists, poisson_sample, splitmix64
 from accounting.stack import MechanismStack, Party
+from privfed.engine.architectures import STUDY_MODEL, named_network
 from privfed.engine.channel import SERVER, WORLD, Channel, Kind, Messages
 from privfed.engine.cohort import Cohort
 from privfed.engine.facts import PublicFacts
+from privfed.engine.network import Network
 from privfed.engine.recipe import Holding, Models, Probe, Recipe, Records
 from privfed.engine.selection import schedule
 
@@ -42,6 +45,7 @@ class Federation:
         self.round = 0
         self._holdings = holdings
         self._parties = parties
+        self._public_generators: dict[str, np.random.Generator] = {}
         self.rows = UnitLists(
             np.concatenate([holding.rows[np.argsort(holding.owners, kind="stable")] for holding in holdings]),
             np.concatenate([np.bincount(holding.owners, minlength=facts.clients) for holding in holdings]),
@@ -66,12 +70,43 @@ class Federation:
         public_turns = schedule(clients, participation, self.recipe.streams.public("selection"))
         for _ in self.round_numbers(count):
             if self.facts.level == "client":
-                with self._aggregators.sample(participation) as sample:
-                    lanes = np.repeat(first_lanes, sample.units.counts) + sample.units.ids
-                    yield Cohort(self, lanes, sample, expected_size=participation * clients)
+                with self.sample_clients(participation) as cohort:
+                    yield cohort
             else:
                 chosen = np.union1d(next(public_turns), np.array(self.probe.clients, dtype=np.int64))
                 yield Cohort(self, (first_lanes[:, None] + chosen).ravel())
+
+    @contextmanager
+    def sample_clients(self, rate: float) -> Iterator[Cohort]:
+        """A secret Poisson sample, for releases outside the rounds. Client level only."""
+        with self._aggregators.sample(rate) as sample:
+            lanes = np.repeat(np.arange(self.count) * self.facts.clients, sample.units.counts) + sample.units.ids
+            yield Cohort(self, lanes, sample, expected_size=rate * self.facts.clients)
+
+    def public_generator(self, purpose: str) -> np.random.Generator:
+        """Randomness that every party and every federation of the stack shares. It is never for noise or sampling."""
+        if purpose not in self._public_generators:
+            self._public_generators[purpose] = self.recipe.streams.public(purpose)
+        return self._public_generators[purpose]
+
+    def round_generator(self, purpose: str) -> np.random.Generator:
+        """Public too, and made afresh from the round's number, so that what earlier rounds drew can't shift it."""
+        return self.recipe.streams.child("round", self.round).public(purpose)
+
+    def public_records(self, most: int) -> Records:
+        """A fixed random part of the public split."""
+        return Records(*self.inputs(self._public_rows[:most]))
+
+    def network_named(self, name: str) -> Network:
+        """A built-in model for the same data, or for "model" the study's own."""
+        if name == STUDY_MODEL:
+            return self.network
+        return named_network(name, self.facts.input_shape, self.facts.classes, self.recipe.streams)
+
+    def noise_multipliers(self, name: str) -> np.ndarray:
+        """That of a planned release after calibration, for each party that adds noise."""
+        plans = self.recipe.plans
+        return np.array([r.noise_multiplier for p in plans for s in p.stages for r in s.releases if r.name == name])
 
     def round_numbers(self, count: int) -> Iterator[int]:
         """Rounds in which no clients are sampled."""
@@ -117,10 +152,20 @@ class Federation:
         self._batches_drawn[lanes] += 1
         return batches
 
+    def plain_coins(self, lanes: np.ndarray, rows: UnitLists) -> np.ndarray:
+        """A fresh secret word for each of these rows, which depends on no other row."""
+        keys = splitmix64(self._batch_keys[lanes], self._batches_drawn[lanes])
+        self._batches_drawn[lanes] += 1
+        return splitmix64(np.repeat(keys, rows.counts), rows.ids)
+
     def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).flatten()
         x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
         return x.view(*rows.shape, *x.shape[1:]), y.view(rows.shape)
+
+    @cached_property
+    def _public_rows(self) -> np.ndarray:
+        return self.recipe.streams.public("public records").permutation(self.records.public)
 
     @cached_property
     def _batch_keys(self) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 import copy
 import warnings
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
 from accounting.clipping import Vectors
 from accounting.sampling import BlockLimits
-from privfed.engine.network import Network
+from privfed.engine.network import Network, Outputs, RecordLoss
 from privfed.errors import InputError
 from privfed.models.building import seeded_torch
 
@@ -38,14 +40,26 @@ class GenericNetwork(Network):
                 outputs.append(self._plain(records.clone()))
         return torch.stack(outputs)
 
-    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor) -> Vectors:
+    def _outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs:
+        self._plain.eval()
+        lanes = []
+        for records, *own in zip(x, *tensors, strict=True):
+            call = partial(functional_call, self._plain, dict(zip(self.shapes, own, strict=True)), records)
+            lanes.append(_with_features(self._plain, call))
+        return Outputs(*(torch.cat(parts) for parts in zip(*lanes, strict=True)))
+
+    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Vectors:
+        assert loss is None or len(weights) == 1, "blocks have one lane"
         rows = weights.new_zeros(*y.shape, self.size)
         for lane in range(len(weights)):
             parameters = self._load(self._hooked, weights[lane])
             self._hooked.zero_grad(set_to_none=True)
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.filterwarnings("ignore", "Full backward hook is firing")
-                functional.cross_entropy(self._hooked(x[lane]), y[lane], reduction="sum").backward()
+                if loss is None:
+                    functional.cross_entropy(self._hooked(x[lane]), y[lane], reduction="sum").backward()
+                else:
+                    loss(_with_features(self._hooked, partial(self._hooked, x[lane]))).sum().backward()
             for parameter, target in zip(parameters, self.unflatten(rows[lane]).values(), strict=True):
                 if (gradients := getattr(parameter, "grad_sample", None)) is not None:
                     target.copy_(gradients)
@@ -84,6 +98,19 @@ class GenericNetwork(Network):
             for parameter, values in zip(parameters, self.unflatten(weights).values(), strict=True):
                 parameter.copy_(values)
         return parameters
+
+
+def _with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:
+    """One lane's outputs. A model with no linear layer has its logits as features."""
+    read: list[Tensor] = []
+    linear = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
+    hooks = [layer.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])) for layer in linear]
+    try:
+        logits = call()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return Outputs((read[-1] if read else logits).flatten(1)[None], logits[None])
 
 
 def _working_copy(module: nn.Module) -> nn.Module:

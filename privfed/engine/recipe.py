@@ -19,10 +19,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Models:
-    """A method's result: the server's weights, or with `personal` those of every client."""
+    """A method's result: the server's weights, or with `personal` those of every client.
+
+    With `networks`, client k's model is networks[k % len(networks)], and its weights are padded to the largest's.
+    """
 
     weights: Tensor
     personal: bool = False
+    networks: tuple[Network, ...] = ()
 
 
 class Algorithm(Protocol):
@@ -43,8 +47,11 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Records:
+    """`public` are the rows that need no protection."""
+
     x: Tensor
     y: Tensor
+    public: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)

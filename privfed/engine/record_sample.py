@@ -10,6 +10,7 @@ from torch import Tensor
 from accounting.clipping import Contributed, Contributions, Vectors
 from accounting.sampling import Block
 from accounting.stack import StackedSample
+from privfed.engine.network import Network
 
 if TYPE_CHECKING:
     from privfed.engine.federation import Federation
@@ -22,6 +23,11 @@ class Batch:
     clients: Tensor
     x: Tensor
     y: Tensor
+    mask: Tensor
+
+    @classmethod
+    def of(cls, federation: "Federation", block: Block) -> "Batch":
+        return cls(torch.from_numpy(block.lanes), *federation.inputs(block.units), torch.from_numpy(block.mask))
 
 
 Contribute = Callable[[Batch], Tensor | Contributions]
@@ -32,24 +38,41 @@ class RecordSample:
         self._federation = federation
         self._sample = sample
 
-    def noisy_sum(self, name: str, contribute: Contribute, *, clip: float, size: int, by_class: bool = False) -> Tensor:
+    def noisy_sum(
+        self,
+        name: str,
+        contribute: Contribute,
+        *,
+        clip: float,
+        size: int,
+        by_class: bool = False,
+        network: Network | None = None,
+    ) -> Tensor:
         """Σ clip_C(vector) + N(0, z²C²I) for each client: [clients, size], or `by_class` [clients, classes, size].
 
         `contribute` gives each record's vector, [clients, records, size]. It may read that record and earlier
-        releases, and no other record.
+        releases, and no other record. `network` is the one that it runs, if that is not the study's.
         """
         lanes, classes = len(self._sample.units.counts), self._federation.facts.classes
         out = self._federation.records.x.new_empty(lanes, size * (classes if by_class else 1))
-        self.sum_into(out, name, contribute, clip, classes if by_class else None)
+        self.sum_into(out, name, contribute, clip, classes if by_class else None, network)
         return out.view(lanes, classes, size) if by_class else out
 
-    def sum_into(self, out: Tensor, name: str, contribute: Contribute, clip: float, classes: int | None = None) -> None:
+    def sum_into(
+        self,
+        out: Tensor,
+        name: str,
+        contribute: Contribute,
+        clip: float,
+        classes: int | None = None,
+        network: Network | None = None,
+    ) -> None:
         def contributed(block: Block) -> Contributed:
-            batch = Batch(torch.from_numpy(block.lanes), *self._federation.inputs(block.units))
+            batch = Batch.of(self._federation, block)
             found = contribute(batch)
             if isinstance(found, Tensor):
                 found = Vectors(found.flatten(2), 1 if self._sample.noise_of(name) == "laplace" else 2)
             return Contributed(found, groups=None if classes is None else batch.y)
 
-        limits = self._federation.network.limits
+        limits = (network or self._federation.network).limits
         self._sample.release(name, contributed, clip=clip, out=out, group_count=classes, limits=limits)

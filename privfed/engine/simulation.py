@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from accounting.ledger import Ledger
 from accounting.stack import Party
 from privfed.engine.channel import Channel, Subscription
-from privfed.engine.dense import DenseNetwork
 from privfed.engine.federation import Federation
-from privfed.engine.generic import GenericNetwork
 from privfed.engine.network import Network
 from privfed.engine.recipe import Holding, Probe, Recipe, Records
 from privfed.models.building import seeded_torch
@@ -28,12 +26,12 @@ class Outcome:
     personal: bool
     bytes_sent: int
     ledgers: tuple[Ledger, ...]
+    networks: tuple[Network, ...]
 
-
-def network_for(module: nn.Module) -> Network:
-    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
-        return DenseNetwork(module)
-    return GenericNetwork(module)
+    def predict(self, model: int, x: Tensor) -> Tensor:
+        """One model's logits, [records, classes]."""
+        network = self.networks[model % len(self.networks)]
+        return predict(network, self.weights[model, : network.size], x)
 
 
 def stack_capacity(recipe: Recipe) -> int:
@@ -63,9 +61,10 @@ def run_stack(
     with seeded_torch(holdings[0].streams.secret_word("dropout") if probe.global_seed is None else probe.global_seed):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
-    weights = models.weights.detach().view(len(holdings), -1, recipe.network.size)
+    networks = models.networks or (recipe.network,)
+    weights = models.weights.detach().view(len(holdings), -1, max(network.size for network in networks))
     return [
-        Outcome(own_weights, models.personal, int(sent), tuple(party.ledger for party in own_parties))
+        Outcome(own_weights, models.personal, int(sent), tuple(party.ledger for party in own_parties), networks)
         for own_weights, sent, own_parties in zip(weights, channel.bytes_sent, parties, strict=True)
     ]
 

@@ -2,18 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from accounting import Plan
 from accounting.guarantee import Covered
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
+from privfed.errors import InputError
 
 Variant = Literal["sound", "published"]
 AGGREGATOR = "aggregator"
+Count = Annotated[int, Field(ge=1, le=10**7)]
+Whole = Annotated[int, Field(ge=0, le=10**7)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(BaseModel):
@@ -21,22 +28,43 @@ class Settings(BaseModel):
 
 
 class Method(ABC):
-    """Subclasses that set `Settings` get an instance of it as `self.settings`."""
+    """Subclasses that set `Settings` get an instance of it as `self.settings`.
+
+    `controls` name changes of settings that switch off the method's idea. A study runs each without DP beside it.
+    `cost` is a run's rough time in units of FedAvg's.
+    """
 
     Settings: ClassVar[type[Settings]] = Settings
     levels: ClassVar[tuple[Level, ...]] = ("none", "record", "client")
     variants: ClassVar[tuple[Variant, ...]] = ("sound",)
+    published_levels: ClassVar[tuple[Level, ...]] = ("record", "client")
     sends: ClassVar[str] = ""
+    cost: ClassVar[float] = 1
+    controls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init__(self, facts: PublicFacts, given: Mapping[str, Any] | None = None, variant: Variant = "sound") -> None:
         self.facts = facts
         self.variant = variant
         chosen = self.Settings.model_validate(dict(given or {}))
         self.settings: Any = self.Settings.model_validate({**self.defaults(chosen), **(given or {})})
+        self.check()
 
     def defaults(self, chosen: Any) -> dict[str, Any]:
         """Values for the settings that the user left out, worked out from public facts alone."""
         return {}
+
+    def check(self) -> None:  # noqa: B027
+        """Raise InputError for settings that can't run here, or that would void the guarantee."""
+
+    def voids(self, setting: str, reason: str) -> InputError:
+        return InputError(
+            f"{setting} = {getattr(self.settings, setting)!r} would void the {self.facts.level}-level guarantee: "
+            f"{reason}. Remove it, or set it for another privacy level only"
+        )
+
+    def other_models(self) -> tuple[str, ...]:
+        """The built-in models that it uses besides the study's."""
+        return ()
 
     @abstractmethod
     def plans(self) -> list[Plan]:

@@ -9,7 +9,8 @@ from privfed.engine.channel import Kind
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods import defaults
-from privfed.methods.sgd import UPDATE, Positive, SgdMethod, SgdSettings
+from privfed.methods.base import Positive
+from privfed.methods.sgd import UPDATE, SgdMethod, SgdSettings
 
 
 class FedAvgSettings(SgdSettings):

@@ -4,7 +4,10 @@ import inspect
 
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method
+from privfed.methods.desa import Desa
 from privfed.methods.fedavg import FedAvg
+from privfed.methods.feddm import FedDm
+from privfed.methods.fedlap import FedLap
 from privfed.methods.fedprox import FedProx
 from privfed.methods.local import Local
 from privfed.methods.pooled import Pooled
@@ -17,6 +20,9 @@ METHODS: dict[str, type[Method]] = {
     "scaffold": Scaffold,
     "local": Local,
     "pooled": Pooled,
+    "desa": Desa,
+    "fedlap": FedLap,
+    "feddm": FedDm,
 }
 
 

@@ -3,21 +3,18 @@
 import math
 from dataclasses import asdict
 from statistics import fmean
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from accounting import Plan
 from privfed.engine.cohort import GRADIENT, LocalSGD
 from privfed.engine.facts import Level
 from privfed.engine.selection import most_rounds_taken
 from privfed.methods import defaults
-from privfed.methods.base import Method, Settings
+from privfed.methods.base import Count, Method, Positive, Rate, Settings
 
 UPDATE = "update"
-Count = Annotated[int, Field(ge=1, le=10**7)]
-Positive = Annotated[float, Field(gt=0)]
-Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 class SgdSettings(Settings):

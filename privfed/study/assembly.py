@@ -29,6 +29,7 @@ def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.
         variant=planned.variant,
         privacy=facts.level,
         target_epsilon=facts.epsilon,
+        control=planned.control,
         seed=planned.seed,
         clients=facts.clients,
         status="unsupported",
@@ -100,6 +101,7 @@ def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, eps
     cell.model_covered = planned.covers("final-model", utility.personal_models)
     cell.accuracy, cell.balanced_accuracy = utility.accuracy, utility.balanced_accuracy
     cell.own_accuracy = float(utility.client_accuracy.mean())
+    cell.inter_client_accuracy, cell.synthetic = utility.inter_client_accuracy, utility.synthetic
     cell.worst_client_accuracy = float(utility.client_accuracy.min())
     cell.bytes_sent, cell.seconds = utility.bytes_sent, round(utility.seconds, 3)
     cell.per_client = results.ClientTable(

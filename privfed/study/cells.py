@@ -9,15 +9,14 @@ from accounting import Guarantee, Plan
 from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.partitions import Partition
+from privfed.engine.architectures import named_network
 from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
 from privfed.engine.network import Network
 from privfed.engine.recipe import Recipe, Records
-from privfed.engine.simulation import network_for
 from privfed.methods.base import Variant
 from privfed.methods.registry import find_method
-from privfed.models.building import build_model
-from privfed.user_code import short_name
+from privfed.user_code import is_reference, short_name
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class PlannedCell:
     """Plain values only, so that it can be sent to another process.
 
     `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
+    `control` names one of the method's own controls.
     """
 
     method: str
@@ -36,6 +36,7 @@ class PlannedCell:
     is_reference: bool
     attacks: tuple[str, ...] = ()
     attacks_aggregate: bool = False
+    control: str | None = None
     unsupported: str | None = None
     given: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +47,10 @@ class PlannedCell:
     @property
     def name(self) -> str:
         return short_name(self.method)
+
+    @property
+    def is_built_in(self) -> bool:
+        return not is_reference(self.method)
 
     def recipe(self) -> Recipe:
         method = find_method(self.method)(self.facts, self.given, self.variant)
@@ -67,9 +72,8 @@ class PlannedCell:
 
 
 def build_network(model: str, input_shape: tuple[int, ...], classes: int, seed: int) -> Network:
-    torch_seed = int(Streams.from_seed(seed).public("initialisation").integers(2**32))
-    return network_for(build_model(model, input_shape, classes, torch_seed))
+    return named_network(model, input_shape, classes, Streams.from_seed(seed))
 
 
 def records_of(dataset: Dataset) -> Records:
-    return Records(torch.from_numpy(dataset.x), torch.from_numpy(dataset.y))
+    return Records(torch.from_numpy(dataset.x), torch.from_numpy(dataset.y), dataset.splits.public)

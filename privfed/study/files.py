@@ -40,7 +40,7 @@ def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") ->
     """Pydantic's findings, one line each, led by the field's name."""
     lines = []
     for found in error.errors():
-        field = ".".join(part for part in found["loc"] if isinstance(part, str))
+        field = ".".join(part for part in found["loc"] if isinstance(part, str) and _is_key(part))
         if found["type"] == "extra_forbidden":
             lines.append(f"{prefix}{unknown('key', field, model.model_fields)}")
         elif found["type"] == "value_error":
@@ -48,3 +48,8 @@ def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") ->
         else:
             lines.append(f"{prefix}{field}: {found['msg'].removeprefix('Input ')}, not {found['input']!r}")
     return InputError("\n".join(lines))
+
+
+def _is_key(part: str) -> bool:
+    """Pydantic also names the member of a union that it tried."""
+    return part not in ("str", "int") and "[" not in part and not part.startswith("constrained-")

@@ -5,13 +5,14 @@ The cuts depend on the study alone and each job uses one thread, so the number o
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import joblib
 import torch
 
 from privfed.data.dataset import Dataset
+from privfed.methods.registry import find_method
 from privfed.study.audit.method.checks import brief_audit
 from privfed.study.cells import PlannedCell
 from privfed.study.inversion import Inversions, run_inversions
@@ -44,7 +45,7 @@ class Job:
 def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
     if cell.unsupported:
         return []
-    jobs = [Job(index, partial(measure_utility, cell), 2)]
+    jobs = [Job(index, partial(measure_utility, cell, show_records=study.shows_records), 2)]
     models = model_count(cell.attacks, study.shadows)
     affordable = _RECORDS_TIMES_WEIGHTS_IN_A_JOB / (sum(cell.facts.sizes) * cell.facts.parameters)
     size = int(min(_MOST_MODELS_IN_A_JOB, max(2, affordable)))
@@ -55,7 +56,7 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
         jobs.append(Job(index, partial(run_inversions, cell, show_records=study.shows_records), 2))
     if study.audit and cell.facts.level != "none" and cell.seed == study.seed:
         jobs.append(Job(index, partial(brief_audit, cell), 8))
-    return jobs
+    return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 
 
 def run_jobs(jobs: Sequence[Job], dataset: Dataset, workers: int) -> Iterator[tuple[int, Product]]:

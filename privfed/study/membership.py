@@ -14,7 +14,7 @@ from accounting.tradeoff import auc_ceiling, tpr_ceiling
 from attacks import membership
 from privfed.data.dataset import Dataset
 from privfed.engine.recipe import Holding
-from privfed.engine.simulation import predict, simulate
+from privfed.engine.simulation import simulate
 from privfed.study.cells import PlannedCell, records_of
 from privfed.study.study import LEAST_SHADOWS
 from privfed.study.utility import DivergedError
@@ -57,10 +57,10 @@ def train_models(cell: PlannedCell, dataset: Dataset, models: range) -> Signals:
     x, labels, margins, probabilities = records.x[rows], dataset.y[rows], [], []
     for outcome in simulate(recipe, records, holdings):
         logits = torch.empty(len(rows), cell.facts.classes)
-        for client, weights in enumerate(outcome.weights):
+        for client in range(len(outcome.weights)):
             own = scorers == client if outcome.personal else np.ones(len(rows), dtype=bool)
             if own.any():
-                logits[own] = predict(recipe.network, weights, x[own])
+                logits[own] = outcome.predict(client, x[own])
         if not logits.isfinite().all():
             raise DivergedError
         margins.append(membership.logit_margin(logits, labels)[: len(candidates)])

@@ -10,14 +10,16 @@ from pydantic import ValidationError
 
 from accounting import Guarantee, InvalidValueError, calibrate_plan
 from accounting.streams import Streams
-from privfed.data import partitions
+from privfed.data import corruptions, partitions
 from privfed.data.dataset import Dataset, prepare, read_source
+from privfed.engine.architectures import STUDY_MODEL
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.generic import GenericNetwork
 from privfed.engine.simulation import largest_curvature
-from privfed.errors import InputError
+from privfed.errors import InputError, unknown
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
+from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.study.cells import PlannedCell, build_network, records_of
 from privfed.study.files import explain
@@ -31,6 +33,9 @@ LOCAL = "local"
 
 def load_dataset(study: Study) -> Dataset:
     source = read_source(study.data, study.label_column, study.client_column, study.decimal, study.text_columns)
+    if study.partition == "domains" and isinstance(study.data, str):
+        generator = Streams.from_seed(study.split_seed).public("domains")
+        source = corruptions.corrupted(source, study.corruptions or corruptions.DEFAULT, study.clients, generator)
     return prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
 
 
@@ -66,7 +71,8 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
             facts = PublicFacts(
                 level, epsilon, study.delta, sizes, classes, dataset.input_shape, network.size, curvature
             )
-            attacks = tuple(study.attacks) if method in study.methods else ()
+            is_attacked = method in study.methods and seed < study.seed + (study.attacked_repeats or study.repeats)
+            attacks = tuple(study.attacks) if is_attacked else ()
             aggregate = (
                 level != "record" and "client" in study.privacy and clients == _client_count(study, dataset, "client")
             )
@@ -81,7 +87,13 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
             add(method, variant, level, epsilon, _client_count(study, dataset, level), is_reference=False)
     for level, method in product(study.privacy, [*study.methods, LOCAL] if references else []):
         add(method, "sound", "none", math.inf, _client_count(study, dataset, level), is_reference=True)
-    return list(cells.values())
+    plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
+    controls = [
+        _planned(study, replace(cell, is_reference=True, attacks=(), control=control))
+        for cell in plain
+        for control in find_method(cell.method).controls
+    ]
+    return [*cells.values(), *controls]
 
 
 def _planned(study: Study, cell: PlannedCell) -> PlannedCell:
@@ -90,15 +102,19 @@ def _planned(study: Study, cell: PlannedCell) -> PlannedCell:
         return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
     if level not in kind.levels:
         return replace(cell, unsupported=f"{cell.name} does not run at privacy level {level}.")
-    given = settings_for(study.settings, cell.name, kind, level)
+    if cell.variant == "published" and level not in kind.published_levels:
+        return replace(cell, unsupported=f"{cell.name} has no published variant at {level} level.")
+    given = {**settings_for(study.settings, cell.name, kind, level), **kind.controls.get(cell.control or "", {})}
     try:
         method = kind(cell.facts, given, cell.variant)
+        for model in method.other_models():
+            _check_built_in(model, cell.facts.input_shape, cell.facts.classes)
         cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
         return cell if level == "none" else _calibrated(cell, method)
     except ValidationError as error:
         raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
-    except InvalidValueError as error:
-        raise InputError(f"{cell.name} at {level} level: {error}") from error
+    except (InvalidValueError, InputError) as error:
+        raise InputError(f"{cell.name} {'without DP' if level == 'none' else f'at {level} level'}: {error}") from error
 
 
 def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
@@ -136,13 +152,20 @@ def _client_count(study: Study, dataset: Dataset, level: Level) -> int:
 def _partition(study: Study, dataset: Dataset, clients: int, seed: int) -> partitions.Partition:
     labels, least = dataset.y[dataset.splits.private], study.min_client_size
     generator = Streams.from_seed(seed).public("partition")
-    if study.partition == "column":
+    if study.partition in ("column", "domains"):
         return partitions.by_column(dataset, least)
     if study.partition == "dirichlet":
         return partitions.dirichlet(labels, clients, study.dirichlet_alpha, least, generator)
     if study.partition == "classes":
         return partitions.by_classes(labels, clients, study.classes_per_client, least, generator)
     return partitions.iid(len(labels), clients, least, generator)
+
+
+@cache
+def _check_built_in(model: str, input_shape: tuple[int, ...], classes: int) -> None:
+    if model not in MODELS:
+        raise unknown("architecture", model, [STUDY_MODEL, *MODELS])
+    build_network(model, input_shape, classes, 0)
 
 
 def _check_model(study: Study, dataset: Dataset) -> None:

@@ -15,7 +15,13 @@ BUILT_IN_DATA = ("digits", "fashion-mnist")
 LEAST_SHADOWS = {"loss": 0, "lira": 4, "lira-offline": 4, "rmia": 2, "rmia-offline": 2}
 MEMBERSHIP_ATTACKS = tuple(LEAST_SHADOWS)
 INVERSION_ATTACKS = ("analytic", "labels", "cosine")
-_FLAG_SPELLINGS = {"method": "methods", "variant": "variants", "epsilon": "epsilons", "attack": "attacks"}
+_FLAG_SPELLINGS = {
+    "method": "methods",
+    "variant": "variants",
+    "epsilon": "epsilons",
+    "attack": "attacks",
+    "corruption": "corruptions",
+}
 
 
 def _as_list(value: Any) -> Any:
@@ -35,7 +41,7 @@ class Study(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     format: Literal[1] = 1
-    data: str = "digits"
+    data: str | Annotated[list[str], Field(min_length=2)] = "digits"
     label_column: str | None = None
     client_column: str | None = None
     text_columns: Annotated[list[str], BeforeValidator(_as_list)] = []
@@ -45,13 +51,14 @@ class Study(BaseModel):
     split_seed: Seed = 0
 
     clients: Count | None = None
-    partition: Literal["iid", "dirichlet", "classes", "column"] = "iid"
+    partition: Literal["iid", "dirichlet", "classes", "column", "domains"] = "iid"
     dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
     classes_per_client: Count | None = None
+    corruptions: Annotated[list[str], *OneOrMore] | None = None
     min_client_size: Count = 1
 
     model: str = "mlp"
-    methods: Annotated[list[str], *OneOrMore] = ["fedavg"]
+    methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap"]
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
     privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
@@ -63,6 +70,7 @@ class Study(BaseModel):
     show_records: bool | None = None
     seed: Seed = 0
     repeats: Annotated[int, Field(ge=1, le=1000)] = 3
+    attacked_repeats: Count | None = None
     settings: dict[str, Any] = {}
 
     def __init__(self, /, **fields: Any) -> None:
@@ -87,7 +95,7 @@ class Study(BaseModel):
 
     @property
     def shows_records(self) -> bool:
-        return self.data in BUILT_IN_DATA if self.show_records is None else self.show_records
+        return set(_as_list(self.data)) <= set(BUILT_IN_DATA) if self.show_records is None else self.show_records
 
     @field_validator("methods", "variants", "privacy", "epsilons", "attacks")
     @classmethod
@@ -114,6 +122,10 @@ class Study(BaseModel):
             raise ValueError("partition 'column' and client_column go together; set both or neither")
         if self.client_column is not None and self.clients is not None:
             raise ValueError("clients: the client_column already says who the clients are; remove one of the two")
+        if isinstance(self.data, list) and (self.partition != "domains" or self.clients or self.corruptions):
+            raise ValueError("data: each file is a client, so remove clients, partition, client_column and corruptions")
+        if self.corruptions is not None and self.partition != "domains":
+            raise ValueError("corruptions needs partition 'domains'")
         if self.classes_per_client is not None and self.partition != "classes":
             raise ValueError("classes_per_client needs partition 'classes'")
         if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
@@ -129,20 +141,40 @@ def _plural(fields: dict[str, Any]) -> dict[str, Any]:
     return {_FLAG_SPELLINGS.get(key, key): value for key, value in fields.items()}
 
 
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _completed(fields: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
-    implied = {"client_column": "column", "classes_per_client": "classes", "dirichlet_alpha": "dirichlet"}
+    fields = {key: _as_text(value) for key, value in fields.items()}
+    if isinstance(fields.get("data"), list | tuple):
+        files = list(map(_as_text, fields["data"]))
+        fields = {**fields, "data": files[0]} if len(files) == 1 else {"partition": "domains", **fields, "data": files}
+    implied = {
+        "client_column": "column",
+        "classes_per_client": "classes",
+        "dirichlet_alpha": "dirichlet",
+        "corruptions": "domains",
+    }
     partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
-    return {"partition": partition, **_plural(fields)}
+    fields = _plural(fields)
+    # Several methods with shadows in every repeat would make the first run that anyone tries a long one.
+    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1}), **fields}
 
 
 def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(name: Any) -> Any:
         return rebase(name, folder) if isinstance(name, str) and is_reference(name) else name
 
+    def located(data: Any) -> Any:
+        if isinstance(data, list):
+            return list(map(located, data))
+        is_file = isinstance(data, str) and data not in BUILT_IN_DATA
+        return str((folder / Path(data).expanduser()).resolve()) if is_file else data
+
     fields = dict(fields)
-    if isinstance(fields.get("data"), str) and fields["data"] not in BUILT_IN_DATA:
-        fields["data"] = str((folder / Path(fields["data"]).expanduser()).resolve())
+    if "data" in fields:
+        fields["data"] = located(fields["data"])
     if "model" in fields:
         fields["model"] = absolute(fields["model"])
     if "methods" in fields:

@@ -7,8 +7,10 @@ import numpy as np
 
 from privfed.data.dataset import Dataset
 from privfed.engine.recipe import Holding
-from privfed.engine.simulation import Outcome, predict, run_stack
+from privfed.engine.simulation import Outcome, run_stack
 from privfed.study.cells import PlannedCell, records_of
+from privfed.study.shared_records import SharedRecords
+from reports.results import Synthetic
 
 
 class DivergedError(RuntimeError):
@@ -27,18 +29,20 @@ class Utility:
     personal_models: bool
     bytes_sent: int
     seconds: float
+    inter_client_accuracy: float | None
+    synthetic: Synthetic | None
 
 
-def measure_utility(cell: PlannedCell, dataset: Dataset) -> Utility:
+def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = False) -> Utility:
     recipe, records, test = cell.recipe(), records_of(dataset), dataset.splits.test
     holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets("utility"))
-    started = time.perf_counter()
-    (outcome,) = run_stack(recipe, records, [holding])
+    shared, started = SharedRecords(cell), time.perf_counter()
+    (outcome,) = run_stack(recipe, records, [holding], shared.subscriptions)
     seconds = time.perf_counter() - started
     _check_noise_was_added(cell, outcome)
     x, correct = records.x[test], np.empty((len(outcome.weights), len(test)), dtype=bool)
-    for row, weights in zip(correct, outcome.weights, strict=True):
-        logits = predict(recipe.network, weights, x)
+    for model, row in enumerate(correct):
+        logits = outcome.predict(model, x)
         if not logits.isfinite().all():
             raise DivergedError
         row[:] = (logits.argmax(1) == records.y[test]).numpy()
@@ -49,8 +53,9 @@ def measure_utility(cell: PlannedCell, dataset: Dataset) -> Utility:
     held = np.zeros((cell.facts.clients, classes))
     np.add.at(held, (cell.partition.owners, dataset.y[dataset.splits.private]), 1)
     by_client = _by_class_mix(held[:, tested], recall, correct.mean(1))
+    inter_client = None
     if dataset.clients is not None:
-        _use_own_test_rows(by_client, correct, cell, dataset)
+        by_client, inter_client = _on_clients_test_rows(by_client, correct, cell, dataset)
     return Utility(
         float(correct.mean()),
         float(recall.mean()),
@@ -59,6 +64,8 @@ def measure_utility(cell: PlannedCell, dataset: Dataset) -> Utility:
         outcome.personal,
         outcome.bytes_sent,
         seconds,
+        inter_client,
+        shared.shown(dataset, show_records),
     )
 
 
@@ -73,10 +80,16 @@ def _by_class_mix(held: np.ndarray, recall: np.ndarray, overall: np.ndarray) -> 
     return np.where(totals > 0, (held * recall).sum(1) / np.maximum(totals, 1), overall)
 
 
-def _use_own_test_rows(by_client: np.ndarray, correct: np.ndarray, cell: PlannedCell, dataset: Dataset) -> None:
+def _on_clients_test_rows(
+    fallback: np.ndarray, correct: np.ndarray, cell: PlannedCell, dataset: Dataset
+) -> tuple[np.ndarray, float | None]:
+    """Each client's accuracy on its own test rows, and the mean of its model's accuracy on each other client's."""
     assert dataset.clients is not None
-    owners = dataset.clients.codes[dataset.splits.test]
-    codes = {name: code for code, name in enumerate(dataset.clients.names)}
-    for client, name in enumerate(cell.partition.names):
-        if (own := owners == codes[name]).any():
-            by_client[client] = correct[client if len(correct) > 1 else 0, own].mean()
+    owners, names = dataset.clients.codes[dataset.splits.test], dataset.clients.names
+    code_of = {name: code for code, name in enumerate(names)}
+    codes = [code_of[name] for name in cell.partition.names]
+    sizes = np.bincount(owners, minlength=len(names))[codes]
+    scores = np.array([np.bincount(owners, model, len(names))[codes] for model in correct]) / np.maximum(sizes, 1)
+    own, tested = scores.diagonal() if len(scores) > 1 else scores[0], sizes > 0
+    inter_client = float(np.mean((scores.sum(1) - own) / (tested.sum() - tested))) if tested.sum() > 1 else None
+    return np.where(tested, own, fallback), inter_client

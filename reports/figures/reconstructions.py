@@ -1,4 +1,4 @@
-"""Original images beside their reconstructions at each ε."""
+"""Rows of images at each ε: reconstructions beside their originals, and synthetic records."""
 
 import base64
 import io
@@ -40,15 +40,29 @@ def reconstruction_figure(series: Series, data: Data) -> Figure | None:
         outside = "\noutside the guarantee" if point is not series.plain and not attack.first.covered else ""
         score = f"{attack.first.name}, {recovery(attack, attack.first.psnr)}"
         rows.append((f"{epsilon_label(point)}, {attack.first.observer}\n{score}{outside}", str(attack.first.samples)))
+    return _strips(rows, data)
+
+
+def synthetic_figure(series: Series, data: Data) -> Figure | None:
+    rows = []
+    for point in reversed(series.points):
+        if (shown := point.first.synthetic) and isinstance(shown.samples, str):
+            outside = "\noutside the guarantee" if point is not series.plain and not shown.covered else ""
+            rows.append((f"{epsilon_label(point)}, {shown.observer}{outside}", shown.samples))
+    return _strips(rows, data) if rows else None
+
+
+def _strips(rows: list[tuple[str, str]], data: Data) -> Figure:
     figure = Figure((WIDTH * 0.8, 0.52 * len(rows)))
     panel = figure.add_axes((0.3, 0, 0.7, 1), frameon=False, xticks=[], yticks=[])
-    count = 1
+    most = 1
     for row, (label, encoded) in enumerate(rows):
         strip = image.imread(io.BytesIO(base64.b64decode(encoded)), format="png")
         count = strip.shape[1] // data.input_shape[-1]
+        most = max(most, count)
         for column, picture in enumerate(np.split(strip, count, axis=1)):
             extent = (column + _GAP, column + 1, row + 1 - _GAP / 2, row + _GAP / 2)
             panel.imshow(picture, extent=extent, interpolation="none")
         panel.text(-0.05, row + 0.5, label, ha="right", va="center")
-    panel.set(xlim=(0, count), ylim=(len(rows), 0), anchor="W")
+    panel.set(xlim=(0, most), ylim=(len(rows), 0), anchor="W")
     return figure

@@ -5,10 +5,11 @@ import torch
 
 from accounting import calibrate_plan
 from accounting.streams import Streams
+from privfed.engine.architectures import network_for
 from privfed.engine.channel import Observer
 from privfed.engine.facts import PublicFacts
 from privfed.engine.recipe import Holding, Recipe, Records
-from privfed.engine.simulation import network_for, run_stack
+from privfed.engine.simulation import run_stack
 from privfed.methods.registry import METHODS
 from privfed.models.building import build_model
 
@@ -18,7 +19,11 @@ SHAPE, CLASSES = (1, 4, 4), 3
 def records(count=400, seed=0):
     generator = torch.Generator().manual_seed(seed)
     y = torch.randint(CLASSES, (count,), generator=generator)
-    return Records(torch.randn(count, *SHAPE, generator=generator) + torch.eye(16)[y].view(-1, *SHAPE) * 3, y)
+    return Records(
+        torch.randn(count, *SHAPE, generator=generator) + torch.eye(16)[y].view(-1, *SHAPE) * 3,
+        y,
+        np.arange(count - 60, count),
+    )
 
 
 def recipe(method="fedavg", level="none", sizes=(20, 20, 20), model="mlp", epsilon=3.0, **settings):

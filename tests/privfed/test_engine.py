@@ -15,11 +15,12 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from accounting import Tape
 from accounting.clipping import Contributed
 from accounting.sampling import BlockLimits
+from privfed.engine.architectures import network_for
 from privfed.engine.channel import SERVER, Kind
 from privfed.engine.dense import DenseNetwork
 from privfed.engine.generic import GenericNetwork
 from privfed.engine.selection import most_rounds_taken, schedule
-from privfed.engine.simulation import largest_curvature, network_for, run_stack
+from privfed.engine.simulation import largest_curvature, run_stack
 from privfed.models.building import build_model, seeded_torch
 from tests.privfed.federations import CLASSES, SHAPE, holding, recipe, records, run
 

@@ -118,7 +118,7 @@ class Claim(Run):
     variant: Literal["sound", "published"] | None = None
     privacy: Literal["record", "client"] | None = None
     observer: Literal["final-model", "participant", "server"] | None = None
-    data: str | None = None
+    data: str | list[str] | None = None
     label_column: str | None = None
     client_column: str | None = None
     clients: Count | list[Run] | None = None

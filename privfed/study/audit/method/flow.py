@@ -144,4 +144,4 @@ def _worlds(target: Target, recording: Recording, count: int) -> Iterator[_World
             probe = replace(probe, absent=(facts.clients - 1,))
         own = {} if kept is None else {kept: base.streams}
         holding = Holding(base.rows[is_held], owners[is_held], target.holding("world", index).streams, own_streams=own)
-        yield _World(description, Records(x, y), holding, probe, kept)
+        yield _World(description, replace(target.records, x=x, y=y), holding, probe, kept)

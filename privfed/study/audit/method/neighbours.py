@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.modules.dropout import _DropoutNd
 
 from accounting.tape import Entry, Tape
+from privfed.engine.architectures import network_for
 from privfed.engine.recipe import Holding, Probe, Records
-from privfed.engine.simulation import network_for
 from privfed.study.audit.method.target import Target
 
 PROBES = (
@@ -98,7 +98,7 @@ class Neighbourhood:
         if probe_name:
             x, y = _probe_record(target, probe_name)
             x, y = x.expand(len(hosts), *x.shape), y.expand(len(hosts))
-            records = Records(torch.cat([records.x, x]), torch.cat([records.y, y]))
+            records = replace(records, x=torch.cat([records.x, x]), y=torch.cat([records.y, y]))
             rows, owners = np.r_[rows, first + np.arange(len(hosts))], np.r_[owners, hosts]
         found = Run(planted)
         found.tapes = target.tapes(found.inspect, following.tapes if following else (), contributions=True)
@@ -114,7 +114,7 @@ class Neighbourhood:
                 layer.p = 0  # one more record would shift every other's mask
         recipe = replace(recipe, network=network_for(module.to(dtype)))
         with _default_dtype(dtype):
-            self.target.run([holding], probe, Records(records.x.to(dtype), records.y), recipe=recipe)
+            self.target.run([holding], probe, replace(records, x=records.x.to(dtype)), recipe=recipe)
 
 
 def _probe_record(target: Target, name: str) -> tuple[Tensor, Tensor]:

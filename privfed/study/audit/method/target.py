@@ -11,7 +11,7 @@ from torch import Tensor
 from accounting.tape import Entry, Tape
 from attacks.audit.probe.subject import borrowed_globals, seed_globals
 from privfed.data.dataset import Dataset
-from privfed.engine.channel import SERVER, WORLD, Subscription
+from privfed.engine.channel import PEERS, SERVER, WORLD, Subscription
 from privfed.engine.recipe import Holding, Probe, Recipe, Records
 from privfed.engine.simulation import Outcome, run_stack
 from privfed.study.cells import PlannedCell, records_of
@@ -105,7 +105,9 @@ class Target:
         return outcomes[0]
 
     def client_name(self, client: int) -> str:
-        return {SERVER: "the server", WORLD: "the public"}.get(client) or f"client {self.cell.partition.names[client]}"
+        return {SERVER: "the server", WORLD: "the public", PEERS: "its peers"}.get(
+            client
+        ) or f"client {self.cell.partition.names[client]}"
 
     def party_name(self, party: int) -> str:
         if self.is_client_level:

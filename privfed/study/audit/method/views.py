@@ -30,11 +30,12 @@ class View:
 
     def add(self, messages: Messages) -> None:
         parties = zip(messages.senders.tolist(), messages.receivers.tolist(), strict=True)
-        for (sender, receiver), payload in zip(parties, messages.payload, strict=True):
+        for row, ((sender, receiver), payload) in enumerate(zip(parties, messages.payload, strict=True)):
             address = messages.name, messages.round, sender, receiver
             key = Key(*address, self._repeats[address])
             self._repeats[address] += 1
             digest = hashlib.sha256(f"{messages.kind} {payload.shape} {payload.dtype}".encode())
+            digest.update(b"" if messages.audience is None else messages.audience[row].tobytes())
             digest.update(payload.contiguous().reshape(-1).view(torch.uint8).numpy().data)
             self.digests[key] = digest.digest()
             differs = self._recorded is not None and self._recorded.digests.get(key) != self.digests[key]

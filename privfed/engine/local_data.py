@@ -1,0 +1,113 @@
+"""A cohort's raw records, for work that adds no noise. Each client's draws depend on its own records alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from accounting.sampling import UnitLists
+from privfed.engine.record_sample import Batch
+
+if TYPE_CHECKING:
+    from privfed.engine.federation import Federation
+
+_FIRST_EXTRA = 2**41
+
+
+@dataclass(frozen=True)
+class LocalData:
+    federation: "Federation"
+    lanes: np.ndarray
+    rows: UnitLists
+
+    @property
+    def counts(self) -> Tensor:
+        """The clients' actual sizes."""
+        return torch.from_numpy(self.rows.counts)
+
+    @cached_property
+    def class_counts(self) -> Tensor:
+        """[clients, classes]."""
+        classes = self.federation.facts.classes
+        return torch.from_numpy(np.bincount(self._cells, minlength=len(self.lanes) * classes)).view(-1, classes)
+
+    def at_most(self, count: int) -> "LocalData":
+        """A uniform draw without replacement from each client."""
+        return self._first_of_each(self._positions, count) if (self.rows.counts > count).any() else self._all_again()
+
+    def of_each_class(self, count: int) -> "LocalData":
+        """At most this many of each class, without replacement."""
+        return self._first_of_each(self._cells, count) if (self.class_counts > count).any() else self._all_again()
+
+    def batches(self) -> Iterator[Batch]:
+        for block in self.rows.blocks(self.federation.network.limits):
+            yield Batch.of(self.federation, block)
+
+    def sums(self, vectors: Callable[[Batch], Tensor], size: int, by_class: bool = False) -> Tensor:
+        """Of each record's vector: [clients, size], or `by_class` [clients, classes, size]."""
+        groups = self.federation.facts.classes if by_class else 1
+        total = self.federation.records.x.new_zeros(len(self.lanes), groups, size)
+        for batch in self.batches():
+            belongs = (batch.y[:, None] * by_class == torch.arange(groups)[:, None]) & batch.mask[:, None]
+            total.index_add_(0, batch.clients, torch.bmm(belongs.to(total.dtype), vectors(batch)))
+        return total if by_class else total[:, 0]
+
+    def examples(self, labels: Tensor, count: int) -> Tensor:
+        """Random records of each of `labels` [clients, classes]: [clients, classes, count, …].
+
+        A class with fewer repeats them, and one with none is zero.
+        """
+        ids = self.rows.ids[np.lexsort((self._coins(self.rows), self._cells))]
+        sizes = self.class_counts
+        starts, held = (sizes.flatten().cumsum(0).view_as(sizes) - sizes).gather(1, labels), sizes.gather(1, labels)
+        places = starts[..., None] + torch.arange(count) % held.clamp(min=1)[..., None]
+        x, _ = self.federation.inputs(np.r_[ids, 0][places.numpy()])
+        return x.masked_fill_((held == 0).view(*held.shape, *[1] * (x.dim() - 2)), 0)
+
+    def epoch(self, batch_size: int, extra: int = 0) -> Iterator[tuple[Batch, Tensor]]:
+        """Each client's records in a fresh order, batch by batch, for the clients that still have some.
+
+        `extra` further items are shuffled in. The second value gives their numbers, and is −1 at real records.
+        """
+        sizes, real = self.rows.counts + extra, np.arange(self.rows.counts.max(initial=0) + extra) >= extra
+        held = np.arange(len(real)) < sizes[:, None]
+        ids = np.broadcast_to(_FIRST_EXTRA + np.arange(len(real)), held.shape).copy()
+        ids[held & real] = self.rows.ids
+        coins = np.full(held.shape, np.iinfo(np.uint64).max, dtype=np.uint64)
+        coins[held] = self._coins(UnitLists(ids[held], sizes))
+        ids = np.take_along_axis(ids, coins.argsort(1, kind="stable"), 1)
+        for first in range(0, len(real), batch_size):
+            active, columns = np.flatnonzero(sizes > first), slice(first, first + batch_size)
+            mask = held[active, columns]
+            # Padding repeats the client's own first item, so that it never reads another's data.
+            items = np.where(mask, ids[active, columns], ids[active, :1])
+            is_extra = items >= _FIRST_EXTRA
+            x, y = self.federation.inputs(np.where(is_extra, 0, items))
+            batch = Batch(torch.from_numpy(active), x, y, torch.from_numpy(mask))
+            yield batch, torch.from_numpy(np.where(is_extra, items - _FIRST_EXTRA, -1))
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.lanes)), self.rows.counts)
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        return self._positions * self.federation.facts.classes + self.federation.records.y.numpy()[self.rows.ids]
+
+    def _coins(self, rows: UnitLists) -> np.ndarray:
+        return self.federation.plain_coins(self.lanes, rows)
+
+    def _all_again(self) -> "LocalData":
+        """The draw is still counted, or one client's size would shift the others' later coins."""
+        self._coins(UnitLists(self.rows.ids[:0], 0 * self.rows.counts))
+        return self
+
+    def _first_of_each(self, groups: np.ndarray, count: int) -> "LocalData":
+        order = np.argsort(groups + (self._coins(self.rows) >> np.uint64(34)) * 2.0**-30, kind="stable")
+        keep = np.zeros(len(order), dtype=bool)
+        keep[order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < count]] = True
+        return replace(self, rows=self.rows.where(keep))

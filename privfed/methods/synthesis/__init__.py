@@ -1,0 +1,1 @@
+"""What the methods that send synthetic records share."""
