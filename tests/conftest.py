@@ -17,6 +17,13 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process, and return its status, standard output and standard error."""
 

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from privfed import Claim, Study
+from privfed.methods.registry import METHODS
 from privfed.study.planning import load_dataset, plan_cells
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SNIPPETS = {
     f"{page.stem}-{index}": code
     for page in PAGES
@@ -32,6 +33,14 @@ def test_links_lead_to_files(page):
 def test_every_key_is_documented(model, name):
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
     assert [key for key in model.model_fields if f"`{key}`" not in page and f"[{key}]" not in page] == []
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_setting_is_documented(name):
+    pages = "".join(
+        page.read_text(encoding="utf-8") for page in PAGES if "methods" in page.relative_to(ROOT).as_posix()
+    )
+    assert [key for key in METHODS[name].Settings.model_fields if f"`{key}" not in pages] == []
 
 
 def test_the_example_study_can_be_planned():

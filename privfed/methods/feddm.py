@@ -36,17 +36,18 @@ class FedDm(SynthesisMethod):
     sends = "weights, synthetic sets, labels, noisy class counts"
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_tiny = self.facts, self.mean_size < 2 * self.facts.classes
+        facts, is_crowd = self.facts, self.is_crowd
         values = {
-            **{"rounds": 6, "ipc": 1 if is_tiny else 5, "init": "real", "matching_steps": 3 if is_tiny else 20},
+            **{"rounds": 6, "ipc": 1 if is_crowd else 10, "init": "real", "matching_steps": 3 if is_crowd else 20},
             **{"image_rate": 0.1, "real_per_class": 32, "radius": 2.0, "server_epochs": 30, "server_batch": 512},
             **{"learning_rate": defaults.tidy(defaults.plain_learning_rate(facts) / 2), "momentum": 0.5},
         }
         if facts.level == "record":
             values |= {"init": "noise", "image_rate": 0.3, "histogram_share": self.affordable_histogram_share()}
+            values |= {"rounds": 4, "ipc": 10, "matching_steps": 60, "radius": 6.0}
             values |= {"sample_rate": defaults.private_schedule(facts).sample_rate}
         if facts.level == "client":
-            values |= server.client_level_defaults(facts, given, rounds=12, steps=4) | {"momentum": 0.0}
+            values |= server.client_level_defaults(facts, given, rounds=20, steps=4) | {"momentum": 0.0}
         return values
 
     def paper(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -49,20 +49,25 @@ class FedLap(SynthesisMethod):
     sends = "weights, synthetic sets, labels, radii (without DP)"
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_tiny = self.facts, self.mean_size < 2 * self.facts.classes
+        facts, is_crowd = self.facts, self.is_crowd
         values = {
-            **{"rounds": 10, "ipc": 1 if is_tiny else 5, "init": "real", "image_rate": 0.1, "squared_weight": 0.1},
-            **{"segments": 1 if is_tiny else 2, "batches": 1 if is_tiny else 2, "matching_steps": 2 if is_tiny else 3},
+            **{"rounds": 10, "ipc": 1 if is_crowd else 10, "init": "real", "image_rate": 0.1, "squared_weight": 0.1},
+            **{
+                "segments": 1 if is_crowd else 2,
+                "batches": 1 if is_crowd else 2,
+                "matching_steps": 2 if is_crowd else 3,
+            },
             **{"local_epochs": 2, "batch_size": 256, "server_epochs": 30, "server_batch": 512},
             **{"learning_rate": defaults.plain_learning_rate(facts), "radius": 3.0},
         }
         if facts.level == "none":
             values |= {"radius_rule": "max", "radius_epochs": 10, "radius_records": 256}
         if facts.level == "record":
-            values |= {"init": "noise", "image_rate": 0.3, "squared_weight": 0.0, "batches": 3, "matching_steps": 2}
+            values |= {"init": "noise", "image_rate": 0.3, "squared_weight": 3.0, "radius": 1.0}
+            values |= {"ipc": 10, "segments": 2, "batches": 3, "matching_steps": 2}
             values |= {} if "batch_size" in given else {"sample_rate": defaults.private_schedule(facts).sample_rate}
         if facts.level == "client":
-            values |= server.client_level_defaults(facts, given, rounds=12, steps=4)
+            values |= server.client_level_defaults(facts, given, rounds=20, steps=4)
             values["learning_rate"] *= 2  # the cosine schedule halves it on average
         return values
 
@@ -75,7 +80,7 @@ class FedLap(SynthesisMethod):
             values |= {"radius_rule": "min", "radius_epochs": 100, "radius_records": 10**7}
         if self.facts.level == "record":
             values |= {"rounds": 29, "ipc": 10, "trajectories": 4, "batches": 10, "local_epochs": 2}
-            values |= {"radius": 1.5, "learning_rate": 0.002}
+            values |= {"radius": 1.5, "learning_rate": 0.002, "squared_weight": 0.0}
         return values
 
     def check(self) -> None:

@@ -1,9 +1,11 @@
 """Small federations for tests of the engine and the methods."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
-from accounting import calibrate_plan
+from accounting import Tape, calibrate_plan
 from accounting.streams import Streams
 from privfed.engine.architectures import network_for
 from privfed.engine.channel import Observer
@@ -44,3 +46,37 @@ def run(recipe, observer="server", data=None, held=None):
     held = held or holding(recipe.algorithm.facts.sizes)
     (outcome,) = run_stack(recipe, data or records(), [held], [(Observer(observer), seen.append)])
     return outcome, seen
+
+
+def plain_recipe(method, level="none", sizes=(40, 40, 40), model="mlp", variant="sound", noise=None, **settings):
+    """With a method's own defaults. `noise` replaces calibration by that factor on the planned multipliers."""
+    network = network_for(build_model(model, SHAPE, CLASSES, seed=0))
+    facts = PublicFacts(level, 8.0, 1e-5, tuple(sizes), CLASSES, SHAPE, network.size, curvature=2.0)
+    algorithm = METHODS.get(method, method)(facts, settings, variant)
+    plans = () if level == "none" else algorithm.plans()
+    scaled = (calibrate_plan(plan, 8.0) if noise is None else plan.scaled(noise) for plan in plans)
+    return Recipe(algorithm, network, tuple(scaled), Streams.from_seed(0))
+
+
+def one_class_each(size=40):
+    """Three clients, each with records of one class."""
+    y = records().y[:300].numpy()
+    rows = np.concatenate([np.flatnonzero(y == label)[:size] for label in range(CLASSES)])
+    return Holding(rows, y[rows], Streams.from_seed(0))
+
+
+def taped(recipe, held=None, data=None, **options):
+    """The tapes, outcome and transcript of one federation."""
+    tapes = tuple(Tape(**options) for _ in recipe.plans)
+    held = replace(held or holding(recipe.algorithm.facts.sizes), tapes=tapes)
+    return tapes, *run(recipe, data=data, held=held)
+
+
+def named(messages, name):
+    return [message for message in messages if message.name == name]
+
+
+def accuracy(outcome):
+    fresh = records(600, seed=1)
+    models = range(len(outcome.weights))
+    return np.mean([float((outcome.predict(model, fresh.x).argmax(1) == fresh.y).float().mean()) for model in models])

@@ -63,7 +63,7 @@ def test_methods_and_inspect_list_what_there_is(cli, tmp_path):
         ("run --method fedvag", "Did you mean 'fedavg'"),
         ("run --method gone.py:Mine", "no file"),
         ("run --model resnet", "unknown model"),
-        ("run --variant published", "variant"),
+        ("run --method fedavg --variant published", "variant"),
         ("run --attack lirra", "Did you mean 'lira'"),
         ("run --attack lira --shadows 2", "at least 4"),
         ("run --attack none --attack loss", "'none'"),

@@ -17,7 +17,10 @@ BRIEF = {"rounds": 2}
 
 
 def run(**fields):
-    return privfed.run(Study(**{"repeats": 1, "epsilons": 3, "attacks": "none", **fields}), workers=1)
+    return privfed.run(
+        Study(**{"methods": "fedavg", "audit": False, "repeats": 1, "epsilons": 3, "attacks": "none", **fields}),
+        workers=1,
+    )
 
 
 def attack(cell, name, observer=None):
@@ -126,7 +129,9 @@ def test_results_depend_on_neither_workers_nor_order_nor_other_cells():
 
 
 def test_a_diverging_cell_is_recorded_and_the_others_go_on(tmp_path, cli):
-    (tmp_path / "s.toml").write_text("epsilon = 3\n[settings]\nrounds = 3\n[settings.none]\nlearning_rate = 1e30\n")
+    (tmp_path / "s.toml").write_text(
+        "method = 'fedavg'\nepsilon = 3\n[settings]\nrounds = 3\n[settings.none]\nlearning_rate = 1e30\n"
+    )
     flags = ["--privacy", "none", "--privacy", "record", "--attack", "loss", "--repeats", 1, "--workers", 1]
     status, _, errors = cli("run", tmp_path / "s.toml", *flags, "--out", tmp_path / "out")
     assert status == 4

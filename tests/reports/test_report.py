@@ -17,7 +17,9 @@ SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("digits")
     attacks = ["loss", "lira", "analytic", "labels"]
-    study = privfed.Study(epsilons=[1, 8], repeats=2, shadows=4, attacks=attacks, clients=12, settings={"rounds": 6})
+    study = privfed.Study(
+        methods="fedavg", epsilons=[1, 8], repeats=2, shadows=4, attacks=attacks, clients=12, settings={"rounds": 6}
+    )
     privfed.run(study, path, workers=1)
     return path
 
@@ -105,7 +107,9 @@ def test_users_text_stays_text(tmp_path):
     ]
     fields = {"label_column": "outcome", "client_column": "site", "show_records": True, "settings": {"rounds": 2}}
     privfed.run(
-        privfed.Study(data=write(tmp_path, rows), privacy="none", attacks="analytic", repeats=1, **fields),
+        privfed.Study(
+            methods="fedavg", data=write(tmp_path, rows), privacy="none", attacks="analytic", repeats=1, **fields
+        ),
         tmp_path / "out",
         workers=1,
     )

@@ -14,7 +14,7 @@ from privfed.methods.synthesis.mean_matching import ClassSizes, MeanMatching
 from privfed.methods.synthesis.sets import SYNTHETIC_SET, ImageOptimiser, SyntheticSets, starting_noise
 
 ANCHORS = "anchors"
-_SHARE_SCALE = 0.5
+_SHARE_SCALE, _LARGEST_SIZE = 0.5, 1.5
 
 
 def agree_on_anchors(federation: Federation, settings: DesaSettings, graph: Graph) -> Tensor:
@@ -22,7 +22,7 @@ def agree_on_anchors(federation: Federation, settings: DesaSettings, graph: Grap
     everyone = federation.everyone()
     if federation.facts.level == "client":
         with federation.sample_clients(1) as cohort:
-            released = _noisy_anchors(federation, cohort, settings)
+            released = _tamed(_noisy_anchors(federation, cohort, settings))
         return everyone.broadcast(ANCHORS, Kind.SYNTHETIC_SET, released.flatten(1, 2)).unflatten(1, released.shape[1:3])
     sizes = ClassSizes.release(federation, settings) if federation.facts.level == "record" else None
     sets = synthesise(federation, everyone, settings, sizes)
@@ -79,6 +79,12 @@ def _noisy_anchors(federation: Federation, cohort: Cohort, settings: DesaSetting
     released = cohort.noisy_mean(ANCHORS, shares[..., None] * rows, settings.anchor_clip * length)
     noisy_shares = (released[..., -1:] / (_SHARE_SCALE * length)).clamp(min=0.25 / facts.classes)
     return (released[..., :-1] / noisy_shares).view(federation.count, *sets.shape[1:])
+
+
+def _tamed(anchors: Tensor) -> Tensor:
+    """With few clients the anchors are mostly noise, at a size on which training would diverge."""
+    sizes = anchors.flatten(3).square().mean(3).sqrt()
+    return anchors / (sizes / _LARGEST_SIZE).clamp(min=1).view(*sizes.shape, *[1] * (anchors.dim() - 3))
 
 
 def _by_class(values: Tensor, like: Tensor) -> Tensor:

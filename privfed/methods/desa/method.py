@@ -38,16 +38,32 @@ class Desa(SynthesisMethod):
     controls: ClassVar = {"noise for anchors": {"matching_steps": 0, "init": "noise"}}
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_tiny = self.facts, self.mean_size < 2 * self.facts.classes
+        facts, is_crowd = self.facts, self.is_crowd
         values = {
-            **{"rounds": 4 if is_tiny else 12, "ipc": 1 if is_tiny else 10, "matching_steps": 30 if is_tiny else 100},
-            **{"image_rate": 0.3, "real_per_class": 32, "reg_weight": 0.01, "local_epochs": 4 if is_tiny else 1},
+            **{
+                "rounds": 4 if is_crowd else 20,
+                "ipc": 2 if is_crowd else 20,
+                "matching_steps": 30 if is_crowd else 100,
+            },
+            **{
+                "image_rate": 0.6,
+                "kd_weight": 3.0,
+                "real_per_class": 32,
+                "reg_weight": 0.01,
+                "local_epochs": (6 if self.mean_size < 32 else 2) if is_crowd else 1,
+            },
             **{"learning_rate": defaults.tidy(defaults.plain_learning_rate(facts) / 2), "participation": 1.0},
-            "batch_size": max(32, round(self.mean_size / 40)),
+            "batch_size": max(32, round(self.mean_size / 20)),
         }
         if facts.level == "record":
             schedule = defaults.private_schedule(facts)
-            values |= {"ipc": 5, "histogram_share": self.affordable_histogram_share(), "anchor_share": 0.6}
+            values |= {
+                "rounds": 12,
+                "ipc": 10,
+                "image_rate": 0.3,
+                "histogram_share": self.affordable_histogram_share(),
+                "anchor_share": 0.6,
+            }
             values |= {"sample_rate": schedule.sample_rate, "local_steps": 2 * schedule.local_steps}
         if facts.level == "client":
             values |= {"anchor_share": 0.9, "anchor_clip": 0.5, "participation": 0.5}
@@ -57,7 +73,7 @@ class Desa(SynthesisMethod):
         models = ["convnet", "alexnet"] if self.has_images else ["mlp", "mlp-wide"]
         return {
             **{"rounds": 100, "ipc": 10 if self.facts.level == "record" else 50, "matching_steps": 1000},
-            **{"image_rate": 1.0, "real_per_class": 256, "reg_weight": 1.0, "learning_rate": 0.01},
+            **{"image_rate": 1.0, "real_per_class": 256, "reg_weight": 1.0, "kd_weight": 1.0, "learning_rate": 0.01},
             **{"local_epochs": 1, "batch_size": 32, "architectures": models, "synthesis_model": models[0]},
         }
 

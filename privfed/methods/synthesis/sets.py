@@ -12,6 +12,8 @@ from privfed.engine.federation import Federation
 from privfed.methods.synthesis.settings import SynthesisSettings
 
 SYNTHETIC_SET = "synthetic set"
+# A set that already matches has a gradient of rounding errors, which Adam would otherwise blow up to full steps.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -79,16 +81,17 @@ class ImageOptimiser:
         self._x, self._rate, self._steps, self._taken = sets.x.requires_grad_(), settings.image_rate, steps, 0
         self._anneals = settings.image_optimizer == "adam"
         self._optimiser = (
-            torch.optim.Adam([self._x], self._rate, betas=(0.5, 0.99), eps=1e-12, fused=True)
+            torch.optim.Adam([self._x], self._rate, betas=(0.5, 0.99), eps=10 * _ROUNDING, fused=True)
             if self._anneals
             else torch.optim.SGD([self._x], self._rate, momentum=0.5)
         )
 
     def step(self, losses: Tensor, frozen: Tensor | None = None) -> None:
         """`frozen` clients keep their records as they are."""
+        self._x.grad = torch.autograd.grad(losses.sum(), self._x)[0].contiguous()
         if self._anneals:
             self._optimiser.param_groups[0]["lr"] = self._rate * (1 - self._taken / self._steps)
-        self._x.grad = torch.autograd.grad(losses.sum(), self._x)[0].contiguous()
+            self._x.grad = self._x.grad.hardshrink(_ROUNDING)
         kept = None if frozen is None or not frozen.any() else self._x.detach()[frozen]
         self._optimiser.step()
         self._taken += 1

@@ -73,6 +73,11 @@ class SynthesisMethod(Method):
     def mean_size(self) -> float:
         return sum(self.facts.sizes) / self.facts.clients
 
+    @property
+    def is_crowd(self) -> bool:
+        """Many clients, or tiny ones, each do less: the server has enough from all of them together."""
+        return self.facts.clients > 30 or self.mean_size < 2 * self.facts.classes
+
     def affordable_histogram_share(self) -> float:
         """What it takes to tell a class of average size from an absent one, or nothing if that is too dear."""
         if self.facts.level != "record":

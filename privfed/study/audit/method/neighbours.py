@@ -80,11 +80,12 @@ class Neighbourhood:
     rounds: int | None
     exact: bool = False
 
-    def run(self, probe_name: str | None, following: Run | None = None, global_seed: int = 0) -> Run:
+    def run(self, probe_name: str | None, following: Run | None = None, shaken: bool = False) -> Run:
+        """`shaken` changes only what should not matter: the global generator, and the records' last bits."""
         target, facts = self.target, self.target.cell.facts
         rows, owners = target.few_rows(_ROWS_EACH)
         records, first = target.records, len(target.records.y)
-        probe = Probe(rounds=self.rounds, local_steps=2, global_seed=global_seed)
+        probe = Probe(rounds=self.rounds, local_steps=2, global_seed=int(shaken))
         hosts, planted = np.arange(facts.clients), first + np.arange(facts.clients)
         if target.is_client_level:
             planted = np.array([np.argmax(facts.sizes)])
@@ -100,6 +101,8 @@ class Neighbourhood:
             x, y = x.expand(len(hosts), *x.shape), y.expand(len(hosts))
             records = replace(records, x=torch.cat([records.x, x]), y=torch.cat([records.y, y]))
             rows, owners = np.r_[rows, first + np.arange(len(hosts))], np.r_[owners, hosts]
+        if shaken:
+            records = replace(records, x=records.x.double() * (1 + 1e-14))
         found = Run(planted)
         found.tapes = target.tapes(found.inspect, following.tapes if following else (), contributions=True)
         self._execute(Holding(rows, owners, target.holding("neighbours").streams, found.tapes), probe, records)

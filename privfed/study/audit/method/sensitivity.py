@@ -72,7 +72,7 @@ def _confirmed(check: Check, neighbourhood: Neighbourhood, probe: str) -> list[F
     try:
         base = exact.run(None)
         violations = list(_violations(target, probe, base, exact.run(probe, base)))
-        is_random = violations and any(_violations(target, probe, base, exact.run(None, base, global_seed=1)))
+        is_random = violations and any(_violations(target, probe, base, exact.run(None, base, shaken=True)))
     except Exception as error:
         check.doubts.append(
             f"With {probe} added, other units' vectors change. Telling that from rounding takes a run in float64, "
@@ -81,8 +81,8 @@ def _confirmed(check: Check, neighbourhood: Neighbourhood, probe: str) -> list[F
         return []
     if is_random:
         check.doubts.append(
-            "Units' vectors depend on a global random generator, so those of two neighbours can't be compared. Draw "
-            "from the federation's streams, or use nn.Dropout."
+            "Units' vectors depend on a global random generator, or blow up rounding errors, so those of two "
+            "neighbours can't be compared. Draw from the federation's streams, or use nn.Dropout."
         )
         return []
     return [violation.finding for violation in violations]
