@@ -130,6 +130,8 @@ class Cell(Part):
     reason: str | None = None
     guarantee: Guarantee | None = None
     model_covered: bool = False
+    learns_from_public_data: bool = False
+    entanglement: float | None = None
     personal_models: bool = False
     accuracy: float | None = None
     balanced_accuracy: float | None = None

@@ -12,7 +12,7 @@ from scipy import special
 from reports.audits import Audit, Verdict
 from reports.results import Attack, Cell, Curve, Interval, Level, Results
 
-LOCAL = "local"
+LOCAL, PUBLIC = "local", "public"
 
 
 @dataclass(frozen=True)
@@ -165,6 +165,7 @@ class Section:
     clients: int
     series: list[Series]
     local: Point | None
+    public: Point | None
 
     @property
     def epsilons(self) -> list[float]:
@@ -196,7 +197,8 @@ def sections(results: Results) -> list[Section]:
         if cells:
             peers = [cell for cell in plain if cell.clients == cells[0].clients]
             series = [_series(key, cells, peers) for key in dict.fromkeys((c.method, c.variant) for c in cells)]
-            found.append(Section(level, cells[0].clients, series, _point(c for c in peers if c.method == LOCAL)))
+            local, public = (_point(c for c in peers if c.method == name) for name in (LOCAL, PUBLIC))
+            found.append(Section(level, cells[0].clients, series, local, public))
     return found
 
 

@@ -34,7 +34,9 @@ def run(
         list[str] | None,
         Option(help="loss, lira, lira-offline, rmia, rmia-offline, analytic, labels, cosine or none; by default all."),
     ] = None,
-    shadows: Annotated[int | None, Option(help="Shadow federations for each cell; by default 16.")] = None,
+    shadows: Annotated[
+        int | None, Option(help="Shadow federations for each cell; by default 16, or 8 without --method.")
+    ] = None,
     audit: Annotated[bool | None, Option(help="Audit each private method's first repeat; on by default.")] = None,
     show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
     seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
@@ -80,6 +82,8 @@ def _print_summary(results: "Results") -> None:
                     if attack
                     else "–"
                 )
+                if attack and point.first.privacy != "none" and not attack.first.covered:
+                    auc += " (not covered)"
                 covers = ", ".join(guarantee.covers) if guarantee and guarantee.covers else "nothing"
                 accuracy, verdict = wording.percent(point.utility().mean), point.audit.verdict if point.audit else "–"
                 rows.append((series.name, wording.epsilon_label(point), covers, accuracy, auc, verdict))

@@ -1,5 +1,6 @@
 """Dealing the private records out to clients."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,6 +77,30 @@ def by_classes(
         rows = generator.permutation(np.flatnonzero(labels == label))
         owners[rows] = np.resize(holders[slots % len(classes) == position], len(rows))
     return _checked(Partition.numbered(owners, clients), least, "Use fewer clients, or raise classes_per_client")
+
+
+def entangled(partition: Partition, labels: np.ndarray, level: float, generator: np.random.Generator) -> Partition:
+    """Shuffle the owners of as few random rows as bring the entanglement up to `level`. Sizes stay as they are."""
+    if (least := entanglement(partition, labels)) > level + 0.01:
+        raise InputError(
+            f"entanglement: these clients already have {least:.2f}. Use fewer, so that none shares a class"
+        )
+    order, keys = generator.permutation(len(labels)), generator.random(len(labels))
+
+    def mixed(count: int) -> Partition:
+        owners, rows = partition.owners.copy(), order[:count]
+        owners[rows] = owners[rows[np.argsort(keys[:count])]]
+        return Partition(owners, partition.names)
+
+    return mixed(bisect_left(range(len(labels)), level, key=lambda count: entanglement(mixed(count), labels)))
+
+
+def entanglement(partition: Partition, labels: np.ndarray) -> float:
+    """ξ: the largest cosine between two clients' class counts."""
+    counts = np.zeros((len(partition.names), labels.max() + 1))
+    np.add.at(counts, (partition.owners, labels), 1)
+    units = counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1)
+    return max((float((units[client + 1 :] @ units[client]).max()) for client in range(len(units) - 1)), default=0.0)
 
 
 def by_column(dataset: Dataset, least: int) -> Partition:

@@ -63,9 +63,12 @@ class Cohort:
 
     def broadcast(self, name: str, kind: Kind, value: Tensor) -> Tensor:
         """Send the server's value to each client, and return the clients' copies."""
-        copies = self.spread(value)
-        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, copies)
-        return copies
+        return self.tell(name, kind, self.spread(value))
+
+    def tell(self, name: str, kind: Kind, values: Tensor) -> Tensor:
+        """Send each client its own value from the server."""
+        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, values)
+        return values
 
     def spread(self, value: Tensor) -> Tensor:
         """One copy of the server's value for each client, for work that the server itself does client by client."""
@@ -75,6 +78,25 @@ class Cohort:
         """Send each client's value to the server, and return what it received."""
         self._send(name, kind, self.clients, np.full_like(self.clients, SERVER), values)
         return values
+
+    def upload_rows(self, name: str, kind: Kind, values: Tensor, held: Tensor) -> None:
+        """Send the `held` rows of [clients, rows, size], each with its row number as a last value. That is not DP."""
+        numbers = torch.arange(values.shape[1], dtype=values.dtype).expand(held.shape)
+        keyed, counts = torch.cat([values, numbers[..., None]], 2), held.sum(1).numpy()
+        for count in np.unique(counts[counts > 0]).tolist():
+            alike = counts == count
+            self.subset(alike).upload(name, kind, keyed[alike][held[alike]].view(-1, count, keyed.shape[2]))
+
+    def total(self, values: Tensor) -> Tensor:
+        """The exact sum over each federation's clients in this cohort."""
+        if self._federation.facts.level == "client":
+            raise RuntimeError("at client level the aggregator releases only noisy means: use noisy_mean")
+        totals = values.new_zeros(self._federation.count, *values.shape[1:])
+        return totals.index_add_(0, torch.from_numpy(self.federations), values)
+
+    def own_coins(self, batch: Batch) -> Tensor:
+        """A secret uniform number for each record of a batch, which that record keeps for the whole run."""
+        return torch.from_numpy(self._federation.fixed_coins(self._lanes[batch.clients.numpy()], batch.ids))
 
     def share(self, name: str, kind: Kind, values: Tensor, links: np.ndarray | None = None) -> Tensor:
         """Send each client's value to the rest of its cohort, or to its neighbours in `links` [clients, clients]."""

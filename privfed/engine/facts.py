@@ -26,3 +26,16 @@ class PublicFacts:
     @property
     def clients(self) -> int:
         return len(self.sizes)
+
+    @property
+    def mean_size(self) -> float:
+        return sum(self.sizes) / self.clients
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.input_shape) == 3
+
+    @property
+    def is_crowd(self) -> bool:
+        """Many clients, or tiny ones. Each can do less, since the server has enough from all together."""
+        return self.clients > 30 or self.mean_size < 2 * self.classes

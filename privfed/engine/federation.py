@@ -93,7 +93,7 @@ class Federation:
         """Public too, and made afresh from the round's number, so that what earlier rounds drew can't shift it."""
         return self.recipe.streams.child("round", self.round).public(purpose)
 
-    def public_records(self, most: int) -> Records:
+    def public_records(self, most: int | None = None) -> Records:
         """A fixed random part of the public split."""
         return Records(*self.inputs(self._public_rows[:most]))
 
@@ -157,6 +157,9 @@ class Federation:
         keys = splitmix64(self._batch_keys[lanes], self._batches_drawn[lanes])
         self._batches_drawn[lanes] += 1
         return splitmix64(np.repeat(keys, rows.counts), rows.ids)
+
+    def fixed_coins(self, lanes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        return (splitmix64(~self._batch_keys[lanes, None], ids) >> np.uint64(11)) * 2.0**-53
 
     def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         index = torch.from_numpy(rows).flatten()

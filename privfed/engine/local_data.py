@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from accounting.sampling import UnitLists
+from privfed.engine.network import Network
 from privfed.engine.record_sample import Batch
 
 if TYPE_CHECKING:
@@ -42,6 +43,44 @@ class LocalData:
     def of_each_class(self, count: int) -> "LocalData":
         """At most this many of each class, without replacement."""
         return self._first_of_each(self._cells, count) if (self.class_counts > count).any() else self._all_again()
+
+    def split_first(self, count: int) -> tuple["LocalData", "LocalData"]:
+        """Each client's first records, and the rest."""
+        is_first = np.arange(len(self.rows.ids)) - self.rows.starts[self._positions] < count
+        return replace(self, rows=self.rows.where(is_first)), replace(self, rows=self.rows.where(~is_first))
+
+    def resampled(self, weights: Tensor, counts: np.ndarray) -> "LocalData":
+        """`counts` draws with replacement for each client, in proportion to one weight for each record."""
+        counts, shares = counts * (self.rows.counts > 0), weights.double().nan_to_num(1, 1, 1).clamp(1e-9, 1e9).numpy()
+        owners = np.repeat(np.arange(len(counts)), counts)
+        coins = self._coins(UnitLists(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners], counts))
+        totals = np.bincount(self._positions, shares, len(counts))
+        targets = (np.cumsum(totals > 0) - 1)[owners] + (coins >> np.uint64(34)) * 2.0**-30
+        places = np.searchsorted(np.cumsum(shares / totals[self._positions]), targets + 2.0**-31)
+        return replace(self, rows=UnitLists(self.rows.ids[places], counts))
+
+    @property
+    def owners(self) -> Tensor:
+        """Each record's client, as a position in the cohort."""
+        return torch.from_numpy(self._positions)
+
+    @property
+    def labels(self) -> Tensor:
+        return self.federation.records.y[self.rows.ids]
+
+    def each(self, values: Callable[[Batch], Tensor]) -> Tensor:
+        """One number for each record, in the order of `owners`."""
+        found = self.federation.records.x.new_zeros(len(self.rows.ids))
+        for block in UnitLists(np.arange(len(found)), self.rows.counts).blocks(self.federation.network.limits):
+            found[block.units] = values(Batch.of(self.federation, replace(block, units=self.rows.ids[block.units])))
+        return found
+
+    def mean_gradient(self, network: Network, weights: Tensor) -> Tensor:
+        total = torch.zeros_like(weights)
+        for batch in self.batches():
+            factors = batch.mask.to(weights.dtype) / self.counts[batch.clients, None]
+            total.index_add_(0, batch.clients, network.gradient_sum(weights[batch.clients], batch.x, batch.y, factors))
+        return total
 
     def batches(self) -> Iterator[Batch]:
         for block in self.rows.blocks(self.federation.network.limits):
@@ -87,7 +126,7 @@ class LocalData:
             items = np.where(mask, ids[active, columns], ids[active, :1])
             is_extra = items >= _FIRST_EXTRA
             x, y = self.federation.inputs(np.where(is_extra, 0, items))
-            batch = Batch(torch.from_numpy(active), x, y, torch.from_numpy(mask))
+            batch = Batch(torch.from_numpy(active), x, y, torch.from_numpy(mask), items)
             yield batch, torch.from_numpy(np.where(is_extra, items - _FIRST_EXTRA, -1))
 
     @cached_property

@@ -71,6 +71,20 @@ class Network(ABC):
         gradients = torch.autograd.grad(loss(self.forward(tensors, x)).sum(), tensors, materialize_grads=True)
         return torch.cat([gradient.reshape(len(weights), -1) for gradient in gradients], dim=1)
 
+    def derivative_along(
+        self, weights: Tensor, direction: Tensor, x: Tensor, part: Callable[[Outputs], Tensor]
+    ) -> Tensor:
+        """J·direction for each record, where J is the Jacobian of that part of its outputs in the weights."""
+        tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
+        outputs = part(self.forward(tensors, x))
+        if not outputs.requires_grad:
+            return torch.zeros_like(outputs)
+        # The gradient of u·outputs is linear in u, so differentiating it again gives the product.
+        probe = torch.zeros_like(outputs, requires_grad=True)
+        gradients = torch.autograd.grad(outputs, tensors, probe, create_graph=True, allow_unused=True)
+        pairs = zip(gradients, self.split(direction), strict=True)
+        return torch.autograd.grad([(g * along).sum() for g, along in pairs if g is not None], probe)[0]
+
     def forward(self, weights: Tensor | Sequence[Tensor], x: Tensor) -> Outputs:
         """Differentiable in both, in evaluation mode. Weights with one lane serve every lane of `x`."""
         tensors = self.split(weights) if isinstance(weights, Tensor) else list(weights)

@@ -1,9 +1,10 @@
 """A cohort's sampled records, which can be read only on their way into a noisy sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,13 +25,16 @@ class Batch:
     x: Tensor
     y: Tensor
     mask: Tensor
+    ids: np.ndarray
 
     @classmethod
     def of(cls, federation: "Federation", block: Block) -> "Batch":
-        return cls(torch.from_numpy(block.lanes), *federation.inputs(block.units), torch.from_numpy(block.mask))
+        return cls(
+            torch.from_numpy(block.lanes), *federation.inputs(block.units), torch.from_numpy(block.mask), block.units
+        )
 
 
-Contribute = Callable[[Batch], Tensor | Contributions]
+Contribute = Callable[[Batch], Tensor | Contributions | Contributed]
 
 
 class RecordSample:
@@ -46,14 +50,16 @@ class RecordSample:
         clip: float,
         size: int,
         by_class: bool = False,
+        slots: int = 1,
         network: Network | None = None,
     ) -> Tensor:
         """Σ clip_C(vector) + N(0, z²C²I) for each client: [clients, size], or `by_class` [clients, classes, size].
 
         `contribute` gives each record's vector, [clients, records, size]. It may read that record and earlier
         releases, and no other record. `network` is the one that it runs, if that is not the study's.
+        A `Contributed` adds weights that apply after clipping, or the records' groups among classes × `slots`.
         """
-        lanes, classes = len(self._sample.units.counts), self._federation.facts.classes
+        lanes, classes = len(self._sample.units.counts), self._federation.facts.classes * slots
         out = self._federation.records.x.new_empty(lanes, size * (classes if by_class else 1))
         self.sum_into(out, name, contribute, clip, classes if by_class else None, network)
         return out.view(lanes, classes, size) if by_class else out
@@ -72,7 +78,8 @@ class RecordSample:
             found = contribute(batch)
             if isinstance(found, Tensor):
                 found = Vectors(found.flatten(2), 1 if self._sample.noise_of(name) == "laplace" else 2)
-            return Contributed(found, groups=None if classes is None else batch.y)
+            found = found if isinstance(found, Contributed) else Contributed(found)
+            return found if classes is None or found.groups is not None else replace(found, groups=batch.y)
 
         limits = (network or self._federation.network).limits
         self._sample.release(name, contributed, clip=clip, out=out, group_count=classes, limits=limits)

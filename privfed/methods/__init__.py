@@ -3,7 +3,7 @@
 from privfed.engine.channel import Kind
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
-from privfed.methods.base import Method
+from privfed.methods.base import Method, Settings
 from privfed.methods.fedavg import FedAvg
 
-__all__ = ["FedAvg", "Federation", "Kind", "Method", "Models"]
+__all__ = ["FedAvg", "Federation", "Kind", "Method", "Models", "Settings"]

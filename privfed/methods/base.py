@@ -39,6 +39,7 @@ class Method(ABC):
     variants: ClassVar[tuple[Variant, ...]] = ("sound",)
     published_levels: ClassVar[tuple[Level, ...]] = ("record", "client")
     sends: ClassVar[str] = ""
+    learns_from_public_data: ClassVar[bool] = False
     cost: ClassVar[float] = 1
     controls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 

@@ -36,7 +36,7 @@ class FedDm(SynthesisMethod):
     sends = "weights, synthetic sets, labels, noisy class counts"
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_crowd = self.facts, self.is_crowd
+        facts, is_crowd = self.facts, self.facts.is_crowd
         values = {
             **{"rounds": 6, "ipc": 1 if is_crowd else 10, "init": "real", "matching_steps": 3 if is_crowd else 20},
             **{"image_rate": 0.1, "real_per_class": 32, "radius": 2.0, "server_epochs": 30, "server_batch": 512},

@@ -49,7 +49,7 @@ class FedLap(SynthesisMethod):
     sends = "weights, synthetic sets, labels, radii (without DP)"
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_crowd = self.facts, self.is_crowd
+        facts, is_crowd = self.facts, self.facts.is_crowd
         values = {
             **{"rounds": 10, "ipc": 1 if is_crowd else 10, "init": "real", "image_rate": 0.1, "squared_weight": 0.1},
             **{

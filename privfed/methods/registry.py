@@ -4,13 +4,17 @@ import inspect
 
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method
+from privfed.methods.crfed import CrFed
 from privfed.methods.desa import Desa
 from privfed.methods.fedavg import FedAvg
+from privfed.methods.feddistr import FedDistr
 from privfed.methods.feddm import FedDm
 from privfed.methods.fedlap import FedLap
 from privfed.methods.fedprox import FedProx
+from privfed.methods.guided import FedDistill, FedL2g, FedProto
 from privfed.methods.local import Local
 from privfed.methods.pooled import Pooled
+from privfed.methods.public import PublicOnly
 from privfed.methods.scaffold import Scaffold
 from privfed.user_code import is_reference, load_object
 
@@ -23,13 +27,21 @@ METHODS: dict[str, type[Method]] = {
     "desa": Desa,
     "fedlap": FedLap,
     "feddm": FedDm,
+    "fedl2g": FedL2g,
+    "fedproto": FedProto,
+    "feddistill": FedDistill,
+    "feddistr": FedDistr,
+    "crfed": CrFed,
 }
+PUBLIC = "public"
 
 
 def find_method(name: str) -> type[Method]:
     """A built-in method, or FILE.py:CLASS."""
     if name in METHODS:
         return METHODS[name]
+    if name == PUBLIC:
+        return PublicOnly
     if not is_reference(name):
         raise unknown("method", name, [*METHODS, "FILE.py:CLASS"])
     found = load_object("method", name)

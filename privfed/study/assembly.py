@@ -12,6 +12,7 @@ from accounting.accountant import headline_epsilon
 from privfed import __version__
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
+from privfed.methods.registry import find_method
 from privfed.study.cells import PlannedCell
 from privfed.study.inversion import Inversions
 from privfed.study.jobs import Failure, Product
@@ -34,6 +35,7 @@ def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.
         clients=facts.clients,
         status="unsupported",
         reason=planned.unsupported,
+        learns_from_public_data=find_method(planned.method).learns_from_public_data,
         settings=planned.settings,
         notes=list(planned.notes),
     )
@@ -102,6 +104,7 @@ def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, eps
     cell.accuracy, cell.balanced_accuracy = utility.accuracy, utility.balanced_accuracy
     cell.own_accuracy = float(utility.client_accuracy.mean())
     cell.inter_client_accuracy, cell.synthetic = utility.inter_client_accuracy, utility.synthetic
+    cell.entanglement = utility.entanglement
     cell.worst_client_accuracy = float(utility.client_accuracy.min())
     cell.bytes_sent, cell.seconds = utility.bytes_sent, round(utility.seconds, 3)
     cell.per_client = results.ClientTable(

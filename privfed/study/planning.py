@@ -18,7 +18,7 @@ from privfed.engine.generic import GenericNetwork
 from privfed.engine.simulation import largest_curvature
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method, Variant
-from privfed.methods.registry import find_method
+from privfed.methods.registry import PUBLIC, find_method
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.study.cells import PlannedCell, build_network, records_of
@@ -42,7 +42,7 @@ def load_dataset(study: Study) -> Dataset:
 def plan_cells(study: Study, dataset: Dataset, references: bool = True) -> list[PlannedCell]:
     """The cells asked for, and for each set of clients the references: every method without DP, and `local`."""
     methods = {short_name(name): find_method(name) for name in study.methods}
-    names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, *LEVELS])]
+    names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, PUBLIC, *LEVELS])]
     if len(set(names)) < len(names):
         raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
     check_tables(study.settings, methods)
@@ -85,7 +85,8 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
         )
         for variant, epsilon in settings:
             add(method, variant, level, epsilon, _client_count(study, dataset, level), is_reference=False)
-    for level, method in product(study.privacy, [*study.methods, LOCAL] if references else []):
+    public_only = [PUBLIC] if any(find_method(name).learns_from_public_data for name in study.methods) else []
+    for level, method in product(study.privacy, [*study.methods, LOCAL, *public_only] if references else []):
         add(method, "sound", "none", math.inf, _client_count(study, dataset, level), is_reference=True)
     plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
     controls = [
@@ -157,7 +158,12 @@ def _partition(study: Study, dataset: Dataset, clients: int, seed: int) -> parti
     if study.partition == "dirichlet":
         return partitions.dirichlet(labels, clients, study.dirichlet_alpha, least, generator)
     if study.partition == "classes":
-        return partitions.by_classes(labels, clients, study.classes_per_client, least, generator)
+        disjoint = partitions.by_classes(labels, clients, study.classes_per_client, least, generator)
+        return (
+            disjoint
+            if study.entanglement is None
+            else partitions.entangled(disjoint, labels, study.entanglement, generator)
+        )
     return partitions.iid(len(labels), clients, least, generator)
 
 

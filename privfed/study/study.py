@@ -54,11 +54,12 @@ class Study(BaseModel):
     partition: Literal["iid", "dirichlet", "classes", "column", "domains"] = "iid"
     dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
     classes_per_client: Count | None = None
+    entanglement: Annotated[float, Field(ge=0, le=1)] | None = None
     corruptions: Annotated[list[str], *OneOrMore] | None = None
     min_client_size: Count = 1
 
     model: str = "mlp"
-    methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap"]
+    methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap", "feddistr", "crfed", "fedl2g"]
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
     privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
@@ -126,8 +127,9 @@ class Study(BaseModel):
             raise ValueError("data: each file is a client, so remove clients, partition, client_column and corruptions")
         if self.corruptions is not None and self.partition != "domains":
             raise ValueError("corruptions needs partition 'domains'")
-        if self.classes_per_client is not None and self.partition != "classes":
-            raise ValueError("classes_per_client needs partition 'classes'")
+        for key in ("classes_per_client", "entanglement"):
+            if getattr(self, key) is not None and self.partition != "classes":
+                raise ValueError(f"{key} needs partition 'classes'")
         if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
             raise ValueError("dirichlet_alpha needs partition 'dirichlet'")
         return self
@@ -155,11 +157,12 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
         "classes_per_client": "classes",
         "dirichlet_alpha": "dirichlet",
         "corruptions": "domains",
+        "entanglement": "classes",
     }
     partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
     fields = _plural(fields)
-    # Several methods with shadows in every repeat would make the first run that anyone tries a long one.
-    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1}), **fields}
+    # Six methods with all shadows in every repeat would make the first run that anyone tries a long one.
+    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 8}), **fields}
 
 
 def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privfed.data.dataset import Dataset
+from privfed.data.partitions import entanglement
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import Outcome, run_stack
 from privfed.study.cells import PlannedCell, records_of
@@ -31,6 +32,7 @@ class Utility:
     seconds: float
     inter_client_accuracy: float | None
     synthetic: Synthetic | None
+    entanglement: float
 
 
 def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = False) -> Utility:
@@ -66,6 +68,7 @@ def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = Fa
         seconds,
         inter_client,
         shared.shown(dataset, show_records),
+        entanglement(cell.partition, dataset.y[dataset.splits.private]),
     )
 
 

@@ -38,7 +38,7 @@ class Desa(SynthesisMethod):
     controls: ClassVar = {"noise for anchors": {"matching_steps": 0, "init": "noise"}}
 
     def small(self, given: dict[str, Any]) -> dict[str, Any]:
-        facts, is_crowd = self.facts, self.is_crowd
+        facts, is_crowd = self.facts, self.facts.is_crowd
         values = {
             **{
                 "rounds": 4 if is_crowd else 20,
@@ -50,10 +50,10 @@ class Desa(SynthesisMethod):
                 "kd_weight": 3.0,
                 "real_per_class": 32,
                 "reg_weight": 0.01,
-                "local_epochs": (6 if self.mean_size < 32 else 2) if is_crowd else 1,
+                "local_epochs": (6 if self.facts.mean_size < 32 else 2) if is_crowd else 1,
             },
             **{"learning_rate": defaults.tidy(defaults.plain_learning_rate(facts) / 2), "participation": 1.0},
-            "batch_size": max(32, round(self.mean_size / 20)),
+            "batch_size": max(32, round(self.facts.mean_size / 20)),
         }
         if facts.level == "record":
             schedule = defaults.private_schedule(facts)
@@ -70,7 +70,7 @@ class Desa(SynthesisMethod):
         return values
 
     def paper(self, given: dict[str, Any]) -> dict[str, Any]:
-        models = ["convnet", "alexnet"] if self.has_images else ["mlp", "mlp-wide"]
+        models = ["convnet", "alexnet"] if self.facts.has_images else ["mlp", "mlp-wide"]
         return {
             **{"rounds": 100, "ipc": 10 if self.facts.level == "record" else 50, "matching_steps": 1000},
             **{"image_rate": 1.0, "real_per_class": 256, "reg_weight": 1.0, "kd_weight": 1.0, "learning_rate": 0.01},

@@ -14,11 +14,12 @@ from privfed.engine.federation import Federation
 from privfed.engine.network import Network
 from privfed.engine.record_sample import Batch
 from privfed.methods import budget
+from privfed.methods.histogram import HISTOGRAM, noisy_histogram
 from privfed.methods.synthesis.augmentation import Augmentation
 from privfed.methods.synthesis.sets import SyntheticSets
 from privfed.methods.synthesis.settings import MeanMatchingSettings
 
-HISTOGRAM, CLASS_MEANS = "label histogram", "class means"
+CLASS_MEANS = "class means"
 _PUBLIC_RECORDS = 32
 
 
@@ -46,10 +47,9 @@ class ClassSizes:
                 torch.from_numpy(everyone.sizes / classes).to(federation.records.x.dtype)[:, None].expand(-1, classes)
             )
             return cls(nominal, torch.ones_like(nominal, dtype=torch.bool))
-        with everyone.sample_records(1) as sample:
-            counts = sample.noisy_sum(HISTOGRAM, lambda b: b.x.new_ones(*b.y.shape, 1), clip=1, size=1, by_class=True)
+        counts = noisy_histogram(everyone)
         noise = torch.from_numpy(federation.noise_multipliers(HISTOGRAM)[everyone.clients])
-        return cls(counts[..., 0].clamp(min=1), counts[..., 0] > 3 * noise[:, None])
+        return cls(counts.clamp(min=1), counts > 3 * noise[:, None])
 
     @property
     def weights(self) -> Tensor:

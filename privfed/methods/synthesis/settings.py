@@ -54,7 +54,7 @@ class SynthesisMethod(Method):
             common = {
                 "participation": 1.0,
                 "image_optimizer": "sgd",
-                "augmentation": "full" if self.has_images else "none",
+                "augmentation": "full" if self.facts.has_images else "none",
             }
             values |= common | self.paper(given)
         return values
@@ -62,26 +62,13 @@ class SynthesisMethod(Method):
     def check(self) -> None:
         if self.settings.init == "real" and self.facts.level == "record":
             raise self.voids("init", "starting from real records sends edited copies of them, outside any mechanism")
-        if self.settings.augmentation != "none" and not self.has_images:
+        if self.settings.augmentation != "none" and not self.facts.has_images:
             raise InputError("augmentation: tables get none. Remove the setting")
-
-    @property
-    def has_images(self) -> bool:
-        return len(self.facts.input_shape) == 3
-
-    @property
-    def mean_size(self) -> float:
-        return sum(self.facts.sizes) / self.facts.clients
-
-    @property
-    def is_crowd(self) -> bool:
-        """Many clients, or tiny ones, each do less: the server has enough from all of them together."""
-        return self.facts.clients > 30 or self.mean_size < 2 * self.facts.classes
 
     def affordable_histogram_share(self) -> float:
         """What it takes to tell a class of average size from an absent one, or nothing if that is too dear."""
         if self.facts.level != "record":
             return 0.0
-        noise = self.mean_size / self.facts.classes / 6
+        noise = self.facts.mean_size / self.facts.classes / 6
         share = (noise * gaussian_mu(self.facts.epsilon, self.facts.delta)) ** -2
         return defaults.tidy(max(share, 0.01)) if share <= _MOST_HISTOGRAM_SHARE else 0.0

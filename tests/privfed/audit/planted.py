@@ -192,6 +192,15 @@ Oversamples = with_mechanism(
 )
 
 
+class IgnoresItsRecords(Releases):
+    def vectors(self, batch, cohort):
+        return torch.zeros_like(batch.x)
+
+    def run(self, federation):
+        self.settings = self.settings.model_copy(update={"rounds": 0})
+        return super().run(federation)
+
+
 class Raises(FedAvg):
     def run(self, federation):
         raise KeyError("no such layer")

@@ -133,6 +133,7 @@ def test_canaries_find_short_noise_and_ample_noise_is_a_warning(monkeypatch):
 @pytest.mark.parametrize(
     ("method", "privacy", "fields", "words"),
     [
+        ("IgnoresItsRecords", "record", {}, "nothing was tested"),
         ("Raises", "record", {}, "no such layer"),
         ("SendsItsOwnRandomness", "record", {}, "randomness of its own"),
         ("AugmentsFromTheGlobalGenerator", "record", {}, "global random generator"),

@@ -51,7 +51,7 @@ def plant_canaries(target: Target, recording: Recording, observations: int, most
         own = tuple(_CanaryTape(coins.random(math.ceil(share * width)) < 0.5) for width in widths)
         holdings.append(Holding(rows[held], owners[held], streams, own))
         tapes += own
-    size = stack_capacity(target.recipe) * (4 if absent else 1)
+    size = stack_capacity(target.recipe) * (4 if absent and not recording.personal_models else 1)
     for first in range(0, runs, size):
         target.run(holdings[first : first + size], Probe(absent=absent))
     is_member = np.concatenate([np.empty(0, bool), *(tape.is_member for tape in tapes)])

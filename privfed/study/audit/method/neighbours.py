@@ -25,7 +25,7 @@ PROBES = (
     "an infinite record",
     "a record of 1e30",
 )
-_ROWS_EACH, _OTHER_CLIENTS, _SKETCH = 6, 6, 256
+_ROWS_EACH, _OTHER_CLIENTS, _SKETCH = 14, 6, 256
 _STORED_VALUES = 2**24
 
 
@@ -94,8 +94,8 @@ class Neighbourhood:
             rows, owners = rows[np.isin(owners, others)], owners[np.isin(owners, others)]
             absent = tuple(np.setdiff1d(hosts, present).tolist())
             probe = replace(probe, clients=tuple(np.r_[others[::2], planted].tolist()), absent=absent)
-            hosts = np.repeat(planted, 4 * _ROWS_EACH)
-        probe = replace(probe, records=(*rows[::2].tolist(), *range(first, first + len(hosts))))
+            hosts = np.repeat(planted, 2 * _ROWS_EACH)
+        probe = replace(probe, records=(*rows[::4].tolist(), *range(first, first + len(hosts))))
         if probe_name:
             x, y = _probe_record(target, probe_name)
             x, y = x.expand(len(hosts), *x.shape), y.expand(len(hosts))

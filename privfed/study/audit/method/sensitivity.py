@@ -24,7 +24,7 @@ class _Violation:
 
 
 def check_sensitivity(check: Check, target: Target, thorough: bool) -> None:
-    longest, releases, runs = 0.0, 0, 0
+    longest, releases, runs, has_moved = 0.0, 0, 0, False
     for neighbourhood, probes in _plan(target, thorough):
         base = neighbourhood.run(None)
         for probe in probes:
@@ -36,6 +36,9 @@ def check_sensitivity(check: Check, target: Target, thorough: bool) -> None:
             seen = [_planted_norms(handed, neighbour) for handed in neighbour.handed.values()]
             longest = max([longest, *(norm for norms in seen for norm in norms if np.isfinite(norm))])
             releases, runs = releases + len(seen), runs + 1
+            has_moved |= any(
+                not torch.equal(h.total_sketch, base.handed[at].total_sketch) for at, h in neighbour.handed.items()
+            )
             violations = list(_violations(target, probe, base, neighbour))
             certain = [violation.finding for violation in violations if not violation.may_be_rounding]
             found = certain or (_confirmed(check, neighbourhood, probe) if violations else [])
@@ -45,6 +48,10 @@ def check_sensitivity(check: Check, target: Target, thorough: bool) -> None:
                 break
         if check.findings or check.doubts:
             break
+    if releases and not has_moved:
+        check.doubts.append(
+            "No probe moved any release, so nothing was tested. The method must use small clients' records."
+        )
     check.evidence |= {"neighbours": runs, "releases": releases, "longest_probe": longest}
     check.summary = (
         f"In {releases:,} releases on {runs} neighbours, a probe's own vector reached {longest:.5f} clip norms."

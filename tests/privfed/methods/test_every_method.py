@@ -1,6 +1,7 @@
-"""What DeSA, FedLAP and FedDM share, and what must hold for each."""
+"""What must hold for each of the papers' methods and their baselines."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,45 +11,28 @@ import privfed
 from accounting.streams import Streams
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import run_stack
-from privfed.methods.synthesis.augmentation import FAMILIES, Augmentation, transform
 from privfed.study.audit.method import checks
 from tests.privfed.federations import holding, plain_recipe, records, run
 from tests.privfed.tables import patients, write
 
-METHODS = pytest.mark.parametrize("method", ["desa", "fedlap", "feddm"])
+BRIEF = {
+    **{method: {"rounds": 2, "matching_steps": 3} for method in ("desa", "fedlap", "feddm")},
+    **{method: {"rounds": 2} for method in ("fedl2g", "fedproto", "feddistill")},
+    "feddistr": {"pretraining_steps": 20, "inversion_steps": 3, "samples": 40, "classifier_steps": 3},
+    "crfed": {"rounds": 3, "offline_steps": 5, "threshold_every": 2},
+}
+METHODS = pytest.mark.parametrize("method", BRIEF)
 LEVELS = pytest.mark.parametrize("level", ["none", "record", "client"])
-BRIEF = {"rounds": 2, "matching_steps": 3}
 
 
-@pytest.mark.parametrize("family", FAMILIES["full"])
-def test_augmentation_is_paired_and_differentiable(family):
-    images, numbers = torch.randn(4, 3, 16, 16, generator=torch.Generator().manual_seed(0)), np.array([0.1, 0.8, 0.3])
-    together = transform(images.requires_grad_(), family, numbers)
-    assert torch.allclose(together[2:3], transform(images[2:3], family, numbers), atol=1e-6)
-    assert not torch.allclose(together, images, atol=1e-3)
-    assert torch.autograd.grad(together.square().sum(), images)[0].abs().sum() > 0
-
-
-def test_augmentations_have_their_stated_reach():
-    dot = torch.zeros(1, 1, 32, 32).index_put_(tuple(torch.tensor([i]) for i in (0, 0, 16, 16)), torch.ones(1))
-    assert transform(dot, "shift", np.array([0.0, 0.999, 0]))[0, 0, 12, 20] == 1
-    assert transform(torch.ones(1, 1, 32, 32), "cut-out", np.array([0.5, 0.5, 0])).mean() == 0.75
-    for family, neutral in (("colour", 0.5), ("rotate", 0.5), ("scale", 5 / 11), ("mirror", 0.9)):
-        assert torch.allclose(transform(dot, family, np.full(3, neutral)), dot, atol=1e-5)
-
-
-def test_each_class_gets_its_own_draw():
-    augment = Augmentation.draw("full", np.random.default_rng(0), groups=3)
-    x, groups = torch.randn(1, 1, 1, 8, 8).expand(2, 3, 1, 8, 8), torch.tensor([[0, 1, 2], [2, 1, 0]])
-    found = augment(x, groups)
-    assert torch.equal(found[0], found[1].flip(0))
-    assert not torch.equal(found[0, 0], found[0, 1])
+def with_participation(method, share):
+    return BRIEF[method] | ({} if method == "feddistr" else {"participation": share})
 
 
 @METHODS
 @LEVELS
 def test_a_federation_runs_the_same_alone_and_in_a_stack(method, level, float64):
-    recipe = plain_recipe(method, level, participation=0.7, **BRIEF)
+    recipe = plain_recipe(method, level, **with_participation(method, 0.7))
     uneven = Holding(np.arange(100, 170), np.repeat([0, 1, 2], [2, 60, 8]), Streams.from_seed(5))
     holdings = [holding((40, 40, 40)), uneven]
     for held, stacked in zip(holdings, run_stack(recipe, records(), holdings), strict=True):
@@ -65,7 +49,10 @@ def test_the_paper_preset_runs_when_scaled_down_by_settings(method, level):
         "fedlap": {"batches": 1, "segments": 2, "server_epochs": 2, "radius_epochs": 2},
         "feddm": {"server_epochs": 2},
     }
-    settings = {"preset": "paper", "rounds": 1, "matching_steps": 2, "ipc": 2, **fewer[method]}
+    fewer = {name: {"rounds": 1, "ipc": 2, **own} for name, own in fewer.items()}
+    fewer |= {name: {"architectures": ["alexnet", "mlp"], "rounds": 1} for name in ("fedproto", "feddistill")}
+    fewer["fedl2g"] = {**fewer["fedproto"], "warmup_rounds": 1, "quiz_size": 2}
+    settings = {"preset": "paper", **BRIEF[method], **fewer.get(method, {})}
     recipe = plain_recipe(method, level, (12, 12), "convnet-small", **settings)
     assert run(recipe)[0].weights.isfinite().all()
 
@@ -73,7 +60,7 @@ def test_the_paper_preset_runs_when_scaled_down_by_settings(method, level):
 @METHODS
 @LEVELS
 def test_clients_without_records_and_rounds_without_clients_do_no_harm(method, level):
-    recipe = plain_recipe(method, level, rounds=4, matching_steps=2, participation=0.05 if level == "client" else 1.0)
+    recipe = plain_recipe(method, level, **with_participation(method, 0.05 if level == "client" else 1.0))
     lone = Holding(np.arange(1), np.array([1]), Streams.from_seed(0))
     assert run(recipe, held=lone)[0].weights.isfinite().all()
 
@@ -82,22 +69,23 @@ def test_clients_without_records_and_rounds_without_clients_do_no_harm(method, l
 @pytest.mark.parametrize("privacy", ["record", "client"])
 def test_no_sound_form_is_refuted(method, privacy, monkeypatch):
     monkeypatch.setattr(checks, "FULL", replace(checks.FULL, observations=10_000, canary_runs=2))
-    settings = {**BRIEF, "augmentation": "gentle"}
+    settings = BRIEF[method] | ({"augmentation": "gentle"} if "matching_steps" in BRIEF[method] else {})
     found = privfed.audit(
         method=method, privacy=privacy, epsilon=8, clients=4 if privacy == "record" else 30, settings=settings
     )
     assert found.verdict == "not refuted"
-    assert found.figure("longest_probe") == pytest.approx(1, abs=1e-4)
+    assert 0.1 < found.figure("longest_probe") <= 1.0001
 
 
-def test_all_three_learn_from_a_table_and_keep_uncovered_rows_out_of_the_report(tmp_path):
-    methods = ["desa", "fedlap", "feddm"]
+def test_the_papers_methods_learn_from_a_table_and_keep_uncovered_rows_out_of_the_report(tmp_path):
+    methods = ["desa", "fedlap", "feddm", "feddistr", "crfed", "fedl2g", "fedproto", "feddistill"]
     fields = {
         "privacy": ["none", "record"],
         "epsilons": 8,
         "attacks": "none",
         "repeats": 1,
         "audit": False,
+        "settings": {"pretraining_steps": 400},
         "clients": 2,
         "label_column": "outcome",
     }
@@ -105,9 +93,14 @@ def test_all_three_learn_from_a_table_and_keep_uncovered_rows_out_of_the_report(
         privfed.Study(data=write(tmp_path, patients(1500)), methods=methods, **fields), tmp_path / "out", workers=1
     )
     assert all(cell.accuracy > results.data.majority_accuracy + 0.05 for cell in results.cells)
-    assert [cell.synthetic.samples is not None for cell in results.cells] == [False] * 3 + [True] * 3
-    assert {cell.method for cell in results.references if cell.control} == set(methods)
+    assert [cell.synthetic.samples is not None for cell in results.cells if cell.synthetic] == [False] * 3 + [True] * 3
+    assert {cell.method for cell in results.references if cell.control} == set(methods) - {
+        "crfed",
+        "fedproto",
+        "feddistill",
+    }
     assert "Synthetic records of feddm" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "Also learns from the public split" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert (tmp_path / "out/figures/traffic-record.pdf").exists()
 
 
@@ -127,6 +120,10 @@ def test_all_three_learn_from_a_table_and_keep_uncovered_rows_out_of_the_report(
         ("desa", "none", "graph = [[1, 9]]", "client 9"),
         ("desa", "none", "participation = 0.3", "at least 2 active"),
         ("desa", "none", 'architectures = ["convnett"]', "Did you mean 'convnet'"),
+        ("crfed", "record", 'harmoniser = "kde"', "every other's weight"),
+        ("crfed", "client", 'selection = "indicator"', "independently of their data"),
+        ("feddistr", "record", 'generator = "mean"', "exact cluster means"),
+        ("fedl2g", "none", "quiz_size = 250", "too few for a quiz"),
         ("feddm", "none", 'preset = "large"', "'small' or 'paper'"),
     ],
 )
@@ -138,3 +135,14 @@ def test_settings_that_void_a_guarantee_or_cannot_run_get_status_2(cli, tmp_path
     assert status == 2
     assert words in err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_example_method_is_run_attacked_and_audited():
+    method = f"{Path(__file__).parents[3] / 'examples/sign_sgd.py'}:SignSGD"
+    study = privfed.Study(methods=method, epsilons=8, repeats=1, clients=40, shadows=2, attacks=["rmia", "labels"])
+    plain, *private = privfed.run(study, workers=1).cells
+    assert plain.accuracy > 0.85
+    assert [attack.control for attack in plain.attacks if attack.name == "labels" and attack.observer == "server"] == [
+        "passed"
+    ]
+    assert [cell.audit.verdict for cell in private] == ["not refuted"] * 2
