@@ -12,7 +12,7 @@ _LEAST = {"public": 2, "private": 4, "test": 2}
 
 @dataclass(frozen=True)
 class Splits:
-    """Row numbers. Public rows fit scalers and vocabularies, and are never trained on, attacked or tested on."""
+    """Row numbers. Public rows fit scalers and pretrained parts, and are never dealt to clients or tested on."""
 
     public: np.ndarray
     private: np.ndarray
