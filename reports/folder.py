@@ -11,7 +11,17 @@ from reports.audits import Audit
 from reports.results import FORMAT, Results
 
 RESULTS, AUDIT = "results.json", "audit.json"
-_FIGURE_PREFIXES = ("utility-", "attacks-", "roc-", "reconstructions-", "epsilons-", "traffic-", "synthetic-")
+_FIGURE_PREFIXES = (
+    "utility-",
+    "attacks-",
+    "roc-",
+    "reconstructions-",
+    "epsilons-",
+    "traffic-",
+    "synthetic-",
+    "leaks-",
+    "extraction-",
+)
 Stored = TypeVar("Stored", Results, Audit)
 
 

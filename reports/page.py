@@ -11,7 +11,13 @@ from reports import audit_wording, wording
 from reports.audits import Audit
 from reports.figures.attack_success import attack_figure
 from reports.figures.epsilons import epsilon_figure, section_epsilon_figure
-from reports.figures.reconstructions import reconstruction_figure, shown_reconstructions, synthetic_figure
+from reports.figures.leaks import leak_figure
+from reports.figures.reconstructions import (
+    extraction_figure,
+    reconstruction_figure,
+    shown_reconstructions,
+    synthetic_figure,
+)
 from reports.figures.roc import roc_figure
 from reports.figures.style import export, paper_style
 from reports.figures.traffic import traffic_figure
@@ -58,6 +64,8 @@ def _render(template: str, **values: object) -> tuple[str, dict[str, bytes]]:
         utility_figure=utility_figure,
         attack_figure=attack_figure,
         roc_figure=roc_figure,
+        leak_figure=leak_figure,
+        extraction_figure=extraction_figure,
         traffic_figure=traffic_figure,
         synthetic_figure=synthetic_figure,
         reconstruction_figure=reconstruction_figure,

@@ -56,17 +56,25 @@ class Guess(Part):
 
 
 class Attack(Part):
-    """`control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing."""
+    """`control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing.
+
+    `succeeded` is set where it clearly beat a guess, and `violation` where it clearly beat the guarantee's ceiling.
+    """
 
     name: str
     observer: str
-    family: Literal["membership", "reconstruction", "labels"] = "membership"
+    family: Literal["membership", "client-membership", "reconstruction", "extraction", "labels", "classes"] = (
+        "membership"
+    )
     covered: bool = False
     control: Literal["passed", "failed"] | None = None
     inconclusive: bool = False
+    succeeded: bool = False
+    violation: bool = False
     note: str | None = None
 
     auc: float | None = None
+    auc_on_shadows: float | None = None
     auc_interval: Interval | None = None
     auc_ceiling: float | None = None
     chance_band: Interval | None = None
@@ -82,7 +90,37 @@ class Attack(Part):
     nearest_public: Guess | None = None
     label_accuracy: float | None = None
     label_chance: float | None = None
+    exact_share: float | None = None
+    by_column: list[float] | None = None
     samples: str | list[list[str]] | None = None
+    originals: str | list[list[str]] | None = None
+
+    presence_auc: float | None = None
+    share_error: float | None = None
+    share_error_of_guess: float | None = None
+
+
+class GroupRisk(Part):
+    name: str
+    records: int
+    auc: float
+
+
+class ExposedRecord(Part):
+    """`row` counts the data's usable rows from 1. As a member, it outscored this share of the non-members."""
+
+    row: int
+    client: str
+    label: str
+    above_non_members: float
+
+
+class Risk(Part):
+    attack: str
+    observer: str
+    clients: list[GroupRisk]
+    classes: list[GroupRisk]
+    records: list[ExposedRecord]
 
 
 class ClientTable(Part):
@@ -144,6 +182,7 @@ class Cell(Part):
     plan: list[PlannedRelease] = []
     notes: list[str] = []
     attacks: list[Attack] = []
+    risk: Risk | None = None
     synthetic: Synthetic | None = None
     audit: Audit | None = None
     per_client: ClientTable | None = None

@@ -18,8 +18,8 @@ _UTILITY = (
     "bytes_sent",
     "seconds",
 )
-_ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "auc", "auc_ceiling")
-_INVERSION = ("psnr", "columns_recovered", "label_accuracy")
+_ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "violation", "auc", "auc_ceiling")
+_INVERSION = ("psnr", "columns_recovered", "label_accuracy", "exact_share", "presence_auc", "share_error")
 Row = dict[str, Any]
 
 
@@ -29,6 +29,8 @@ def build(results: Results) -> dict[str, str]:
     return {
         "results.csv": _table([key | _cell_row(cell) for key, cell in keyed]),
         "attacks.csv": _table([key | _attack_row(attack) for key, cell in keyed for attack in cell.attacks]),
+        "risk.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, "clients", "classes")]),
+        "exposed.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, "records")]),
         "clients.csv": _table([key | row for key, cell in keyed for row in _client_rows(cell)]),
     }
 
@@ -38,7 +40,11 @@ def _pick(source: object, fields: tuple[str, ...]) -> Row:
 
 
 def _cell_row(cell: Cell) -> Row:
-    aucs = {f"auc_{attack.name}": attack.auc for attack in cell.attacks if attack.auc is not None}
+    aucs = {
+        f"auc_{attack.name}" + ("" if attack.observer == "final-model" else f"_{attack.observer}"): attack.auc
+        for attack in cell.attacks
+        if attack.auc is not None
+    }
     return (
         _pick(cell, ("status", "reason"))
         | _pick(cell.audit, ("verdict",))
@@ -64,6 +70,12 @@ def _client_rows(cell: Cell) -> Iterator[Row]:
         columns = {"client" if name == "names" else name: values for name, values in cell.per_client if values}
         for values in zip(*columns.values(), strict=False):
             yield dict(zip(columns, values, strict=True))
+
+
+def _risk_rows(cell: Cell, *groups: str) -> Iterator[Row]:
+    for group in groups if cell.risk else ():
+        for entry in getattr(cell.risk, group):
+            yield _pick(cell.risk, ("attack", "observer")) | {"group": group} | entry.model_dump()
 
 
 def _table(rows: list[Row]) -> str:

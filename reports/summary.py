@@ -118,7 +118,13 @@ class Point:
 
     @property
     def strongest_membership(self) -> AttackSummary | None:
-        return max(self.family("membership"), key=lambda attack: attack.mean("auc") or 0, default=None)
+        """On the final model, which every method has, if that was attacked."""
+        return self.strongest("final-model") or self.strongest("server") or self.strongest("participant")
+
+    def strongest(self, observer: str) -> AttackSummary | None:
+        """Chosen on shadows, and not by the figure that is shown. With too few shadows for that, the first."""
+        attacks = [attack for attack in self.family("membership") if attack.first.observer == observer]
+        return max(attacks, key=lambda attack: attack.mean("auc_on_shadows") or 0, default=None)
 
     @property
     def strongest_reconstructions(self) -> list[AttackSummary]:

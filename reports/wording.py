@@ -15,6 +15,20 @@ ATTACKS = {
     "analytic": "analytic inversion",
     "cosine": "cosine inversion",
     "labels": "label recovery",
+    "fedmia-loss": "FedMIA I",
+    "fedmia-cosine": "FedMIA II",
+    "update-lira": "LiRA on local models",
+    "trajectory": "loss trajectory",
+    "synthetic-set": "nearest synthetic record",
+    "logits": "student of the logits",
+    "class-vectors": "LiRA on class vectors",
+    "embeddings": "LiRA on embeddings",
+    "prompt-loss": "denoising loss",
+    "whole-client": "membership of a whole client",
+    "batch": "batch inversion",
+    "multi-step": "inversion of several steps",
+    "imprint-sum": "imprint through a sum",
+    "nearest-record": "nearest-record search",
 }
 
 
@@ -68,7 +82,15 @@ def findings(section: Section) -> list[str]:
     series = section.series[0]
     prefix = f"On {series.name}: " if len(section.series) > 1 else ""
     attacks = [prefix + text for text in (_membership(series), _reconstruction(series)) if text]
-    return [text for text in (_audit(section), _ranking(section), _utility(series), *attacks) if text]
+    return [
+        text for text in (_violations(section), _audit(section), _ranking(section), _utility(series), *attacks) if text
+    ]
+
+
+def _violations(section: Section) -> str:
+    found = (s.name for s in section.series for p in s.private for a in p.attacks if any(r.violation for r in a.runs))
+    names = ", ".join(dict.fromkeys(found))
+    return f"Violation: a membership attack on {names} does clearly better than its guarantee allows." if names else ""
 
 
 def _ranking(section: Section) -> str:
@@ -119,9 +141,10 @@ def _membership(series: Series) -> str:
     parts += [f"at most {max(private):.2f} with it"] if private else []
     if not parts:
         return "No membership attack was run."
-    text = f"The strongest membership attack has an AUC of {' and '.join(parts)}, where 0.5 is guessing."
-    if series.plain and all(attack.first.control != "passed" for attack in series.plain.family("membership")):
-        text += " No attack beat chance even without DP, so this is inconclusive."
+    view = " on the final model" if series.points[0].strongest("final-model") else ""
+    text = f"The strongest membership attack{view} has an AUC of {' and '.join(parts)}, where 0.5 is guessing."
+    if series.plain and (best := series.plain.strongest_membership) and best.first.inconclusive:
+        text += " It did not beat chance even without DP, so this is inconclusive."
     return text
 
 

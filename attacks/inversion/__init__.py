@@ -2,7 +2,16 @@
 
 from attacks.inversion.analytic import invert_linear_layer
 from attacks.inversion.cosine import Reconstruction, invert_by_cosine
+from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
 from attacks.inversion.quality import psnr
 
-__all__ = ["Reconstruction", "invert_by_cosine", "invert_linear_layer", "psnr", "recover_labels"]
+__all__ = [
+    "Reconstruction",
+    "imprint_model",
+    "invert_by_cosine",
+    "invert_linear_layer",
+    "psnr",
+    "read_imprint",
+    "recover_labels",
+]

@@ -28,12 +28,16 @@ def invert_by_cosine(
     steps: int = 1000,
     total_variation: float = 0.0,
     learning_rate: float = 0.3,
+    local_steps: int = 1,
+    local_rate: float = 0.0,
+    local_batch: int | None = None,
 ) -> Reconstruction:
     """Minimise 1 − cos(dummy gradient, observed gradient) + λ·TV, for many targets at once.
 
     `gradients` maps parameter names to [targets, *shape], `labels` is [targets, batch], and `start` is
     [targets, batch, *input shape], usually standard normal noise. A failure shows nothing unless the same attack
-    succeeds on an undefended gradient.
+    succeeds on an undefended gradient. With `local_steps`, the gradients are summed along that many SGD steps at
+    `local_rate`, on consecutive batches of `local_batch` in a cycle, or on all records. Repeat a target to restart it.
     """
     model = copy.deepcopy(model).eval().requires_grad_(False)
     guide_relus(model)
@@ -52,8 +56,19 @@ def invert_by_cosine(
     def loss(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         return nn.functional.cross_entropy(func.functional_call(model, weights, (x,)), y)
 
+    def summed_gradients(x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        size = local_batch or len(y)
+        total = func.grad(loss)(weights, x[:size], y[:size])
+        for step in range(1, local_steps):
+            rows = (step * size + torch.arange(size)) % len(y)
+            gradient = func.grad(loss)(
+                {name: weights[name] - local_rate * total[name] for name in weights}, x[rows], y[rows]
+            )
+            total = {name: total[name] + gradient[name] for name in weights}
+        return total
+
     def mismatch(x: Tensor) -> Tensor:
-        dummy = func.vmap(func.grad(loss), in_dims=(None, 0, 0))(weights, x, labels)
+        dummy = func.vmap(summed_gradients)(x, labels)
         flat = torch.cat([dummy[name].flatten(1) for name in gradients], dim=1)
         return 1 - (flat * observed).sum(1) / flat.norm(dim=1).clamp(min=1e-20)
 

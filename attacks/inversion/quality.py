@@ -17,6 +17,11 @@ def psnr(originals: ArrayLike, reconstructions: ArrayLike, value_range: float) -
     first, second = np.asarray(originals, dtype=np.float64), np.asarray(reconstructions, dtype=np.float64)
     if first.shape != second.shape:
         raise ValueError(f"originals are shaped {first.shape} and reconstructions {second.shape}")
-    errors = cdist(first.reshape(len(first), -1), second.reshape(len(second), -1), "sqeuclidean") / first[0].size
-    matched = errors[linear_sum_assignment(errors)] / value_range**2
-    return -10 * np.log10(np.maximum(matched, 10 ** (-EXACT_PSNR / 10)))
+    errors = np.square(first - second[matching(first, second)]).reshape(len(first), -1).mean(1) / value_range**2
+    return -10 * np.log10(np.maximum(errors, 10 ** (-EXACT_PSNR / 10)))
+
+
+def matching(originals: np.ndarray, reconstructions: np.ndarray) -> np.ndarray:
+    """For each original, which reconstruction it gets in the one-to-one match with the least error."""
+    flat = (batch.reshape(len(batch), -1) for batch in (originals, reconstructions))
+    return linear_sum_assignment(cdist(*flat))[1]

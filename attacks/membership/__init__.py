@@ -4,6 +4,7 @@ Shadow signals and their membership masks are [shadows, candidates]; the target'
 """
 
 from attacks.membership.lira import lira, lira_offline
+from attacks.membership.messages import fedmia, student_logits, vector_lira
 from attacks.membership.metrics import Evaluation, evaluate
 from attacks.membership.rmia import rmia, rmia_offline
 from attacks.membership.shadows import paired_halves
@@ -12,6 +13,7 @@ from attacks.membership.signals import label_probability, logit_margin, loss_thr
 __all__ = [
     "Evaluation",
     "evaluate",
+    "fedmia",
     "label_probability",
     "lira",
     "lira_offline",
@@ -20,4 +22,6 @@ __all__ = [
     "paired_halves",
     "rmia",
     "rmia_offline",
+    "student_logits",
+    "vector_lira",
 ]

@@ -51,8 +51,9 @@ def evaluate(
     """Score an attack. Where a record is scored both as a member and as a non-member, name it in `records`."""
     scores, members = _checked(scores, members)
     inside, outside = np.sort(scores[members]), np.sort(scores[~members])
-    area, spread = _auc_and_error(scores, members, np.arange(len(scores)) if records is None else np.ravel(records))
-    by_chance = _Z * math.sqrt((len(scores) + 1) / (12 * len(inside) * len(outside)))
+    groups = np.arange(len(scores)) if records is None else np.unique(np.ravel(records), return_inverse=True)[1]
+    area, spread = _auc_and_error(scores, members, groups)
+    by_chance = _Z * _error_by_chance(scores, members, groups)
     false_positives = np.unique(
         np.geomspace(min(LEAST_FALSE_POSITIVES, len(outside)), len(outside), 40).round().astype(int)
     )
@@ -95,8 +96,20 @@ def _auc_and_error(scores: np.ndarray, members: np.ndarray, records: np.ndarray)
     area = float(wins.mean())
     influence = np.empty(len(scores))
     influence[members], influence[~members] = (wins - area) / len(inside), (losses - area) / len(outside)
-    by_record = np.bincount(np.unique(records, return_inverse=True)[1], influence)
+    by_record = np.bincount(records, influence)
     return area, math.sqrt(by_record @ by_record * len(by_record) / max(1, len(by_record) - 1))
+
+
+def _error_by_chance(scores: np.ndarray, members: np.ndarray, records: np.ndarray) -> float:
+    """Where each record is a member in one of two targets, chance is one coin for each record.
+
+    The targets share their shadows, so a record's two scores may be related in either direction.
+    """
+    inside, outside = int(members.sum()), int((~members).sum())
+    if (np.bincount(records, members) == 1).all() and (np.bincount(records, ~members) == 1).all():
+        gaps = np.bincount(records, np.where(members, 1, -1) * stats.rankdata(scores))
+        return math.sqrt(gaps @ gaps) / (2 * inside * outside)
+    return math.sqrt((len(scores) + 1) / (12 * inside * outside))
 
 
 def _auc_interval(area: float, error: float, pairs: int) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
+from privfed.study.attack_names import ALL_ATTACKS
 
 if TYPE_CHECKING:
     from reports import Results
@@ -32,10 +33,10 @@ def run(
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
     attack: Annotated[
         list[str] | None,
-        Option(help="loss, lira, lira-offline, rmia, rmia-offline, analytic, labels, cosine or none; by default all."),
+        Option(help=f"One of {', '.join(ALL_ATTACKS)}, or none. By default all but the last four."),
     ] = None,
     shadows: Annotated[
-        int | None, Option(help="Shadow federations for each cell; by default 16, or 8 without --method.")
+        int | None, Option(help="Shadow federations for each cell; by default 16, or 6 without --method.")
     ] = None,
     audit: Annotated[bool | None, Option(help="Audit each private method's first repeat; on by default.")] = None,
     show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
@@ -89,13 +90,14 @@ def _print_summary(results: "Results") -> None:
                 rows.append((series.name, wording.epsilon_label(point), covers, accuracy, auc, verdict))
         delta = "" if section.level == "none" else f", δ = {results.study['delta']:g}"
         title = f"{wording.LEVELS[section.level]}, {section.clients} clients{delta}"
-        print_table(("method", "privacy", "covers", "accuracy", "best AUC", "audit"), rows, title)
+        print_table(("method", "privacy", "covers", "accuracy", "model AUC", "audit"), rows, title)
     cells = (*results.cells, *results.references)
     problems = [f"{c.method} ({c.privacy}) {c.status}: {c.reason}" for c in cells if c.status != "ok"]
     audits = [(cell.method, check) for cell in results.cells if cell.audit for check in cell.audit.checks]
     problems += {
         (name, c.name): f"{name} is refuted: {c.findings[0].text}" for name, c in audits if c.findings
     }.values()
+    problems += [f"{c.method}: violation by {a.name}, {a.observer}" for c in cells for a in c.attacks if a.violation]
     notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
     for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
         say(line, stderr=True)

@@ -157,8 +157,11 @@ class TableEncoding:
 
     def agreement(self, originals: np.ndarray, guesses: np.ndarray) -> float:
         """The share of values that are right: the same category, or a number within a tenth of a deviation."""
+        return float(np.mean(self.agreement_by_column(originals, guesses)))
+
+    def agreement_by_column(self, originals: np.ndarray, guesses: np.ndarray) -> list[float]:
         parts = zip(self.columns, self._split(originals), self._split(guesses), strict=True)
-        return float(np.mean([column.agrees(original, guess) for column, original, guess in parts]))
+        return [float(column.agrees(original, guess).mean()) for column, original, guess in parts]
 
     def _split(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, np.cumsum([column.width for column in self.columns])[:-1], axis=-1)

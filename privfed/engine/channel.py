@@ -32,7 +32,8 @@ class Messages:
     """Messages of one name, sent together: row i of `payload` goes from senders[i] to receivers[i].
 
     A party is a client's number, SERVER, or WORLD, which receives the trained models. A message to PEERS goes to
-    each client that is set in its row of `audience`, [rows, clients].
+    each client that is set in its row of `audience`, [rows, clients]. If `is_keyed`, each message is a list of
+    vectors that end in their class.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Messages:
     receivers: np.ndarray
     payload: Tensor
     audience: np.ndarray | None = None
+    is_keyed: bool = False
 
     def copy_of(self, rows: np.ndarray) -> "Messages":
         return replace(

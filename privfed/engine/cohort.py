@@ -65,9 +65,9 @@ class Cohort:
         """Send the server's value to each client, and return the clients' copies."""
         return self.tell(name, kind, self.spread(value))
 
-    def tell(self, name: str, kind: Kind, values: Tensor) -> Tensor:
+    def tell(self, name: str, kind: Kind, values: Tensor, is_keyed: bool = False) -> Tensor:
         """Send each client its own value from the server."""
-        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, values)
+        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, values, is_keyed)
         return values
 
     def spread(self, value: Tensor) -> Tensor:
@@ -80,12 +80,17 @@ class Cohort:
         return values
 
     def upload_rows(self, name: str, kind: Kind, values: Tensor, held: Tensor) -> None:
-        """Send the `held` rows of [clients, rows, size], each with its row number as a last value. That is not DP."""
-        numbers = torch.arange(values.shape[1], dtype=values.dtype).expand(held.shape)
+        """Send the `held` rows of [clients, rows, size], which are in class order, each ending in its class."""
+        numbers = (
+            (torch.arange(held.shape[1]) * self._federation.facts.classes // held.shape[1])
+            .to(values.dtype)
+            .expand(held.shape)
+        )
         keyed, counts = torch.cat([values, numbers[..., None]], 2), held.sum(1).numpy()
         for count in np.unique(counts[counts > 0]).tolist():
             alike = counts == count
-            self.subset(alike).upload(name, kind, keyed[alike][held[alike]].view(-1, count, keyed.shape[2]))
+            senders, rows = self.subset(alike), keyed[alike][held[alike]].view(-1, count, keyed.shape[2])
+            senders._send(name, kind, senders.clients, np.full_like(senders.clients, SERVER), rows, is_keyed=True)
 
     def total(self, values: Tensor) -> Tensor:
         """The exact sum over each federation's clients in this cohort."""
@@ -203,9 +208,13 @@ class Cohort:
     def _mechanisms(self) -> MechanismStack:
         return self._federation.mechanisms(self._lanes)
 
-    def _send(self, name: str, kind: Kind, senders: np.ndarray, receivers: np.ndarray, payload: Tensor) -> None:
+    def _send(
+        self, name: str, kind: Kind, senders: np.ndarray, receivers: np.ndarray, payload: Tensor, is_keyed: bool = False
+    ) -> None:
         federation = self._federation
-        federation.channel.send(Messages(name, kind, federation.round, self.federations, senders, receivers, payload))
+        federation.channel.send(
+            Messages(name, kind, federation.round, self.federations, senders, receivers, payload, None, is_keyed)
+        )
 
 
 def clip_rows(values: Tensor, clip: float) -> Tensor:

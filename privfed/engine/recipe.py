@@ -10,6 +10,7 @@ from torch import Tensor
 from accounting import Plan
 from accounting.streams import Streams
 from accounting.tape import Tape
+from privfed.engine.backbone import Backbone
 from privfed.engine.facts import PublicFacts
 from privfed.engine.network import Network
 
@@ -33,6 +34,8 @@ class Algorithm(Protocol):
     facts: PublicFacts
 
     def run(self, federation: "Federation") -> Models: ...
+
+    def prompt_model(self, records: "Records") -> Backbone | None: ...
 
 
 @dataclass(frozen=True)

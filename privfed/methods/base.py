@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from accounting import Plan
 from accounting.guarantee import Covered
+from privfed.engine.backbone import Backbone
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.federation import Federation
-from privfed.engine.recipe import Models
+from privfed.engine.recipe import Models, Records
 from privfed.errors import InputError
 
 Variant = Literal["sound", "published"]
@@ -62,6 +63,10 @@ class Method(ABC):
             f"{setting} = {getattr(self.settings, setting)!r} would void the {self.facts.level}-level guarantee: "
             f"{reason}. Remove it, or set it for another privacy level only"
         )
+
+    def prompt_model(self, records: Records) -> Backbone | None:
+        """The public model that gives its embeddings their meaning, which an attacker has too."""
+        return None
 
     def other_models(self) -> tuple[str, ...]:
         """The built-in models that it uses besides the study's."""

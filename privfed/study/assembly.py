@@ -16,14 +16,15 @@ from privfed.methods.registry import find_method
 from privfed.study.cells import PlannedCell
 from privfed.study.inversion import Inversions
 from privfed.study.jobs import Failure, Product
-from privfed.study.membership import Signals, run_attacks
+from privfed.study.membership import TrainedModels
+from privfed.study.membership_results import run_attacks
 from privfed.study.reconstructions import displayed, victims
 from privfed.study.study import Study
 from privfed.study.utility import Utility
 from reports import Audit, results
 
 
-def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.Cell:
+def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Product]) -> results.Cell:
     facts = planned.facts
     cell = results.Cell(
         method=planned.name,
@@ -50,8 +51,8 @@ def finished_cell(planned: PlannedCell, products: Sequence[Product]) -> results.
     cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
     utility = next(product for product in products if isinstance(product, Utility))
     _add_utility(cell, planned, utility, [epsilons[plan] for plan in planned.plans])
-    if signals := [product for product in products if isinstance(product, Signals)]:
-        cell.attacks += run_attacks(planned, signals, utility.personal_models)
+    if signals := [product for product in products if isinstance(product, TrainedModels)]:
+        cell.attacks, cell.risk = run_attacks(planned, dataset, signals, utility.personal_models)
     for product in products:
         if isinstance(product, Inversions):
             cell.attacks += product.attacks

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from reports.results import Attack, Cell
 
-_CLEAR_DECIBELS, _CLEAR_SHARE = 3.0, 0.1
+_CLEAR_DECIBELS, _CLEAR_SHARE, _CLEAR_AUC = 3.0, 0.1, 0.85
 
 
 def mark_controls(cells: Sequence[Cell]) -> None:
@@ -20,6 +20,7 @@ def mark_controls(cells: Sequence[Cell]) -> None:
         passed = bool(undefended) and fmean(undefended) > 0
         for _, attack in group:
             attack.control = "passed" if passed else "failed" if undefended else None
+            attack.succeeded = _margin(attack) > 0
             attack.inconclusive = not passed
 
 
@@ -27,6 +28,10 @@ def _margin(attack: Attack) -> float:
     """Above 0 where the attack clearly beats what needs no access to the run."""
     if attack.auc is not None and attack.chance_band is not None:
         return attack.auc - attack.chance_band[1]
+    if attack.share_error is not None and attack.share_error_of_guess is not None:
+        return max(
+            attack.share_error_of_guess - attack.share_error - _CLEAR_SHARE, (attack.presence_auc or 0) - _CLEAR_AUC
+        )
     if attack.label_accuracy is not None and attack.label_chance is not None:
         return attack.label_accuracy - (1 + attack.label_chance) / 2
     guesses = [guess for guess in (attack.class_mean, attack.nearest_public) if guess is not None]

@@ -13,11 +13,14 @@ import torch
 
 from privfed.data.dataset import Dataset
 from privfed.methods.registry import find_method
+from privfed.study.attack_names import BATCH_ATTACKS, EAVESDROPPING_ATTACKS, INVERSION_ATTACKS, WHOLE_CLIENT
 from privfed.study.audit.method.checks import brief_audit
+from privfed.study.batch_inversion import run_batch_inversions
 from privfed.study.cells import PlannedCell
+from privfed.study.eavesdropping import eavesdrop
 from privfed.study.inversion import Inversions, run_inversions
-from privfed.study.membership import Signals, model_count, train_models
-from privfed.study.study import INVERSION_ATTACKS, Study
+from privfed.study.membership import TrainedModels, model_count, train_models
+from privfed.study.study import Study
 from privfed.study.utility import DivergedError, Utility, measure_utility
 from reports import Audit
 
@@ -30,7 +33,7 @@ class Failure:
     reason: str
 
 
-Product = Utility | Signals | Inversions | Audit | Failure
+Product = Utility | TrainedModels | Inversions | Audit | Failure
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,21 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
     if cell.unsupported:
         return []
     jobs = [Job(index, partial(measure_utility, cell, show_records=study.shows_records), 2)]
-    models = model_count(cell.attacks, study.shadows)
     affordable = _RECORDS_TIMES_WEIGHTS_IN_A_JOB / (sum(cell.facts.sizes) * cell.facts.parameters)
     size = int(min(_MOST_MODELS_IN_A_JOB, max(2, affordable)))
-    for first in range(0, models, size):
-        numbers = range(first, min(first + size, models))
-        jobs.append(Job(index, partial(train_models, cell, models=numbers), len(numbers)))
-    if set(cell.attacks) & set(INVERSION_ATTACKS):
-        jobs.append(Job(index, partial(run_inversions, cell, show_records=study.shows_records), 2))
+    for by_client in (False, True):
+        models = model_count([name for name in cell.attacks if (name == WHOLE_CLIENT) == by_client], study.shadows)
+        for first in range(0, models, size):
+            numbers = range(first, min(first + size, models))
+            jobs.append(Job(index, partial(train_models, cell, models=numbers, by_client=by_client), len(numbers)))
+    inversions = {
+        run_inversions: INVERSION_ATTACKS,
+        run_batch_inversions: BATCH_ATTACKS,
+        eavesdrop: EAVESDROPPING_ATTACKS,
+    }
+    for work, names in inversions.items():
+        if set(cell.attacks) & set(names):
+            jobs.append(Job(index, partial(work, cell, show_records=study.shows_records), 2))
     if study.audit and cell.facts.level != "none" and cell.seed == study.seed:
         jobs.append(Job(index, partial(brief_audit, cell), 8))
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from attacks.inversion import psnr
+from attacks.inversion.quality import matching
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
 from reports.results import Guess
 
 _VICTIMS = 8
+_EXACT_ERROR = 1e-4  # 40 dB
 
 
 def victims(dataset: Dataset) -> np.ndarray:
@@ -45,15 +47,34 @@ class Judge:
         found = np.nan_to_num(found).clip(*self._dataset.encoding.bounds)
         return {
             **self._score(found).model_dump(),
+            "by_column": self._by_column(found),
             "class_mean": self._class_mean,
             "nearest_public": self._nearest_public,
             "samples": displayed(self._dataset, found) if self._show_records else None,
+        }
+
+    def batches(self, found: np.ndarray) -> dict[str, Any]:
+        """The same for [trials, batch, …]. Within a batch, reconstructions are first matched to the originals."""
+        found = np.nan_to_num(found).clip(*self._dataset.encoding.bounds)
+        pairs = zip(self._originals.reshape(found.shape), found, strict=True)
+        ordered = np.concatenate([guesses[matching(originals, guesses)] for originals, guesses in pairs])
+        low, high = self._dataset.encoding.bounds
+        errors = np.square(ordered - self._originals.clip(low, high)).reshape(len(ordered), -1).mean(1)
+        shown = {"samples": ordered, "originals": self._originals}
+        return {
+            **self.inputs(ordered),
+            **{key: displayed(self._dataset, x[:_VICTIMS]) if self._show_records else None for key, x in shown.items()},
+            "exact_share": float(np.mean(errors < _EXACT_ERROR * float((high - low).max()) ** 2)),
         }
 
     def labels(self, found: np.ndarray) -> dict[str, Any]:
         """The fields of a label attack's result."""
         commonest = np.bincount(self._labels).max() / len(self._labels)
         return {"label_accuracy": float((found == self._labels).mean()), "label_chance": float(commonest)}
+
+    def _by_column(self, found: np.ndarray) -> list[float] | None:
+        encoding = self._dataset.encoding
+        return encoding.agreement_by_column(self._originals, found) if isinstance(encoding, TableEncoding) else None
 
     def _score(self, found: np.ndarray) -> Guess:
         encoding = self._dataset.encoding

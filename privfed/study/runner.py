@@ -65,14 +65,16 @@ def _run_cells(
 ) -> list[Cell]:
     jobs = [job for index, cell in enumerate(planned) for job in jobs_for(index, cell, study)]
     expected, total, done = Counter(job.cell for job in jobs), sum(job.weight for job in jobs), 0.0
-    cells = {index: finished_cell(cell, []) for index, cell in enumerate(planned) if cell.unsupported}
+    cells = {index: finished_cell(cell, dataset, []) for index, cell in enumerate(planned) if cell.unsupported}
     products: dict[int, dict[int, Product]] = defaultdict(dict)
     progress(0.0)
     for position, product in run_jobs(jobs, dataset, workers):
         index = jobs[position].cell
         products[index][position] = product
         if len(products[index]) == expected[index]:
-            cells[index] = finished_cell(planned[index], [part for _, part in sorted(products.pop(index).items())])
+            cells[index] = finished_cell(
+                planned[index], dataset, [part for _, part in sorted(products.pop(index).items())]
+            )
         done += jobs[position].weight
         progress(done / total)
     return [cells[index] for index in range(len(planned))]

@@ -8,13 +8,11 @@ import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from privfed.errors import InputError, unknown
+from privfed.study.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
 from privfed.study.files import explain, read_toml
 from privfed.user_code import is_reference, rebase
 
 BUILT_IN_DATA = ("digits", "fashion-mnist")
-LEAST_SHADOWS = {"loss": 0, "lira": 4, "lira-offline": 4, "rmia": 2, "rmia-offline": 2}
-MEMBERSHIP_ATTACKS = tuple(LEAST_SHADOWS)
-INVERSION_ATTACKS = ("analytic", "labels", "cosine")
 _FLAG_SPELLINGS = {
     "method": "methods",
     "variant": "variants",
@@ -65,7 +63,7 @@ class Study(BaseModel):
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
     delta: Share = 1e-5
 
-    attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*MEMBERSHIP_ATTACKS, *INVERSION_ATTACKS]
+    attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*DEFAULT_ATTACKS]
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
     audit: bool = True
     show_records: bool | None = None
@@ -107,7 +105,7 @@ class Study(BaseModel):
     @classmethod
     def _known_attacks(cls, names: list[str]) -> list[str]:
         for name in names:
-            if name not in (known := (*MEMBERSHIP_ATTACKS, *INVERSION_ATTACKS, "none")):
+            if name not in (known := (*ALL_ATTACKS, "none")):
                 raise unknown("attack", name, known)
         if "none" in names and len(names) > 1:
             raise ValueError("'none' can't be combined with an attack")
@@ -162,7 +160,7 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
     partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
     fields = _plural(fields)
     # Six methods with all shadows in every repeat would make the first run that anyone tries a long one.
-    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 8}), **fields}
+    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 6}), **fields}
 
 
 def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -52,6 +52,21 @@ def synthetic_figure(series: Series, data: Data) -> Figure | None:
     return _strips(rows, data) if rows else None
 
 
+def extraction_figure(series: Series, data: Data) -> Figure | None:
+    pairs = [(point, attack) for point in reversed(series.points) for attack in point.family("extraction")]
+    rows, last = [], None
+    for point, attack in sorted(pairs, key=lambda pair: pair[1].first.name):
+        found = attack.first
+        if isinstance(found.samples, str) and isinstance(found.originals, str):
+            rows += [] if found.originals == last else [("Originals", found.originals)]
+            outside = "\noutside the guarantee" if point is not series.plain and not found.covered else ""
+            rows.append(
+                (f"{epsilon_label(point)}, {found.name}\n{recovery(attack, found.psnr)}{outside}", found.samples)
+            )
+            last = found.originals
+    return _strips(rows, data) if rows else None
+
+
 def _strips(rows: list[tuple[str, str]], data: Data) -> Figure:
     figure = Figure((WIDTH * 0.8, 0.52 * len(rows)))
     panel = figure.add_axes((0.3, 0, 0.7, 1), frameon=False, xticks=[], yticks=[])

@@ -12,14 +12,22 @@ def roc_figure(series: Series) -> Figure | None:
     points = [point for point in series.points if point.family("membership")]
     if not points:
         return None
-    figure, axes = panels(len(points), height=2.65, sharex=True, sharey=True)
+    strongest = (p.strongest(observer) for observer in ("final-model", "participant", "server") for p in points)
+    shown = list(dict.fromkeys((attack.first.name, attack.first.observer) for attack in strongest if attack))
+    figure, axes = panels(len(points), height=2.9, sharex=True, sharey=True)
     for panel, point in zip(axes, points, strict=True):
-        attacks = point.family("membership")
+        attacks = [
+            attack for attack in point.family("membership") if (attack.first.name, attack.first.observer) in shown
+        ]
         lowest = min([0.1, *(attack.roc.fpr[0] for attack in attacks if attack.roc)])
-        for index, attack in enumerate(attacks):
+        for attack in attacks:
+            index = shown.index((attack.first.name, attack.first.observer))
             if curve := attack.roc:
                 tpr = [max(value, lowest / 10) for value in curve.tpr]
-                panel.plot(curve.fpr, tpr, color=colour(index), linewidth=1, label=attack_name(attack))
+                observer = attack.first.observer
+                label = attack_name(attack) + ("" if observer == "final-model" else f" ({observer})")
+                is_outside = point is not series.plain and not attack.first.covered
+                panel.plot(curve.fpr, tpr, "-." if is_outside else "-", color=colour(index), linewidth=1, label=label)
         if ceiling := attacks[0].first.roc_ceiling:
             panel.plot(ceiling.fpr, ceiling.tpr, color="black", linewidth=1, linestyle="--", label="ceiling")
             panel.fill_between(ceiling.fpr, ceiling.tpr, 1, color=GREY, alpha=0.15, lw=0, label="ruled out by ε")
@@ -32,5 +40,5 @@ def roc_figure(series: Series) -> Figure | None:
             axis.set_minor_formatter(NullFormatter())
         panel.tick_params(labelsize=7)
     axes[0].set_ylabel("True-positive rate")
-    add_legend(figure, axes)
+    add_legend(figure, axes, columns=3)
     return figure

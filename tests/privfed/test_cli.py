@@ -141,7 +141,7 @@ def test_the_wheel_runs_the_main_job_by_itself(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     script = "import reports, privfed.cli; print(reports.__file__); privfed.cli.main()"
-    flags = ["--privacy", "none", "--attack", "none", "--repeats", 1, "--workers", 1]
+    flags = ["--method", "fedavg", "--privacy", "none", "--attack", "none", "--repeats", 1, "--workers", 1]
     done = python("-c", script, "run", *flags, cwd=tmp_path / "site")
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(str(tmp_path))

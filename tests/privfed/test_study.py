@@ -116,12 +116,11 @@ def test_a_class_with_one_record_keeps_its_output(tmp_path):
 
 def test_results_depend_on_neither_workers_nor_order_nor_other_cells():
     fields = {"repeats": 1, "clients": 6, "attacks": ["lira", "analytic"], "shadows": 4, "settings": BRIEF}
+    fields["methods"] = ["fedavg", "fedl2g"]
 
     def comparable(workers, **more):
         cells = privfed.run(Study(**fields, **more), workers=workers).cells
-        return {
-            (c.privacy, c.target_epsilon): c.model_dump(exclude={"seconds"}) for c in cells if c.target_epsilon == 3
-        }
+        return {(c.method, c.privacy): c.model_dump(exclude={"seconds"}) for c in cells if c.target_epsilon == 3}
 
     assert comparable(1, privacy=["record", "client"], epsilons=3) == comparable(
         2, privacy=["client", "record"], epsilons=[8, 3]
@@ -143,6 +142,7 @@ def test_a_diverging_cell_is_recorded_and_the_others_go_on(tmp_path, cli):
 def test_the_resolved_study_repeats_the_run_and_a_new_recipe_replaces_it(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study = Study(
+        methods="fedavg",
         data=write(tmp_path).name,
         label_column="outcome",
         privacy="record",

@@ -31,6 +31,7 @@ def test_the_folder_has_every_file_and_redraws_the_same(folder, cli):
         for kind, method in [
             ("utility", ""),
             ("epsilons", ""),
+            ("leaks", ""),
             ("attacks", ""),
             ("roc", "-fedavg"),
             ("reconstructions", "-fedavg"),

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from accounting.clipping import Contributed, Vectors
 from accounting.sampling import splitmix64
+from privfed.engine.backbone import Backbone
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
 from privfed.engine.record_sample import Batch
-from privfed.methods.feddistr.backbone import Backbone
 from privfed.methods.feddistr.settings import FedDistrSettings
 from privfed.methods.small_networks import normal
 
 COUNTS, PROMPT_GRADIENT = "slot counts", "prompt gradient"
-_LEAST_CLUSTER, _NOISE_VALUES, _PUBLIC_RECORDS = 5, 2**18, 1000
+_NOISE_VALUES, _PUBLIC_RECORDS = 2**18, 1000
 
 
 class Inversion:
@@ -145,9 +145,9 @@ class Inversion:
         data, most = self._cohort.data, self._settings.clusters
         centres = self._latents.new_full((*data.class_counts.shape, most, self._latents.shape[1]), torch.inf)
         centres[:, :, 0] = 0
-        for client, label in (data.class_counts >= 2 * _LEAST_CLUSTER).nonzero().tolist():
+        for client, label in (data.class_counts >= 2 * self._settings.least_cluster_size).nonzero().tolist():
             ids = data.rows.ids[((data.owners == client) & (data.labels == label)).numpy()]
-            count = min(most, len(ids) // _LEAST_CLUSTER)
+            count = min(most, len(ids) // self._settings.least_cluster_size)
             centres[client, label, :count] = _centres(self._latents[np.searchsorted(self._ids, ids)], count)
         return centres
 

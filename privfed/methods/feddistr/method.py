@@ -9,14 +9,14 @@ from torch import Tensor
 
 from accounting import Plan, Release, Stage
 from accounting.guarantee import Covered
+from privfed.engine.backbone import Backbone
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.recipe import Models
+from privfed.engine.recipe import Models, Records
 from privfed.errors import InputError
 from privfed.methods.base import Method
 from privfed.methods.feddistr.alignment import aligned
-from privfed.methods.feddistr.backbone import Backbone
 from privfed.methods.feddistr.inversion import COUNTS, PROMPT_GRADIENT, Inversion
 from privfed.methods.feddistr.settings import TINY, FedDistrSettings
 from privfed.methods.feddistr.stable_diffusion import StableDiffusionBackbone, load_checkpoint
@@ -93,15 +93,15 @@ class FedDistr(Method):
         )
         return [Plan((Stage((counts,), 1, 1), Stage((gradients,), 1, steps)))] * self.facts.clients
 
-    def backbone(self, federation: Federation) -> Backbone:
-        rows, settings = federation.records.public, self.settings
-        public = federation.records.x[rows[:: math.ceil(len(rows) / _PRETRAINING_RECORDS)]]
+    def prompt_model(self, records: Records) -> Backbone:
+        rows, settings = records.public, self.settings
+        public = records.x[rows[:: math.ceil(len(rows) / _PRETRAINING_RECORDS)]]
         if settings.backbone == TINY:
             return tiny_backbone(public, settings.denoiser_width, settings.pretraining_steps)
         return StableDiffusionBackbone(settings.backbone, public, settings.resolution)
 
     def run(self, federation: Federation) -> Models:
-        backbone, everyone = self.backbone(federation), federation.everyone()
+        backbone, everyone = self.prompt_model(federation.records), federation.everyone()
         for cohort in federation.rounds(1):
             inversion = Inversion(
                 federation, cohort, backbone, self.settings, self.facts.level == "client" or self._is_private
@@ -110,9 +110,8 @@ class FedDistr(Method):
                 federation, cohort, backbone, inversion
             )
             for index, pool in enumerate(pools):
-                everyone.subset(everyone.federations == index).broadcast(
-                    PROMPTS, Kind.EMBEDDINGS, pool.expand(federation.count, -1, -1)
-                )
+                own = everyone.subset(everyone.federations == index)
+                own.tell(PROMPTS, Kind.EMBEDDINGS, pool.expand(len(own), -1, -1), is_keyed=True)
         models = self.facts.clients if self.settings.own_samples else 1
         weights = [self._classifiers(federation, backbone, pools, model) for model in range(models)]
         return Models(torch.stack(weights, 1).flatten(0, 1), personal=self.settings.own_samples)

@@ -19,6 +19,7 @@ class FedDistrSettings(Settings):
     resolution: Count | None = None
     generator: Literal["diffusion", "mean"] = "diffusion"
     clusters: Count = 1
+    least_cluster_size: Count = 5
     inversion_steps: Whole = 1
     inversion_rate: Positive = 1.0
     inversion_records: Count = 1

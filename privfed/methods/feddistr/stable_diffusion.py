@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from privfed.engine.backbone import Backbone
 from privfed.errors import InputError
-from privfed.methods.feddistr.backbone import Backbone
 
 _PROMPT = "photo of object"
 

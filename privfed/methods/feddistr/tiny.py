@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from privfed.methods.feddistr.backbone import Backbone
+from privfed.engine.backbone import Backbone
 from privfed.models.building import seeded_torch
 
 _RECIPE = 1  # raise it when pretraining changes, so that no stale model is loaded

@@ -66,6 +66,14 @@ class SendsPublicRandomness(Sends):
         return torch.randn(1) + np.random.rand()
 
 
+class SendsItsRecords(FedAvg):
+    def run(self, federation):
+        everyone = federation.everyone()
+        for lane, own in enumerate(everyone.records()):
+            everyone.subset(np.array([lane])).upload("sample", Kind.SYNTHETIC_SET, own.x[None])
+        return super().run(federation)
+
+
 class ShapeReveals(FedAvg):
     def run(self, federation):
         everyone = federation.everyone()

@@ -26,7 +26,7 @@ class Effort:
     canary_runs: int
 
 
-FULL, BRIEF = Effort(3, True, 400_000, 64), Effort(1, False, 50_000, 8)
+FULL, BRIEF = Effort(3, True, 400_000, 64), Effort(1, False, 50_000, 4)
 
 
 def check_method(

@@ -40,6 +40,16 @@ class Backbone(ABC):
         )
 
     @torch.no_grad()
+    def steady_losses(self, latents: Tensor, prompts: Tensor, draws: int) -> Tensor:
+        """Means over the same draws of (t, n) for every record and prompt, so that two can be compared."""
+        generator, total = torch.Generator().manual_seed(0), latents.new_zeros(len(latents))
+        for time in ((torch.arange(draws) + 0.5) * len(self.kept) / draws).long():
+            noise = torch.randn(1, self.latent_size, generator=generator)
+            for part in torch.arange(len(latents)).split(self.rows_at_once):
+                total[part] += self.losses(latents[part], prompts[part], time.expand(len(part)), noise)
+        return total / draws
+
+    @torch.no_grad()
     def sample(self, prompts: Tensor, noise: Tensor, steps: int, guidance: float = 1.0) -> Tensor:
         """Records by deterministic DDIM. A `guidance` of 1 is none."""
         parts = zip(prompts.split(self.rows_at_once), noise.split(self.rows_at_once), strict=True)

@@ -1,0 +1,32 @@
+"""The malicious server's imprint attack (Fowl et al., 2022). A record that is alone in its bin comes back exactly."""
+
+import torch
+from torch import Tensor, nn
+
+# Small weights keep an update from being lost in the rounding of the weights that it is added to.
+_SCALE = 1e-3
+
+
+def imprint_model(public: Tensor, classes: int, bins: int = 128, seed: int = 0) -> nn.Sequential:
+    """A first layer whose units all measure one projection, with thresholds at its quantiles on public records."""
+    flat = public.flatten(1)
+    direction = torch.randn(flat.shape[1], generator=torch.Generator().manual_seed(seed))
+    direction *= _SCALE / (flat @ direction).std().clamp(min=1e-12)
+    thresholds = (flat @ direction).quantile(torch.arange(bins) / bins)
+    thresholds[0] -= 10 * _SCALE
+    with torch.random.fork_rng(devices=[]):
+        first, second = nn.Linear(flat.shape[1], bins), nn.Linear(bins, classes)
+    with torch.no_grad():
+        first.weight.copy_(direction)
+        first.bias.copy_(-thresholds)
+        # Every unit gets the same gradient from a record, and no label makes it zero.
+        second.weight.copy_((torch.arange(classes) % 2 - 0.5)[:, None])
+        second.bias.zero_()
+    return nn.Sequential(nn.Flatten(), first, nn.ReLU(), second)
+
+
+def read_imprint(weight_gradient: Tensor, bias_gradient: Tensor, count: int) -> Tensor:
+    """The `count` fullest bins, flat, from the first layer's gradient or update. A sum over clients works too."""
+    rows, masses = (-torch.cat([g.double(), 0 * g[:1]]).diff(dim=0) for g in (weight_gradient, bias_gradient))
+    fullest = masses.abs().argsort(descending=True)[torch.arange(count) % len(masses)]
+    return (rows[fullest] / masses[fullest, None]).nan_to_num(0).to(weight_gradient.dtype)

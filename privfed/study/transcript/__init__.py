@@ -1,0 +1,1 @@
+"""Attacks that read messages as they are sent. Each is matched to a kind of message, and to no method."""
