@@ -9,15 +9,17 @@ if TYPE_CHECKING:
     from privfed.errors import InputError
     from privfed.study.audit.claim import Claim
     from privfed.study.audit.runner import audit
+    from privfed.study.recorded.runner import attack
     from privfed.study.runner import run
     from privfed.study.study import Study
 
-__all__ = ["Claim", "InputError", "Study", "audit", "run"]
+__all__ = ["Claim", "InputError", "Study", "attack", "audit", "run"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "Claim": "study.audit.claim",
     "InputError": "errors",
+    "attack": "study.recorded.runner",
     "audit": "study.audit.runner",
     "Study": "study.study",
     "run": "study.runner",

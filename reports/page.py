@@ -28,7 +28,8 @@ from reports.summary import sections
 
 def build(results: Results) -> tuple[str, dict[str, bytes]]:
     """The page, and its figures by file name."""
-    return _render("report.html", results=results, data=results.data, study=results.study, sections=sections(results))
+    template = "recorded.html" if results.kind == "recorded" else "report.html"
+    return _render(template, results=results, data=results.data, study=results.study, sections=sections(results))
 
 
 def build_audit(audit: Audit) -> str:

@@ -214,6 +214,7 @@ class Results(Part):
     """`cells` are those that the study asked for; `references` were added to compare them with."""
 
     format: Literal[1] = 1
+    kind: Literal["study", "recorded"] = "study"
     study: dict[str, Any]
     versions: dict[str, str]
     data: Data

@@ -24,6 +24,8 @@ ATTACKS = {
     "class-vectors": "LiRA on class vectors",
     "embeddings": "LiRA on embeddings",
     "prompt-loss": "denoising loss",
+    "loss-drop": "membership by the fall in loss",
+    "update-cosine": "membership by cosine",
     "whole-client": "membership of a whole client",
     "batch": "batch inversion",
     "multi-step": "inversion of several steps",
@@ -68,6 +70,16 @@ def recovery(attack: AttackSummary, value: float | None) -> str:
     if attack.first.columns_recovered is not None:
         return f"{value:.0%} of values"
     return f"{value:.0f} dB{' (a copy)' if value >= _LOOKS_IDENTICAL else ''}"
+
+
+def outcome(attack: AttackSummary) -> str:
+    """One attack's figure, beside what a guess achieves."""
+    if (area := attack.auc) is not None:
+        low, high = attack.first.chance_band or (0.5, 0.5)
+        return f"AUC {area.mean:.3f}; chance is {low:.2f} to {high:.2f}"
+    if attack.recovery is None:
+        return "not scored"
+    return f"{recovery(attack, attack.recovery)}; a guess scores {recovery(attack, attack.public_guess)}"
 
 
 def interval(estimate: Estimate | None, as_percent: bool = True) -> str:

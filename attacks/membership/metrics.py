@@ -53,7 +53,10 @@ def evaluate(
     inside, outside = np.sort(scores[members]), np.sort(scores[~members])
     groups = np.arange(len(scores)) if records is None else np.unique(np.ravel(records), return_inverse=True)[1]
     area, spread = _auc_and_error(scores, members, groups)
-    by_chance = _Z * _error_by_chance(scores, members, groups)
+    # With a lone member the AUC is uniform, and the normal band would be too wide.
+    by_chance = min(
+        _Z * _error_by_chance(scores, members, groups), (1 - ALPHA) / 2 + 1 / max(len(inside), len(outside))
+    )
     false_positives = np.unique(
         np.geomspace(min(LEAST_FALSE_POSITIVES, len(outside)), len(outside), 40).round().astype(int)
     )

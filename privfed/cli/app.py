@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from privfed import __version__
-from privfed.cli import arithmetic, audits, listings, studies
+from privfed.cli import arithmetic, audits, listings, recorded, studies
 from privfed.cli.output import Status, say
 from privfed.errors import InputError
 
@@ -17,6 +17,7 @@ for command in (
     studies.run,
     studies.report,
     audits.audit,
+    recorded.attack,
     listings.methods,
     listings.inspect,
     arithmetic.epsilon,

@@ -17,7 +17,7 @@ _CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
 def read_npz(path: Path, label_column: str | None = None, client_column: str | None = None) -> Source:
-    archive = _Archive(path)
+    archive = Archive(path)
     records_name = archive.pick("records", _RECORD_NAMES)
     labels_name = archive.named("label_column", label_column) if label_column else archive.pick("labels", _LABEL_NAMES)
     clients_name = archive.named("client_column", client_column) if client_column else None
@@ -38,7 +38,7 @@ def read_npz(path: Path, label_column: str | None = None, client_column: str | N
     )
 
 
-class _Archive:
+class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         read_bytes(path, 64)
@@ -63,13 +63,13 @@ class _Archive:
         return name
 
     def read(self, names: list[str]) -> list[np.ndarray]:
-        arrays = [self._read(name) for name in names]
+        arrays = [self.array(name) for name in names]
         if any(array.ndim == 0 or array.size == 0 for array in arrays) or len({len(array) for array in arrays}) > 1:
             shapes = ", ".join(f"{name!r} is {array.shape}" for name, array in zip(names, arrays, strict=True))
             raise InputError(f"{self.path.name}: each array needs one entry for each record, but {shapes}")
         return arrays
 
-    def _read(self, name: str) -> np.ndarray:
+    def array(self, name: str) -> np.ndarray:
         try:
             with zipfile.ZipFile(self.path) as archive, archive.open(f"{name}.npy") as file:
                 return np.lib.format.read_array(file, allow_pickle=False)

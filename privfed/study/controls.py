@@ -20,8 +20,12 @@ def mark_controls(cells: Sequence[Cell]) -> None:
         passed = bool(undefended) and fmean(undefended) > 0
         for _, attack in group:
             attack.control = "passed" if passed else "failed" if undefended else None
-            attack.succeeded = _margin(attack) > 0
+            attack.succeeded = has_succeeded(attack)
             attack.inconclusive = not passed
+
+
+def has_succeeded(attack: Attack) -> bool:
+    return _margin(attack) > 0
 
 
 def _margin(attack: Attack) -> float:

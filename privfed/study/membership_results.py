@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -94,13 +95,7 @@ def _result(
         observer=observer,
         family="client-membership" if name == WHOLE_CLIENT else "membership",
         covered=cell.covers(observer, personal) and (name != WHOLE_CLIENT or cell.facts.level == "client"),
-        auc=found.auc,
-        auc_interval=found.auc_interval,
-        chance_band=found.chance_band,
-        members=found.members,
-        non_members=found.non_members,
-        rates=[TruePositiveRate(fpr=rate.fpr, tpr=rate.tpr, interval=rate.interval) for rate in found.rates],
-        roc=Curve(fpr=_short(found.roc_fpr), tpr=_short(found.roc_tpr)),
+        **membership_fields(found),
     )
     if attack.covered:
         # A client with no records still takes part, so even leaving a whole client out replaces it.
@@ -118,6 +113,18 @@ def _result(
             2 * span[0] - value > ceiling for value, span, ceiling in figures if value and span and ceiling
         )
     return attack
+
+
+def membership_fields(found: membership.Evaluation) -> dict[str, Any]:
+    return {
+        "auc": found.auc,
+        "auc_interval": found.auc_interval,
+        "chance_band": found.chance_band,
+        "members": found.members,
+        "non_members": found.non_members,
+        "rates": [TruePositiveRate(fpr=rate.fpr, tpr=rate.tpr, interval=rate.interval) for rate in found.rates],
+        "roc": Curve(fpr=_short(found.roc_fpr), tpr=_short(found.roc_tpr)),
+    }
 
 
 def _short(values: Sequence[float] | np.ndarray) -> list[float]:

@@ -39,7 +39,7 @@ def run(
         raise InputError(f"workers must be at least 1, not {workers}")
     folder = None if out is None else Path(out)
     if folder is not None:
-        _check_folder(folder)
+        check_folder(folder)
     dataset = load_dataset(study)
     with one_thread():
         planned = plan_cells(study, dataset)
@@ -80,7 +80,7 @@ def _run_cells(
     return [cells[index] for index in range(len(planned))]
 
 
-def _check_folder(folder: Path) -> None:
+def check_folder(folder: Path) -> None:
     """An earlier run's folder is replaced; anything else that holds files is left alone."""
     check_writable(folder)
     if folder.exists() and any(folder.iterdir()):

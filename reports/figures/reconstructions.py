@@ -52,17 +52,17 @@ def synthetic_figure(series: Series, data: Data) -> Figure | None:
     return _strips(rows, data) if rows else None
 
 
-def extraction_figure(series: Series, data: Data) -> Figure | None:
+def extraction_figure(series: Series, data: Data, labelled: bool = True) -> Figure | None:
     pairs = [(point, attack) for point in reversed(series.points) for attack in point.family("extraction")]
     rows, last = [], None
     for point, attack in sorted(pairs, key=lambda pair: pair[1].first.name):
         found = attack.first
-        if isinstance(found.samples, str) and isinstance(found.originals, str):
-            rows += [] if found.originals == last else [("Originals", found.originals)]
+        if isinstance(found.samples, str):
+            if isinstance(found.originals, str) and found.originals != last:
+                rows.append(("Originals", found.originals))
             outside = "\noutside the guarantee" if point is not series.plain and not found.covered else ""
-            rows.append(
-                (f"{epsilon_label(point)}, {found.name}\n{recovery(attack, found.psnr)}{outside}", found.samples)
-            )
+            title = f"{epsilon_label(point)}, {found.name}" if labelled else found.name
+            rows.append((f"{title}\n{recovery(attack, found.psnr)}{outside}", found.samples))
             last = found.originals
     return _strips(rows, data) if rows else None
 

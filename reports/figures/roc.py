@@ -8,7 +8,7 @@ from reports.summary import Series
 from reports.wording import attack_name, epsilon_label
 
 
-def roc_figure(series: Series) -> Figure | None:
+def roc_figure(series: Series, labelled: bool = True) -> Figure | None:
     points = [point for point in series.points if point.family("membership")]
     if not points:
         return None
@@ -34,7 +34,7 @@ def roc_figure(series: Series) -> Figure | None:
         panel.plot([lowest, 1], [lowest, 1], color=GREY, linestyle=":", linewidth=1, label="chance")
         outside = "" if attacks[0].first.covered or point is series.plain else "\n(outside the guarantee)"
         panel.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.1), xlabel="False-positive rate")
-        panel.set_title(epsilon_label(point) + outside)
+        panel.set_title(epsilon_label(point) + outside if labelled else "")
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}%"))
             axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,51 @@
+"""`privfed attack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from privfed.cli.output import print_table, say
+from privfed.errors import InputError
+
+
+def attack(
+    model: Annotated[str, Option(help="FILE.py:FACTORY, which is executed, or a built-in model's name.")],
+    before: Annotated[Path, Option(help="The weights that the client was sent: safetensors or .npz.")],
+    after: Annotated[Path, Option(help="Its weights after training.")],
+    candidates: Annotated[
+        Path | None, Option(help="An .npz with x and y as the model takes them, and maybe member.")
+    ] = None,
+    input_shape: Annotated[str | None, Option(help="Such as 1,28,28; by default the candidates'.")] = None,
+    classes: Annotated[int | None, Option(help="For a factory that asks; by default from the last tensor.")] = None,
+    records: Annotated[int | None, Option(help="How many the client trained on; by default the members, or 1.")] = None,
+    local_steps: Annotated[int, Option(help="SGD steps on all of those records.")] = 1,
+    learning_rate: Annotated[float | None, Option(help="The client's; needed for several steps.")] = None,
+    value_range: Annotated[
+        tuple[float, float] | None, Option(help="Of inputs; by default the candidates', or -3 3.")
+    ] = None,
+    steps: Annotated[int, Option(help="Steps of the search.")] = 1000,
+    show_records: Annotated[bool, Option(help="Show images in the page.")] = False,
+    seed: int = 0,
+    out: Annotated[Path, Option(help="The folder for the report and results.")] = Path("privfed-attack"),
+) -> None:
+    """Attack one client's update from your own run: inversion, and membership of candidate records."""
+    options = dict(locals())
+    import privfed
+    from reports import summary, wording
+
+    try:
+        options["input_shape"] = input_shape and [int(side) for side in input_shape.replace("x", ",").split(",")]
+    except ValueError:
+        raise InputError(
+            f"input_shape: write whole numbers with commas, such as 1,28,28, not {input_shape!r}"
+        ) from None
+    results = privfed.attack(**options)
+    rows = [
+        (wording.attack_name(found), wording.outcome(found), found.first.control)
+        for found in summary.Point(results.cells).attacks
+    ]
+    print_table(("attack", "result", "control on an undefended update"), rows)
+    for note in results.cells[0].notes:
+        say(note)
+    say(f"Report: {out / 'report.html'}")

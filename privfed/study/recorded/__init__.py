@@ -1,0 +1,1 @@
+"""Attacks on one update from a run that privfed did not make."""
