@@ -38,7 +38,7 @@ def run(
     shadows: Annotated[
         int | None, Option(help="Shadow federations for each cell; by default 16, or 6 without --method.")
     ] = None,
-    audit: Annotated[bool | None, Option(help="Audit each private method's first repeat; on by default.")] = None,
+    audit: Annotated[bool | None, Option(help="Audit each private method's first repeat, at every ε.")] = None,
     show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
     seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
     repeats: Annotated[int | None, Option(help="By default 3.")] = None,

@@ -52,4 +52,4 @@ def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") ->
 
 def _is_key(part: str) -> bool:
     """Pydantic also names the member of a union that it tried."""
-    return part not in ("str", "int") and "[" not in part and not part.startswith("constrained-")
+    return part not in ("str", "int", "bool") and "[" not in part and not part.startswith("constrained-")

@@ -94,6 +94,8 @@ def _observed_updates(
 
         listeners = [(Observer("server"), on_server), (Observer("participant", _VICTIM_CLIENT), on_participant)]
         run_stack(recipe, records_of(dataset), holdings, listeners, probe)
+        if not uploads and not (cell.attacks_aggregate and received):
+            break
         seen["server"] += uploads[:1]
         if len(received) >= 2:
             seen["participant"].append(received[1] - received[0])

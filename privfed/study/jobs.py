@@ -64,7 +64,7 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
     for work, names in inversions.items():
         if set(cell.attacks) & set(names):
             jobs.append(Job(index, partial(work, cell, show_records=study.shows_records), 2))
-    if study.audit and cell.facts.level != "none" and cell.seed == study.seed:
+    if cell.facts.epsilon in study.audited_epsilons and cell.seed == study.seed:
         jobs.append(Job(index, partial(brief_audit, cell), 8))
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 

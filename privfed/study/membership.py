@@ -3,8 +3,8 @@
 All keep the cell's plan, nominal sizes and initial weights, so each record meets the noise of the real run.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from privfed.data.dataset import Dataset
 from privfed.engine.channel import Observer, ObserverName
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import Outcome, run_stack, stack_capacity
-from privfed.study.attack_names import LEAST_SHADOWS, TRANSCRIPT_ATTACKS
+from privfed.study.attack_names import LEAST_SHADOWS
 from privfed.study.cells import PlannedCell, records_of
 from privfed.study.transcript.reader import Candidates, Reader
 from privfed.study.transcript.shared import AnchorLogits, ClassRows, NearestRecord, PromptLoss
@@ -69,33 +69,28 @@ def train_models(cell: PlannedCell, dataset: Dataset, models: range, by_client: 
     population = streams.public("population").permutation(dataset.splits.public)[:_MOST_POPULATION]
     units, wanted = owners if by_client else np.arange(len(private)), set(() if by_client else cell.attacks)
     found, size = [], stack_capacity(recipe)
-    early = range(models.start, min(models.stop, 2 * TARGETS)) if wanted & set(TRANSCRIPT_ATTACKS) else range(0)
-    for part in (early, models[len(early) :]):
-        for stack in (part[first : first + size] for first in range(0, len(part), size)):
-            masks = [
-                membership.paired_halves(2, units.max() + 1, streams.child(n // 2).public("halves"))[n % 2, units]
-                for n in stack
-            ]
-            holdings = [
-                Holding(private[m], owners[m], cell.secrets("absence" if by_client else "shadow", n))
-                for n, m in zip(stack, masks, strict=True)
-            ]
-            readers = [
-                kind(candidates, observer, len(stack))
-                for observer, kinds in _READERS.items()
-                for kind in kinds
-                if wanted & set(kind.attacks) and (part is early or kind not in _FIRST_MODELS_ONLY)
-            ]
-            outcomes = run_stack(
-                recipe, records, holdings, [(replace(r.observer, kinds=r.kinds), r.hear) for r in readers]
-            )
-            heard = {
-                (name, r.observer.name): table for r in readers for name, table in r.finish().items() if name in wanted
-            }
-            for index, (outcome, mask) in enumerate(zip(outcomes, masks, strict=True)):
-                own = {key: np.nan_to_num(table[index]) for key, table in heard.items()}
-                found.append(Signals(*_final_signals(outcome, candidates, population), mask[places], own))
+    for stack in (models[first : first + size] for first in range(0, len(models), size)):
+        halves = (
+            membership.paired_halves(2, units.max() + 1, streams.child(n // 2).public("halves"))[n % 2] for n in stack
+        )
+        masks, run = [half[units] for half in halves], "absence" if by_client else "shadow"
+        holdings = [Holding(private[m], owners[m], cell.secrets(run, n)) for n, m in zip(stack, masks, strict=True)]
+        readers = list(_readers(candidates, wanted, stack))
+        outcomes = run_stack(recipe, records, holdings, [reader.subscription for reader in readers])
+        heard = {
+            (name, r.observer.name): table for r in readers for name, table in r.finish().items() if name in wanted
+        }
+        for index, (outcome, mask) in enumerate(zip(outcomes, masks, strict=True)):
+            own = {key: np.nan_to_num(table[index]) for key, table in heard.items() if index < len(table)}
+            found.append(Signals(*_final_signals(outcome, candidates, population), mask[places], own))
     return TrainedModels(found, by_client)
+
+
+def _readers(candidates: Candidates, wanted: set[str], stack: range) -> Iterator[Reader]:
+    for observer, kinds in _READERS.items():
+        for kind in (kind for kind in kinds if wanted & set(kind.attacks)):
+            if count := sum(number < 2 * TARGETS or kind not in _FIRST_MODELS_ONLY for number in stack):
+                yield kind(candidates, observer, count)
 
 
 def _final_signals(

@@ -65,7 +65,7 @@ class Study(BaseModel):
 
     attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*DEFAULT_ATTACKS]
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
-    audit: bool = True
+    audit: bool | Literal["once"] = True
     show_records: bool | None = None
     seed: Seed = 0
     repeats: Annotated[int, Field(ge=1, le=1000)] = 3
@@ -95,6 +95,11 @@ class Study(BaseModel):
     @property
     def shows_records(self) -> bool:
         return set(_as_list(self.data)) <= set(BUILT_IN_DATA) if self.show_records is None else self.show_records
+
+    @property
+    def audited_epsilons(self) -> list[float]:
+        middle = sorted(self.epsilons)[len(self.epsilons) // 2]
+        return [middle] if self.audit == "once" else self.epsilons if self.audit else []
 
     @field_validator("methods", "variants", "privacy", "epsilons", "attacks")
     @classmethod
@@ -160,7 +165,11 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
     partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
     fields = _plural(fields)
     # Six methods with all shadows in every repeat would make the first run that anyone tries a long one.
-    return {"partition": partition, **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 6}), **fields}
+    return {
+        "partition": partition,
+        **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 6, "audit": "once"}),
+        **fields,
+    }
 
 
 def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:

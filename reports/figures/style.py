@@ -107,4 +107,5 @@ def export(figure: Figure) -> dict[str, bytes]:
         buffer = io.BytesIO()
         figure.savefig(buffer, format=suffix, metadata=metadata)
         files[suffix] = buffer.getvalue()
+        figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
     return files

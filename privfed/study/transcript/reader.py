@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.channel import SERVER, Kind, Messages, Observer
+from privfed.engine.channel import SERVER, Kind, Messages, Observer, Subscription
 from privfed.engine.recipe import Recipe, Records
 
 
@@ -35,7 +35,10 @@ class Candidates:
 
 
 class Reader(ABC):
-    """`signals` maps an attack's name to [federations, candidates] or [federations, candidates, size]."""
+    """`signals` maps an attack's name to [federations, candidates] or [federations, candidates, size].
+
+    It listens to the first `federations` of a stack.
+    """
 
     attacks: ClassVar[tuple[str, ...]]
     kinds: ClassVar[tuple[Kind, ...]]
@@ -44,6 +47,14 @@ class Reader(ABC):
         self.candidates, self.observer, self.federations = candidates, observer, federations
         self.facts, self.network = candidates.recipe.algorithm.facts, candidates.recipe.network
         self.signals: dict[str, np.ndarray] = {}
+
+    @property
+    def subscription(self) -> Subscription:
+        def hear_own(messages: Messages) -> None:
+            if (own := messages.federations < self.federations).any():
+                self.hear(messages if own.all() else messages.copy_of(np.flatnonzero(own)))
+
+        return replace(self.observer, kinds=self.kinds), hear_own
 
     @abstractmethod
     def hear(self, messages: Messages) -> None: ...
