@@ -17,7 +17,7 @@ ATTACKS = {
     "labels": "label recovery",
     "fedmia-loss": "FedMIA I",
     "fedmia-cosine": "FedMIA II",
-    "update-lira": "LiRA on local models",
+    "local-models": "RMIA on local models",
     "trajectory": "loss trajectory",
     "synthetic-set": "nearest synthetic record",
     "logits": "student of the logits",

@@ -1,9 +1,11 @@
 """The attacks that a study can name."""
 
 MODEL_ATTACKS = {"loss": 0, "lira": 4, "lira-offline": 4, "rmia": 2, "rmia-offline": 2}
+RATIO_ATTACKS = ("local-models", "trajectory")
 TRANSCRIPT_ATTACKS = {
     **dict.fromkeys(("fedmia-loss", "fedmia-cosine", "prompt-loss"), 0),
-    **dict.fromkeys(("update-lira", "trajectory", "synthetic-set", "logits", "class-vectors", "embeddings"), 4),
+    **dict.fromkeys(RATIO_ATTACKS, 2),
+    **dict.fromkeys(("synthetic-set", "logits", "class-vectors", "embeddings"), 4),
 }
 WHOLE_CLIENT = "whole-client"
 LEAST_SHADOWS = {**MODEL_ATTACKS, **TRANSCRIPT_ATTACKS, WHOLE_CLIENT: 4}

@@ -11,7 +11,7 @@ from attacks import membership
 from attacks.membership.metrics import auc
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import ObserverName
-from privfed.study.attack_names import LEAST_SHADOWS, MODEL_ATTACKS, WHOLE_CLIENT
+from privfed.study.attack_names import LEAST_SHADOWS, MODEL_ATTACKS, RATIO_ATTACKS, WHOLE_CLIENT
 from privfed.study.cells import PlannedCell
 from privfed.study.membership import TARGETS, Signals, TrainedModels, candidate_places
 from privfed.study.risk import assess_risk
@@ -80,6 +80,8 @@ def _on_messages(
     signal, *others = (model.heard.get(key, np.zeros_like(like)) for model in (target, *shadows))
     if not LEAST_SHADOWS[key[0]]:
         return signal
+    if key[0] in RATIO_ATTACKS:
+        return signal / np.maximum(np.mean(others, axis=0), 1e-30)
     members = [shadow.members for shadow in shadows]
     if like.ndim == 2:
         return membership.vector_lira(signal, others, members)

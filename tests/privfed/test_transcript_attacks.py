@@ -28,7 +28,7 @@ def found(cell, observer="server"):
 @pytest.mark.parametrize(
     ("method", "attacks", "settings"),
     [
-        ("fedavg", ["fedmia-loss", "fedmia-cosine", "update-lira"], {"rounds": 8}),
+        ("fedavg", ["fedmia-loss", "fedmia-cosine", "local-models"], {"rounds": 8}),
         ("fedlap", ["synthetic-set"], {"rounds": 2}),
         ("desa", ["synthetic-set", "logits"], {"rounds": 3}),
         ("fedproto", ["class-vectors"], {"rounds": 2}),

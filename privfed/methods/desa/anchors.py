@@ -72,9 +72,11 @@ def _noisy_anchors(federation: Federation, cohort: Cohort, settings: DesaSetting
     """One release. `anchor_clip` is in units of the length of one class's records, if their values are about ±1."""
     sets, facts = synthesise(federation, cohort, settings, None), federation.facts
     length = math.sqrt(sets.shape[2:].numel())
+    cohort.upload(SYNTHETIC_SET, Kind.SYNTHETIC_SET, sets.flatten(1, 2))
     if settings.anchor_weights == "uniform":
         return cohort.noisy_mean(ANCHORS, sets, settings.anchor_clip * length * math.sqrt(facts.classes))
     shares = (cohort.data.class_counts / cohort.data.counts.clamp(min=1)[:, None]).to(sets.dtype)
+    cohort.upload("class count shares", Kind.STATISTICS, shares)
     rows = torch.cat([sets.flatten(2), sets.new_full((*shares.shape, 1), _SHARE_SCALE * length)], 2)
     released = cohort.noisy_mean(ANCHORS, shares[..., None] * rows, settings.anchor_clip * length)
     noisy_shares = (released[..., -1:] / (_SHARE_SCALE * length)).clamp(min=0.25 / facts.classes)

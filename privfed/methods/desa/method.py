@@ -175,6 +175,7 @@ class Desa(SynthesisMethod):
     ) -> tuple[Cohort, Tensor]:
         """Centring each row saves norm, and leaves the softmax as it was. `logit_clip` bounds their typical size."""
         clip = self.settings.logit_clip * math.sqrt(logits.shape[1:].numel())
+        cohort.upload(LOGITS, Kind.LOGITS, logits)
         released, everyone = (
             cohort.noisy_mean(LOGITS, logits - logits.mean(2, keepdim=True), clip),
             federation.everyone(),

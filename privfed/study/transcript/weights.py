@@ -17,7 +17,7 @@ _OTHER_CLIENTS, _ROUNDS_BETWEEN, _NUDGE = 7, 4, 1e-2
 
 
 class Trajectory(Reader):
-    """A participant's view: each candidate's margin, as a mean over the global models that it was sent."""
+    """A participant's view: each candidate's probability under the global models, with later rounds weighing more."""
 
     attacks, kinds = ("trajectory",), (Kind.WEIGHTS,)
 
@@ -33,8 +33,10 @@ class Trajectory(Reader):
                 and messages.round >= self._next_round[federation]
             ):
                 logits = predict(self.network, weights, self.candidates.x).nan_to_num(0)
-                self.table("trajectory")[federation] += membership.logit_margin(logits, self.candidates.y)
-                self._models[federation] += 1
+                self.table("trajectory")[federation] += messages.round * membership.label_probability(
+                    logits, self.candidates.y
+                )
+                self._models[federation] += messages.round
                 self._next_round[federation] = messages.round + _ROUNDS_BETWEEN // 2
 
     def finish(self) -> dict[str, np.ndarray]:
@@ -52,15 +54,18 @@ class _UpdateReader(Reader):
         self._rounds = np.zeros((self.federations, len(self.candidates.y)))
 
     @abstractmethod
-    def score(self, federation: int, start: Tensor, updates: Tensor, asked: "_Asked") -> None: ...
+    def weight(self, round_number: int, clients: int) -> float:
+        """Of a round in the mean. At 0 it is not read."""
+
+    @abstractmethod
+    def score(self, start: Tensor, updates: Tensor, asked: "_Asked") -> dict[str, np.ndarray]: ...
 
     def hear(self, messages: Messages) -> None:
         for federation in (
             np.unique(messages.federations).tolist() if messages.payload.shape[1:] == (self.network.size,) else ()
         ):
             rows = np.flatnonzero(messages.federations == federation)
-            # Where clients take turns, few of a client's rounds could be skipped.
-            if messages.round % (_ROUNDS_BETWEEN if len(rows) == self.facts.clients else 2):
+            if not (weight := self.weight(messages.round, len(rows))):
                 continue
             if messages.kind == Kind.WEIGHTS and messages.senders[0] == SERVER:
                 self._starts[federation] = messages.payload[rows[0]].clone()
@@ -68,11 +73,13 @@ class _UpdateReader(Reader):
             start, owned = self._starts.pop(federation, None), list(map(self.candidates.of, messages.senders[rows]))
             if start is not None and any(map(len, owned)):
                 asked, sent = _Asked(self.candidates.x, owned), messages.payload[rows].nan_to_num(0, 0, 0)
-                self.score(federation, start, sent - start if messages.kind == Kind.WEIGHTS else sent, asked)
-                self._rounds[federation, asked.rows] += 1
+                scores = self.score(start, sent - start if messages.kind == Kind.WEIGHTS else sent, asked)
+                for name, values in scores.items():
+                    self.table(name)[federation, asked.rows] += weight * values
+                self._rounds[federation, asked.rows] += weight
 
     def finish(self) -> dict[str, np.ndarray]:
-        return {name: (total.T / np.maximum(self._rounds, 1).T).T for name, total in self.signals.items()}
+        return {name: total / np.maximum(self._rounds, 1) for name, total in self.signals.items()}
 
 
 class _Asked:
@@ -91,17 +98,17 @@ class _Asked:
 
 
 class LocalModels(_UpdateReader):
-    """A candidate's margin under its client's local model, and how much the client's steps raised it."""
+    """A candidate's probability under its client's local models, with later rounds weighing more."""
 
-    attacks = ("update-lira",)
+    attacks = ("local-models",)
 
-    def score(self, federation: int, start: Tensor, updates: Tensor, asked: _Asked) -> None:
-        logits = (
-            asked.own_logits(self.network, start + updates),
-            predict(self.network, start, self.candidates.x[asked.rows]),
-        )
-        after, before = membership.logit_margin(torch.stack(logits).nan_to_num(0), self.candidates.y[asked.rows])
-        self.table("update-lira", 0, 2)[federation, asked.rows] += np.c_[after, after - before]
+    def weight(self, round_number: int, clients: int) -> float:
+        """Many small clients give themselves away at once, so half of their rounds are enough."""
+        return (round_number + 1) * (clients == self.facts.clients or round_number % 2 == 0)
+
+    def score(self, start: Tensor, updates: Tensor, asked: _Asked) -> dict[str, np.ndarray]:
+        logits = asked.own_logits(self.network, start + updates).nan_to_num(0)
+        return {"local-models": membership.label_probability(logits, self.candidates.y[asked.rows])}
 
 
 class Updates(_UpdateReader):
@@ -109,10 +116,12 @@ class Updates(_UpdateReader):
 
     attacks = ("fedmia-loss", "fedmia-cosine")
 
-    def score(self, federation: int, start: Tensor, updates: Tensor, asked: _Asked) -> None:
-        rows, places = asked.rows, asked.places
-        if len(updates) < 2:
-            return
+    def weight(self, round_number: int, clients: int) -> float:
+        """Where clients take turns, fewer rounds can be skipped."""
+        return clients > 1 and round_number % (_ROUNDS_BETWEEN if clients == self.facts.clients else 2) == 0
+
+    def score(self, start: Tensor, updates: Tensor, asked: _Asked) -> dict[str, np.ndarray]:
+        rows, places, scores = asked.rows, asked.places, {}
         x, y, compared = self.candidates.x[rows], self.candidates.y[rows], min(len(updates), _OTHER_CLIENTS)
         before, limit = predict(self.network, start, x), self.network.limits.units
         errors = before.softmax(1) - torch.nn.functional.one_hot(y, self.facts.classes)
@@ -127,4 +136,5 @@ class Updates(_UpdateReader):
             else:
                 measured = (((before - logits) * errors).sum(2) / (_NUDGE * norms.clamp(min=1e-20))).numpy()
             others = np.where(np.arange(compared)[:, None] == places, np.nan, measured[1:])
-            self.table(name)[federation, rows] += membership.fedmia(measured[0], others, shifts is nudges) - 0.5
+            scores[name] = membership.fedmia(measured[0], others, shifts is nudges) - 0.5
+        return scores
