@@ -15,6 +15,7 @@ from privfed.engine.recipe import Models
 from privfed.engine.selection import most_rounds_taken
 from privfed.methods import defaults
 from privfed.methods.base import Count, Positive, Share, Weight
+from privfed.methods.norms import within_norm
 from privfed.methods.synthesis import server
 from privfed.methods.synthesis.mean_matching import ClassSizes, MeanMatching, private_stages
 from privfed.methods.synthesis.sets import ImageOptimiser, SyntheticSets, starting_noise
@@ -61,8 +62,7 @@ class FedDm(SynthesisMethod):
 
     def check(self) -> None:
         super().check()
-        if self.settings.weight_by_size and self.facts.level == "client":
-            raise self.voids("weight_by_size", "a large client would move the mean by more than the noise allows")
+        server.check_weights(self)
 
     def plans(self) -> list[Plan]:
         facts, settings = self.facts, self.settings
@@ -94,7 +94,7 @@ class FedDm(SynthesisMethod):
     def nearby(self, weights: Tensor, generator: np.random.Generator) -> Tensor:
         """w + clip_ρ(ξ) for ξ ~ N(0, I)."""
         shift = torch.from_numpy(generator.standard_normal((1, weights.shape[1]), dtype=np.float32))
-        return weights + _within(shift, self.settings.radius)
+        return weights + within_norm(shift, self.settings.radius)
 
     def _match(
         self, federation: Federation, cohort: Cohort, start: Tensor, sets: SyntheticSets, sizes: ClassSizes | None
@@ -111,9 +111,5 @@ class FedDm(SynthesisMethod):
         for _ in federation.steps(settings.server_epochs):
             for gradient in pool.epoch():
                 velocity = settings.momentum * velocity + gradient(weights) + settings.weight_decay * weights
-                weights = start + _within(weights - settings.learning_rate * velocity - start, settings.radius)
+                weights = start + within_norm(weights - settings.learning_rate * velocity - start, settings.radius)
         return weights
-
-
-def _within(shifts: Tensor, radius: float) -> Tensor:
-    return shifts * (radius / shifts.norm(dim=1, keepdim=True).clamp(min=radius))

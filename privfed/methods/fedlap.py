@@ -89,8 +89,7 @@ class FedLap(SynthesisMethod):
             raise self.voids(
                 "radius_rule", "a reported radius comes from the loss on raw records, so only 'fixed' is private"
             )
-        if self.settings.weight_by_size and self.facts.level == "client":
-            raise self.voids("weight_by_size", "a large client would move the mean by more than the noise allows")
+        server.check_weights(self)
 
     @property
     def sample_rates(self) -> list[float]:

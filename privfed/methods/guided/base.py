@@ -21,6 +21,7 @@ from privfed.engine.record_sample import Batch
 from privfed.engine.selection import most_rounds_taken
 from privfed.methods import defaults
 from privfed.methods.base import Count, Method, Positive, Rate, Settings
+from privfed.methods.norms import within_norm
 from privfed.methods.personal import Group
 
 _LARGEST_GRADIENT = 100.0
@@ -125,8 +126,9 @@ class GuidedMethod(Method):
                 if is_kept.any():
                     kept = Batch(batch.clients, batch.x, batch.y, batch.mask & is_kept, batch.ids)
                     gradient = batch_gradient(group, weights, kept, losses)
-                    scales = _LARGEST_GRADIENT / gradient.norm(dim=1, keepdim=True).clamp(min=_LARGEST_GRADIENT)
-                    weights.index_add_(0, batch.clients, gradient.mul_(scales), alpha=-settings.learning_rate)
+                    weights.index_add_(
+                        0, batch.clients, within_norm(gradient, _LARGEST_GRADIENT), alpha=-settings.learning_rate
+                    )
         return weights
 
     def private_step(

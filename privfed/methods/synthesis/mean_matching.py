@@ -15,6 +15,7 @@ from privfed.engine.network import Network
 from privfed.engine.record_sample import Batch
 from privfed.methods import budget
 from privfed.methods.histogram import HISTOGRAM, noisy_histogram
+from privfed.methods.norms import within_norm
 from privfed.methods.synthesis.augmentation import Augmentation
 from privfed.methods.synthesis.sets import SyntheticSets
 from privfed.methods.synthesis.settings import MeanMatchingSettings
@@ -106,7 +107,7 @@ class MeanMatching:
                     network=self.network,
                 )
             means = scales * sums / (settings.sample_rate * self.sizes.sizes[..., None])
-            ours = scales * _clipped(ours / scales, settings.feature_clip)
+            ours = scales * within_norm(ours / scales, settings.feature_clip)
         targets = means.gather(1, sets.labels[..., None].expand(-1, -1, means.shape[2]))
         gaps = ours.unflatten(1, sets.x.shape[1:3]).mean(2) - targets
         return (gaps.square().sum(2) * sets.held).sum(1)
@@ -118,7 +119,3 @@ class MeanMatching:
     def _embed(self, weights: Tensor, x: Tensor) -> Tensor:
         outputs = self.network.forward(weights, x)
         return torch.cat(outputs, dim=2) if self.with_logits else outputs.features
-
-
-def _clipped(vectors: Tensor, clip: float) -> Tensor:
-    return vectors * (clip / vectors.norm(dim=2, keepdim=True).clamp(min=clip))

@@ -14,7 +14,7 @@ from privfed.engine.cohort import Cohort
 from privfed.engine.facts import PublicFacts
 from privfed.engine.federation import Federation
 from privfed.methods import defaults
-from privfed.methods.base import Count, Settings
+from privfed.methods.base import Count, Method, Settings
 from privfed.methods.synthesis.augmentation import Augmentation, Strength
 from privfed.methods.synthesis.sets import SyntheticSets, mean_factors
 
@@ -25,6 +25,11 @@ class ServerSettings(Settings):
     server_epochs: Count = 1
     server_batch: Count = 1
     weight_by_size: bool = False
+
+
+def check_weights(method: Method) -> None:
+    if method.settings.weight_by_size and method.facts.level == "client":
+        raise method.voids("weight_by_size", "a large client would move the mean by more than the noise allows")
 
 
 def client_level_plan(participation: float, rounds: int, steps: int) -> Plan:
