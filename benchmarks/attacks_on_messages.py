@@ -46,6 +46,10 @@ def main() -> None:
     show("digits", methods="fedlap", attacks=["synthetic-set", "nearest-record"], shadows=4)
     singles = {"least_cluster_size": 1, "clusters": 8, "inversion_steps": 100, "draws": 2}
     show("digits, one-record clusters", methods="feddistr", attacks="prompt-loss", clients=30, settings=singles)
+    wide = f"{Path(__file__).parents[1]}/examples/models.py:mlp_512"
+    private: dict[str, Any] = {"privacy": ["none", "record"], "epsilons": 8, "settings": {"feature_width": 512}}
+    show("digits, 512 features", methods="fedl2g", attacks="warm-up", model=wide, **private)
+    show("digits, 64 features", methods="fedl2g", attacks="warm-up")
     if adult:
         show("Adult", data=adult, label_column="income", attacks="analytic", repeats=1)
 

@@ -15,7 +15,6 @@ from reports.figures.leaks import leak_figure
 from reports.figures.reconstructions import (
     extraction_figure,
     reconstruction_figure,
-    shown_reconstructions,
     synthetic_figure,
 )
 from reports.figures.roc import roc_figure
@@ -70,7 +69,6 @@ def _render(template: str, **values: object) -> tuple[str, dict[str, bytes]]:
         traffic_figure=traffic_figure,
         synthetic_figure=synthetic_figure,
         reconstruction_figure=reconstruction_figure,
-        shown_reconstructions=shown_reconstructions,
         sqrt=math.sqrt,
     )
     with paper_style():

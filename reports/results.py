@@ -49,10 +49,11 @@ class Curve(Part):
 
 
 class Guess(Part):
-    """`columns_recovered` is the share of a table row's values that are right."""
+    """`columns_recovered` is the share of a table row's values that are right, and `by_column` each column's."""
 
     psnr: float
     columns_recovered: float | None = None
+    by_column: list[float] | None = None
 
 
 class Attack(Part):

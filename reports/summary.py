@@ -78,6 +78,12 @@ class AttackSummary:
         return self.mean("psnr") if columns is None else columns
 
     @property
+    def guess_by_column(self) -> list[float]:
+        """For each column, the better of the two guesses from public data."""
+        guesses = [guess.by_column for guess in (self.first.class_mean, self.first.nearest_public) if guess]
+        return [max(shares) for shares in zip(*filter(None, guesses), strict=False)]
+
+    @property
     def public_guess(self) -> float | None:
         """The better of the two guesses from public data, in the units of `recovery`."""
         guesses = [guess for guess in (self.first.class_mean, self.first.nearest_public) if guess is not None]
@@ -157,6 +163,12 @@ class Series:
         found = {point.audit.verdict for point in self.private if point.audit}
         ranked: tuple[Verdict, ...] = ("refuted", "inconclusive", "not refuted")
         return next((verdict for verdict in ranked if verdict in found), None)
+
+    def reconstructions_with(self, field: str) -> list[tuple[Point, AttackSummary]]:
+        """Each observer's best attack at each ε, from no DP to the smallest ε, where it has this field."""
+        pairs = [(point, attack) for point in reversed(self.points) for attack in point.strongest_reconstructions]
+        kept = [(point, attack) for point, attack in pairs if getattr(attack.first, field) is not None]
+        return sorted(kept, key=lambda pair: pair[1].first.observer, reverse=True)
 
     def cost(self, point: Point) -> float | None:
         """The accuracy that DP gives up."""

@@ -29,6 +29,8 @@ ATTACKS = {
     "whole-client": "membership of a whole client",
     "batch": "batch inversion",
     "multi-step": "inversion of several steps",
+    "warm-up-study": "warm-up inversion, study record",
+    "warm-up-quiz": "warm-up inversion, quiz record",
     "imprint-sum": "imprint through a sum",
     "nearest-record": "nearest-record search",
 }

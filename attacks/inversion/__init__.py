@@ -1,9 +1,10 @@
 """Reconstructing records from gradients. A weight difference from plain SGD is minus a multiple of a gradient."""
 
 from attacks.inversion.analytic import invert_linear_layer
-from attacks.inversion.cosine import Reconstruction, invert_by_cosine
+from attacks.inversion.cosine import invert_by_cosine
 from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
+from attacks.inversion.matching import Reconstruction, match_by_cosine
 from attacks.inversion.quality import psnr
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "imprint_model",
     "invert_by_cosine",
     "invert_linear_layer",
+    "match_by_cosine",
     "psnr",
     "read_imprint",
     "recover_labels",

@@ -2,21 +2,12 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, func, nn
 
+from attacks.inversion.matching import Reconstruction, match_by_cosine
 from attacks.inversion.surrogate import guide_relus
-
-
-@dataclass(frozen=True)
-class Reconstruction:
-    """For each target: the best `inputs` found, their 1 − cosine, and whether the objective ever turned NaN."""
-
-    inputs: Tensor
-    matching_loss: Tensor
-    met_nan: Tensor
 
 
 def invert_by_cosine(
@@ -48,10 +39,7 @@ def invert_by_cosine(
                 f"gradient {name!r} is shaped {tuple(gradient.shape)}, which fits no parameter of the model"
             )
     weights: dict[str, Tensor] = {name: known[name] for name in gradients}
-    # Small updates would underflow in the cosine, and scale does not matter to it.
     observed = torch.cat([gradient.flatten(1) for gradient in gradients.values()], dim=1)
-    observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)
-    low, high = (torch.as_tensor(bound, dtype=start.dtype) for bound in bounds)
 
     def loss(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         return nn.functional.cross_entropy(func.functional_call(model, weights, (x,)), y)
@@ -67,34 +55,8 @@ def invert_by_cosine(
             total = {name: total[name] + gradient[name] for name in weights}
         return total
 
-    def mismatch(x: Tensor) -> Tensor:
+    def simulate(x: Tensor) -> Tensor:
         dummy = func.vmap(summed_gradients)(x, labels)
-        flat = torch.cat([dummy[name].flatten(1) for name in gradients], dim=1)
-        return 1 - (flat * observed).sum(1) / flat.norm(dim=1).clamp(min=1e-20)
+        return torch.cat([dummy[name].flatten(1) for name in gradients], dim=1)
 
-    inputs = start.detach().clamp(low, high).requires_grad_()
-    optimiser = torch.optim.Adam([inputs], lr=learning_rate)
-    best, met_nan = inputs.detach().clone(), torch.zeros(len(start), dtype=torch.bool)
-    best_objective, best_mismatch = (torch.full((len(start),), torch.inf, dtype=start.dtype) for _ in range(2))
-    for step in range(steps + 1):
-        with torch.enable_grad():
-            matching = mismatch(inputs)
-            objective = matching + total_variation * _total_variation(inputs) if total_variation else matching
-            (slope,) = torch.autograd.grad(objective.sum(), inputs)
-        with torch.no_grad():
-            better = objective < best_objective
-            best[better], best_objective[better], best_mismatch[better] = (
-                inputs[better],
-                objective[better],
-                matching[better],
-            )
-            met_nan |= ~objective.isfinite()
-            inputs.grad = slope.nan_to_num(0).sign()
-            optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * k / 8 for k in (3, 5, 7))
-            optimiser.step()
-            inputs.clamp_(low, high)
-    return Reconstruction(best, best_mismatch, met_nan)
-
-
-def _total_variation(images: Tensor) -> Tensor:
-    return images.diff(dim=-1).abs().flatten(1).mean(1) + images.diff(dim=-2).abs().flatten(1).mean(1)
+    return match_by_cosine(simulate, observed, start, bounds, steps, total_variation, learning_rate)

@@ -33,7 +33,7 @@ def run(
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
     attack: Annotated[
         list[str] | None,
-        Option(help=f"One of {', '.join(ALL_ATTACKS)}, or none. By default all but the last four."),
+        Option(help=f"One of {', '.join(ALL_ATTACKS)}, or none. By default all but the last five."),
     ] = None,
     shadows: Annotated[
         int | None, Option(help="Shadow federations for each cell; by default 16, or 6 without --method.")

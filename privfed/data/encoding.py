@@ -155,11 +155,8 @@ class TableEncoding:
         """One row's values, in the user's units and names."""
         return [column.decode(part) for column, part in zip(self.columns, self._split(row), strict=True)]
 
-    def agreement(self, originals: np.ndarray, guesses: np.ndarray) -> float:
-        """The share of values that are right: the same category, or a number within a tenth of a deviation."""
-        return float(np.mean(self.agreement_by_column(originals, guesses)))
-
     def agreement_by_column(self, originals: np.ndarray, guesses: np.ndarray) -> list[float]:
+        """The share of values that are right: the same category, or a number within a tenth of a deviation."""
         parts = zip(self.columns, self._split(originals), self._split(guesses), strict=True)
         return [float(column.agrees(original, guess).mean()) for column, original, guess in parts]
 

@@ -45,7 +45,7 @@ class GenericNetwork(Network):
         lanes = []
         for records, *own in zip(x, *tensors, strict=True):
             call = partial(functional_call, self._plain, dict(zip(self.shapes, own, strict=True)), records)
-            lanes.append(_with_features(self._plain, call))
+            lanes.append(with_features(self._plain, call))
         return Outputs(*(torch.cat(parts) for parts in zip(*lanes, strict=True)))
 
     def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Vectors:
@@ -59,7 +59,7 @@ class GenericNetwork(Network):
                 if loss is None:
                     functional.cross_entropy(self._hooked(x[lane]), y[lane], reduction="sum").backward()
                 else:
-                    loss(_with_features(self._hooked, partial(self._hooked, x[lane]))).sum().backward()
+                    loss(with_features(self._hooked, partial(self._hooked, x[lane]))).sum().backward()
             for parameter, target in zip(parameters, self.unflatten(rows[lane]).values(), strict=True):
                 if (gradients := getattr(parameter, "grad_sample", None)) is not None:
                     target.copy_(gradients)
@@ -100,7 +100,7 @@ class GenericNetwork(Network):
         return parameters
 
 
-def _with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:
+def with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:
     """One lane's outputs. A model with no linear layer has its logits as features."""
     read: list[Tensor] = []
     linear = (layer for layer in module.modules() if isinstance(layer, nn.Linear))

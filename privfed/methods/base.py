@@ -1,16 +1,19 @@
 """What a method is: its settings, the releases that it plans, and its rounds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
 
 from accounting import Plan
 from accounting.guarantee import Covered
 from privfed.engine.backbone import Backbone
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.federation import Federation
+from privfed.engine.network import Outputs
 from privfed.engine.recipe import Models, Records
 from privfed.errors import InputError
 
@@ -26,6 +29,25 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+Weights = dict[str, Tensor]
+Forward = Callable[[Weights, Tensor], Outputs]
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """The first `rounds`, in which a client still has the public initial weights, so that anyone can replay it.
+
+    Under `settings`, a client holds one record for each of `roles`. `message(forward, weights, received, x, y)` is a
+    positive multiple of the class vectors that it would send, and is differentiable under `torch.func`.
+    """
+
+    rounds: int
+    architecture: str
+    roles: tuple[str, ...]
+    settings: Mapping[str, Any]
+    message: Callable[[Forward, Weights, Tensor, Tensor, Tensor], Tensor]
 
 
 class Method(ABC):
@@ -66,6 +88,10 @@ class Method(ABC):
 
     def prompt_model(self, records: Records) -> Backbone | None:
         """The public model that gives its embeddings their meaning, which an attacker has too."""
+        return None
+
+    def warm_up(self) -> WarmUp | None:
+        """How class vectors follow from records, which an attacker knows too."""
         return None
 
     def other_models(self) -> tuple[str, ...]:

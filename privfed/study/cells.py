@@ -14,9 +14,9 @@ from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
 from privfed.engine.network import Network
 from privfed.engine.recipe import Recipe, Records
-from privfed.methods.base import Variant
+from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
-from privfed.user_code import is_reference, short_name
+from privfed.user_code import short_name
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,12 @@ class PlannedCell:
     def name(self) -> str:
         return short_name(self.method)
 
-    @property
-    def is_built_in(self) -> bool:
-        return not is_reference(self.method)
+    def algorithm(self) -> Method:
+        return find_method(self.method)(self.facts, self.given, self.variant)
 
     def recipe(self) -> Recipe:
-        method = find_method(self.method)(self.facts, self.given, self.variant)
         network = build_network(self.model, self.facts.input_shape, self.facts.classes, self.seed)
-        return Recipe(method, network, self.plans, Streams.from_seed(self.seed))
+        return Recipe(self.algorithm(), network, self.plans, Streams.from_seed(self.seed))
 
     def secrets(self, *run: str | int) -> Streams:
         """No two private runs share noise. Runs without DP share batches, which makes methods easier to compare."""

@@ -10,15 +10,16 @@ from torch import Tensor
 from attacks.membership.metrics import auc
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import Kind, Messages, Observer
+from privfed.engine.network import Network
 from privfed.engine.recipe import Holding, Probe, Recipe
-from privfed.engine.simulation import run_stack
+from privfed.engine.simulation import predict, run_stack
 from privfed.study.cells import PlannedCell, records_of
 from privfed.study.inversion import Inversions
 from privfed.study.reconstructions import Judge
 from privfed.study.transcript.reader import by_class
 from reports.results import Attack
 
-_SEARCHED, _SAMPLING_STEPS, _ROUNDS = 32, 25, 2
+_SEARCHED, _SAMPLING_STEPS, _ROUNDS, _MOST_PUBLIC = 32, 25, 2, 1000
 
 
 def eavesdrop(cell: PlannedCell, dataset: Dataset, show_records: bool) -> Inversions:
@@ -83,8 +84,9 @@ def _classes(cell: PlannedCell, recipe: Recipe, dataset: Dataset, heard: list[Me
     counts = np.zeros((cell.facts.clients, cell.facts.classes))
     np.add.at(counts, (cell.partition.owners, dataset.y[dataset.splits.private]), 1)
     public = np.bincount(dataset.y[dataset.splits.public], minlength=cell.facts.classes) / len(dataset.splits.public)
+    known = records_of(dataset).x[dataset.splits.public[:_MOST_PUBLIC]]
     for name, group in groupby(heard, key=lambda messages: messages.name):
-        found = {int(m.senders[0]): own for m in group if (own := _class_evidence(recipe, m)) is not None}
+        found = {int(m.senders[0]): own for m in group if (own := _class_evidence(cell, recipe, known, m)) is not None}
         if found:
             evidence = torch.stack(list(found.values())).double().nan_to_num(0, 0, 0).numpy()
             true = counts[list(found)] / counts[list(found)].sum(1, keepdims=True)
@@ -100,13 +102,11 @@ def _classes(cell: PlannedCell, recipe: Recipe, dataset: Dataset, heard: list[Me
             )
 
 
-def _class_evidence(recipe: Recipe, messages: Messages) -> Tensor | None:
+def _class_evidence(cell: PlannedCell, recipe: Recipe, public: Tensor, messages: Messages) -> Tensor | None:
     """For each class, a number that grows with its share of the sender's records."""
     payload, facts = messages.payload[0], recipe.algorithm.facts
     if messages.kind == Kind.UPDATE and payload.shape == (recipe.network.size,):
-        # An absent class's bias only falls, and about as far as any other absent one's.
-        bias = recipe.network.split(payload)[-1]
-        return bias - bias.min() if bias.shape == (facts.classes,) else None
+        return _evidence_in_update(cell, recipe.network, public, payload)
     if payload.dim() == 1 and messages.kind in (Kind.STATISTICS, Kind.RECORDS):
         if not payload.is_floating_point():
             return torch.bincount(payload.long().clamp(0, facts.classes - 1), minlength=facts.classes)
@@ -120,3 +120,17 @@ def _class_evidence(recipe: Recipe, messages: Messages) -> Tensor | None:
         sizes = rows[:, -1] if messages.kind == Kind.EMBEDDINGS else rows.norm(dim=1)
         return torch.zeros(facts.classes).index_add_(0, labels, sizes)
     return None
+
+
+def _evidence_in_update(cell: PlannedCell, network: Network, public: Tensor, update: Tensor) -> Tensor | None:
+    bias = network.split(update)[-1]
+    if bias.shape != (cell.facts.classes,):
+        return None
+    if len(bias) > 2:
+        # An absent class's bias only falls, and about as far as any other absent one's.
+        return bias - bias.min()
+    # With two classes neither need be absent. A step moves a bias by the class's share minus its mean prediction.
+    steps = cell.settings.get("local_steps", 1)
+    path = (network.initial_weights + update * step / steps for step in range(steps))
+    predicted = torch.stack([predict(network, weights, public).softmax(1).mean(0) for weights in path]).mean(0)
+    return predicted + bias / (cell.settings.get("learning_rate", 1.0) * steps)

@@ -38,7 +38,7 @@ def run_inversions(cell: PlannedCell, dataset: Dataset, show_records: bool) -> I
     judge, network = Judge(dataset, rows, show_records), recipe.network
     views = _observed_updates(cell, recipe, dataset, rows)
     if not views:
-        return Inversions([], ["It sends no update that inversion could attack, which is no evidence of privacy."])
+        return Inversions([], ["It sends no update, so gradient inversion does not apply. That is no sign of privacy."])
     attacks, notes = [], []
     has_linear_input = _starts_with_linear_layer(network, dataset.input_shape)
     if "analytic" in cell.attacks and not has_linear_input:

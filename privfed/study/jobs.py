@@ -13,7 +13,7 @@ import torch
 
 from privfed.data.dataset import Dataset
 from privfed.methods.registry import find_method
-from privfed.study.attack_names import BATCH_ATTACKS, EAVESDROPPING_ATTACKS, INVERSION_ATTACKS, WHOLE_CLIENT
+from privfed.study.attack_names import BATCH_ATTACKS, EAVESDROPPING_ATTACKS, INVERSION_ATTACKS, WARM_UP, WHOLE_CLIENT
 from privfed.study.audit.method.checks import brief_audit
 from privfed.study.batch_inversion import run_batch_inversions
 from privfed.study.cells import PlannedCell
@@ -22,6 +22,7 @@ from privfed.study.inversion import Inversions, run_inversions
 from privfed.study.membership import TrainedModels, model_count, train_models
 from privfed.study.study import Study
 from privfed.study.utility import DivergedError, Utility, measure_utility
+from privfed.study.warm_up import invert_warm_up
 from reports import Audit
 
 _RECORDS_TIMES_WEIGHTS_IN_A_JOB = 4e9
@@ -59,6 +60,7 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
     inversions = {
         run_inversions: INVERSION_ATTACKS,
         run_batch_inversions: BATCH_ATTACKS,
+        invert_warm_up: (WARM_UP,),
         eavesdrop: EAVESDROPPING_ATTACKS,
     }
     for work, names in inversions.items():

@@ -23,6 +23,14 @@ def victims(dataset: Dataset) -> np.ndarray:
     return by_class[np.argsort(place_in_class, kind="stable")[:_VICTIMS]]
 
 
+def class_means(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
+    """For each label, the mean public record of that class, or of all classes if it has none."""
+    public = dataset.splits.public
+    peers = {label: public[dataset.y[public] == label] for label in np.unique(labels)}
+    means = {label: dataset.x[rows if len(rows) else public].mean(0) for label, rows in peers.items()}
+    return np.stack([means[label] for label in labels])
+
+
 def displayed(dataset: Dataset, inputs: np.ndarray) -> str | list[list[str]]:
     if isinstance(dataset.encoding, TableEncoding):
         return [dataset.encoding.decode(row) for row in inputs[:1]]
@@ -36,9 +44,8 @@ class Judge:
         self._dataset = dataset
         self._originals, self._labels = dataset.x[rows], dataset.y[rows]
         self._show_records = show_records
-        public, public_labels = dataset.x[dataset.splits.public], dataset.y[dataset.splits.public]
-        peers = [public[public_labels == label] if label in public_labels else public for label in self._labels]
-        self._class_mean = self._score(np.stack([records.mean(0) for records in peers]))
+        public = dataset.x[dataset.splits.public]
+        self._class_mean = self._score(class_means(dataset, self._labels))
         distances = [np.square(public - original).reshape(len(public), -1).sum(1) for original in self._originals]
         self._nearest_public = self._score(public[np.argmin(distances, axis=1)])
 
@@ -47,7 +54,6 @@ class Judge:
         found = np.nan_to_num(found).clip(*self._dataset.encoding.bounds)
         return {
             **self._score(found).model_dump(),
-            "by_column": self._by_column(found),
             "class_mean": self._class_mean,
             "nearest_public": self._nearest_public,
             "samples": displayed(self._dataset, found) if self._show_records else None,
@@ -72,15 +78,13 @@ class Judge:
         commonest = np.bincount(self._labels).max() / len(self._labels)
         return {"label_accuracy": float((found == self._labels).mean()), "label_chance": float(commonest)}
 
-    def _by_column(self, found: np.ndarray) -> list[float] | None:
-        encoding = self._dataset.encoding
-        return encoding.agreement_by_column(self._originals, found) if isinstance(encoding, TableEncoding) else None
-
     def _score(self, found: np.ndarray) -> Guess:
         encoding = self._dataset.encoding
         low, high = encoding.bounds
         # Each record had its own update, so none may be matched to another's reconstruction.
         pairs = zip(self._originals[:, None], found[:, None], strict=True)
         decibels = float(np.mean([psnr(original, guess, float((high - low).max())) for original, guess in pairs]))
-        columns = encoding.agreement(self._originals, found) if isinstance(encoding, TableEncoding) else None
-        return Guess(psnr=decibels, columns_recovered=columns)
+        if not isinstance(encoding, TableEncoding):
+            return Guess(psnr=decibels)
+        columns = encoding.agreement_by_column(self._originals, found)
+        return Guess(psnr=decibels, columns_recovered=float(np.mean(columns)), by_column=columns)

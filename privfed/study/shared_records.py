@@ -24,19 +24,18 @@ class SharedRecords:
         return [(Observer("server", kinds=(Kind.SYNTHETIC_SET,)), self._keep)]
 
     def shown(self, dataset: Dataset, show_records: bool) -> Synthetic | None:
-        """Without a guarantee they can be edited copies of private records, so they are hidden as those are."""
+        """They are hidden as raw records are: they can be edited copies, and the run's seed gives away their noise."""
         observer: ObserverName = "participant" if "participant" in self._seen else "server"
         if observer not in self._seen:
             return None
         records, covered = self._seen[observer].nan_to_num().numpy(), self._cell.covers(observer)
         count = min(_SHOWN, len(records))
         chosen = records[np.arange(count) * len(records) // count]
-        is_protected = covered and self._cell.guarantee.basis == "accounted" and self._cell.is_built_in
         return Synthetic(
             observer=observer,
             covered=covered,
             records=len(records),
-            samples=displayed(dataset, chosen) if show_records or is_protected else None,
+            samples=displayed(dataset, chosen) if show_records else None,
         )
 
     def _keep(self, messages: Messages) -> None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from reports.figures.style import WIDTH
 from reports.results import Data
-from reports.summary import AttackSummary, Point, Series
+from reports.summary import Series
 from reports.wording import epsilon_label, recovery
 
 _GAP = 0.08
@@ -24,15 +24,8 @@ def encode_images(images: np.ndarray) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def shown_reconstructions(series: Series) -> list[tuple[Point, AttackSummary]]:
-    """Each observer's best attack at each ε, from no DP to the smallest ε."""
-    pairs = [(point, attack) for point in reversed(series.points) for attack in point.strongest_reconstructions]
-    kept = [(point, attack) for point, attack in pairs if attack.first.samples is not None]
-    return sorted(kept, key=lambda pair: pair[1].first.observer, reverse=True)
-
-
 def reconstruction_figure(series: Series, data: Data) -> Figure | None:
-    shown = shown_reconstructions(series)
+    shown = series.reconstructions_with("samples")
     if not shown or not isinstance(data.originals, str):
         return None
     rows = [("Originals", data.originals)]

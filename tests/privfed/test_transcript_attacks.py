@@ -11,9 +11,10 @@ from attacks import membership
 from privfed.data.builtin import digits
 from privfed.study.attack_names import TRANSCRIPT_ATTACKS
 from reports.summary import sections
-from tests.privfed.tables import write
+from tests.privfed.tables import patients, write
 
 PLANTED = Path(__file__).parent / "audit/planted.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def study(method, attacks, out=None, **fields):
@@ -138,8 +139,25 @@ def test_classes_show_in_each_kind_of_message(method):
     assert not any(attack.succeeded for attack in noisy.attacks)
 
 
+def test_the_shares_of_two_classes_show_in_an_update(tmp_path):
+    table = {"data": write(tmp_path, patients(1500)), "label_column": "outcome", "test_share": 0.2}
+    (cell,) = study("fedavg", ["classes"], clients=10, dirichlet_alpha=1.0, min_client_size=20, **table).cells
+    assert cell.attacks[0].share_error < 0.6 * cell.attacks[0].share_error_of_guess
+
+
+def test_a_study_record_comes_back_from_wide_warm_up_messages_unless_they_are_noisy():
+    wide = {"model": f"{EXAMPLES}/models.py:mlp_512", "settings": {"feature_width": 512, "rounds": 1}}
+    cells = study("fedl2g", ["warm-up"], privacy=["none", "record"], epsilons=8, test_share=0.2, **wide).cells
+    plain, noisy = (found(cell)["warm-up-study"] for cell in cells)
+    assert plain.psnr > plain.nearest_public.psnr + 8
+    assert (noisy.succeeded, noisy.control) == (False, "passed")
+
+
 def test_a_row_comes_back_column_by_column(tmp_path):
-    (cell,) = study("fedavg", ["analytic"], data=write(tmp_path), label_column="outcome", test_share=0.2).cells
+    table = {"data": write(tmp_path), "label_column": "outcome", "test_share": 0.2}
+    (cell,) = study("fedavg", ["analytic"], tmp_path / "out", **table).cells
+    assert min(found(cell)["analytic"].class_mean.by_column) < 0.5
+    assert "<th>région</th>" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert found(cell)["analytic"].by_column == [1, 1, 1, 1]
     assert found(cell)["analytic"].samples is None
 

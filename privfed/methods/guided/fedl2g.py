@@ -4,20 +4,22 @@ from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, func
 
 from accounting import Plan, Release, Stage
 from accounting.clipping import Contributed, Vectors
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
+from privfed.engine.network import cross_entropy
 from privfed.engine.recipe import Models
 from privfed.engine.record_sample import Batch
 from privfed.engine.selection import most_rounds_taken
 from privfed.errors import InputError
 from privfed.methods import budget, defaults
-from privfed.methods.base import Count, Positive, Share, Weight, Whole
+from privfed.methods.base import Count, Forward, Positive, Share, WarmUp, Weight, Weights, Whole
 from privfed.methods.guided.base import GuidedMethod, GuidedSettings, batch_gradient
+from privfed.methods.norms import within_norm
 from privfed.methods.personal import Group, PersonalModels
 
 GUIDANCE, QUIZ = "guidance gradient", "quiz gradient"
@@ -112,9 +114,25 @@ class FedL2g(GuidedMethod):
                 weights, gradients[group.places], held[group.places] = work(federation, group, copies[group.places])
                 models.store(group, weights)
             step = self._aggregate(cohort, gradients, held)
-            scales = _LARGEST_STEP / step.flatten(1).norm(dim=1).clamp(min=_LARGEST_STEP)
-            guides = guides - settings.server_rate * step * scales[:, None, None]
+            guides = guides - settings.server_rate * within_norm(step.flatten(1), _LARGEST_STEP).view_as(step)
         return models.result()
+
+    def warm_up(self) -> WarmUp | None:
+        settings, smallest = self.settings, {"quiz_size": 1, "batch_size": 1}
+        rounds, architecture = settings.warmup_rounds, settings.architectures[0]
+        return WarmUp(rounds, architecture, ("quiz", "study"), smallest, self._replayed) if rounds else None
+
+    def _replayed(self, forward: Forward, weights: Weights, guides: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        def study_loss(own: Weights) -> Tensor:
+            outputs = forward(own, x[1:])
+            return (cross_entropy(outputs.logits, y[None, 1:]) + self.pull(self.guided(outputs), guides[y[1:]])).sum()
+
+        gradient = func.grad(study_loss)(weights)
+        trial = {name: weights[name] - self.settings.learning_rate * gradient[name] for name in weights}
+        direction = func.grad(lambda own: cross_entropy(forward(own, x[:1]).logits, y[None, :1]).sum())(trial)
+        guided, transposed, *_ = func.vjp(lambda own: self.guided(forward(own, x[1:])), weights)
+        (derivative,) = func.vjp(transposed, torch.zeros_like(guided))[1]((direction,))
+        return (torch.arange(len(guides)) == y[1])[:, None] * derivative[0]
 
     def _aggregate(self, cohort: Cohort, gradients: Tensor, held: Tensor) -> Tensor:
         settings = self.settings

@@ -93,7 +93,7 @@ def test_the_papers_methods_learn_from_a_table_and_keep_uncovered_rows_out_of_th
         privfed.Study(data=write(tmp_path, patients(1500)), methods=methods, **fields), tmp_path / "out", workers=1
     )
     assert all(cell.accuracy > results.data.majority_accuracy + 0.05 for cell in results.cells)
-    assert [cell.synthetic.samples is not None for cell in results.cells if cell.synthetic] == [False] * 3 + [True] * 3
+    assert [cell.synthetic.samples for cell in results.cells if cell.synthetic] == [None] * 6
     assert {cell.method for cell in results.references if cell.control} == set(methods) - {
         "crfed",
         "fedproto",

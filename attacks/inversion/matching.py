@@ -1,0 +1,65 @@
+"""Searching for the inputs whose message points the way that an observed one does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """For each target: the best `inputs` found, their 1 − cosine, and whether the objective ever turned NaN."""
+
+    inputs: Tensor
+    matching_loss: Tensor
+    met_nan: Tensor
+
+
+def match_by_cosine(
+    simulate: Callable[[Tensor], Tensor],
+    observed: Tensor,
+    start: Tensor,
+    bounds: tuple[Tensor | float, Tensor | float],
+    steps: int = 1000,
+    total_variation: float = 0.0,
+    learning_rate: float = 0.3,
+) -> Reconstruction:
+    """Minimise 1 − cos(simulate(inputs), observed) + λ·TV by Adam on the gradient's sign, for many targets at once.
+
+    `observed` is [targets, size] and `start` is [targets, …]. `simulate` must be differentiable, and keep targets apart.
+    """
+    # Small updates would underflow in the cosine, and scale does not matter to it.
+    observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)
+    low, high = (torch.as_tensor(bound, dtype=start.dtype) for bound in bounds)
+
+    def mismatch(x: Tensor) -> Tensor:
+        simulated = simulate(x)
+        return 1 - (simulated * observed).sum(1) / simulated.norm(dim=1).clamp(min=1e-20)
+
+    inputs = start.detach().clamp(low, high).requires_grad_()
+    optimiser = torch.optim.Adam([inputs], lr=learning_rate)
+    best, met_nan = inputs.detach().clone(), torch.zeros(len(start), dtype=torch.bool)
+    best_objective, best_mismatch = (torch.full((len(start),), torch.inf, dtype=start.dtype) for _ in range(2))
+    for step in range(steps + 1):
+        with torch.enable_grad():
+            matching = mismatch(inputs)
+            objective = matching + total_variation * _total_variation(inputs) if total_variation else matching
+            (slope,) = torch.autograd.grad(objective.sum(), inputs)
+        with torch.no_grad():
+            better = objective < best_objective
+            best[better], best_objective[better], best_mismatch[better] = (
+                inputs[better],
+                objective[better],
+                matching[better],
+            )
+            met_nan |= ~objective.isfinite()
+            inputs.grad = slope.nan_to_num(0).sign()
+            optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * k / 8 for k in (3, 5, 7))
+            optimiser.step()
+            inputs.clamp_(low, high)
+    return Reconstruction(best, best_mismatch, met_nan)
+
+
+def _total_variation(images: Tensor) -> Tensor:
+    return images.diff(dim=-1).abs().flatten(1).mean(1) + images.diff(dim=-2).abs().flatten(1).mean(1)

@@ -1,0 +1,96 @@
+"""Inverting the class vectors of the first rounds, while a client's model is still the public initial one."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, func
+
+from accounting.streams import Streams
+from attacks.inversion import match_by_cosine
+from attacks.inversion.surrogate import guide_relus
+from privfed.data.dataset import Dataset
+from privfed.engine.architectures import STUDY_MODEL
+from privfed.engine.channel import Kind, Messages, Observer
+from privfed.engine.generic import with_features
+from privfed.engine.network import Outputs
+from privfed.engine.recipe import Holding, Probe, Recipe
+from privfed.engine.simulation import run_stack
+from privfed.methods.base import WarmUp, Weights
+from privfed.study.cells import PlannedCell, build_network, records_of
+from privfed.study.inversion import Inversions
+from privfed.study.reconstructions import Judge, class_means
+from privfed.study.transcript.reader import by_class
+from reports.results import Attack
+
+_VICTIMS, _MOST_ROUNDS, _STEPS, _STEP_SIZE = 8, 3, 400, 0.1
+
+
+def invert_warm_up(cell: PlannedCell, dataset: Dataset, show_records: bool) -> Inversions:
+    if (warm_up := cell.algorithm().warm_up()) is None:
+        return Inversions([], [])
+    recipe = replace(cell, given={**cell.settings, **warm_up.settings}).recipe()
+    order = Streams.from_seed(0).public("batch victims").permutation(dataset.splits.private)
+    rows, rounds = np.resize(order, (_VICTIMS, len(warm_up.roles))), min(warm_up.rounds, _MOST_ROUNDS)
+    received, sent = map(
+        torch.stack, zip(*(_exchange(cell, recipe, dataset, own, rounds) for own in rows), strict=True)
+    )
+    found = _match(cell, dataset, warm_up, received, sent, dataset.y[rows])
+    attacks = [
+        Attack(
+            name=f"warm-up-{role}",
+            observer="server",
+            family="extraction",
+            covered=cell.covers("server"),
+            note=f"{rounds} round(s) of a client with {len(warm_up.roles)} records, with their true labels",
+            **Judge(dataset, rows[:, place], show_records).batches(found[:, place, None].cpu().numpy()),
+        )
+        for place, role in enumerate(warm_up.roles)
+    ]
+    return Inversions(attacks, [])
+
+
+def _exchange(
+    cell: PlannedCell, recipe: Recipe, dataset: Dataset, rows: np.ndarray, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """What client 0 receives and sends when it holds these rows, each [rounds, classes, width]."""
+    received: list[Tensor] = []
+    sent: list[Tensor] = []
+
+    def hear(messages: Messages) -> None:
+        received.extend(messages.payload[messages.receivers == 0])
+        for payload in messages.payload[messages.senders == 0]:
+            if found := by_class(payload.nan_to_num(0, 0, 0), messages.is_keyed, cell.facts.classes):
+                sent.append(torch.zeros_like(received[-1]).index_add_(0, found[1], found[0]))
+
+    holding = Holding(rows, np.zeros_like(rows), cell.secrets("warm-up", *rows.tolist()))
+    listener = Observer("server", kinds=(Kind.CLASS_VECTORS,)), hear
+    run_stack(recipe, records_of(dataset), [holding], [listener], Probe(tuple(rows.tolist()), (0,), rounds))
+    return torch.stack(received), torch.stack(sent)
+
+
+def _match(
+    cell: PlannedCell, dataset: Dataset, warm_up: WarmUp, received: Tensor, sent: Tensor, labels: np.ndarray
+) -> Tensor:
+    name = cell.model if warm_up.architecture == STUDY_MODEL else warm_up.architecture
+    network = build_network(name, cell.facts.input_shape, cell.facts.classes, cell.seed)
+    module, y = copy.deepcopy(network.module).eval().requires_grad_(False), torch.as_tensor(labels)
+    guide_relus(module)
+
+    def forward(weights: Weights, x: Tensor) -> Outputs:
+        return with_features(module, partial(func.functional_call, module, weights, (x,)))
+
+    one_round = partial(warm_up.message, forward, network.unflatten(network.initial_weights))
+    all_rounds = func.vmap(func.vmap(one_round, (0, None, None)))
+    start = torch.as_tensor(class_means(dataset, labels.ravel())).unflatten(0, labels.shape)
+    low, high = map(torch.as_tensor, dataset.encoding.bounds)
+    return match_by_cosine(
+        lambda x: all_rounds(received, x, y).flatten(1),
+        sent.flatten(1),
+        start,
+        (low, high),
+        _STEPS,
+        learning_rate=_STEP_SIZE,
+    ).inputs
