@@ -19,16 +19,23 @@ def resident_bytes(session: int) -> int:
     return total
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "privfed", "run", "--out", folder, *sys.argv[1:]]
-        started, peak = time.perf_counter(), 0
-        run = subprocess.Popen(command, start_new_session=True)
+def measure(flags: list[str], folder: str = ".", quiet: bool = False) -> tuple[float, int]:
+    """Seconds and bytes."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "privfed", "run", "--out", out, *flags]
+        started, peak, output = time.perf_counter(), 0, subprocess.DEVNULL if quiet else None
+        run = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, start_new_session=True)
         while run.poll() is None:
             peak = max(peak, resident_bytes(run.pid))
             time.sleep(0.2)
-        print(f"{time.perf_counter() - started:.0f} s, {peak / 1e9:.2f} GB")
-    sys.exit(run.returncode)
+    if run.returncode:
+        raise SystemExit(f"privfed run {' '.join(flags)} ended with status {run.returncode}")
+    return time.perf_counter() - started, peak
+
+
+def main() -> None:
+    seconds, peak = measure(sys.argv[1:])
+    print(f"{seconds:.0f} s, {peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ from typing import Any
 
 from privfed.errors import InputError, unknown
 
+# While a study runs: for each file that it names, where to run it from, and its text when the study began.
+PINNED: dict[str, tuple[Path, bytes]] = {}
+
 
 class LoadError(InputError):
     """The user's file exists, and raised when it was executed."""
@@ -31,10 +34,9 @@ def load_object(field: str, reference: str) -> Any:
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(f"{field}: write {reference!r} as FILE.py:NAME")
-    path = Path(file).resolve()
-    if not path.is_file():
+    if file not in PINNED and not Path(file).is_file():
         raise InputError(f"{field}: there is no file {file}")
-    source = path.read_bytes()
+    path, source = PINNED.get(file) or (Path(file).resolve(), Path(file).read_bytes())
     # Named by its text, so that a long-lived worker never runs an outdated copy.
     module_name = f"privfed_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if module_name not in sys.modules:

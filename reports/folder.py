@@ -61,6 +61,13 @@ def _read(folder: Path, name: str, kind: type[Stored]) -> Stored:
         ) from error
 
 
+def is_from_later_version(path: Path) -> bool:
+    try:
+        return bool(json.loads(path.read_bytes())["format"] > FORMAT)
+    except (OSError, ValueError, RecursionError, KeyError, TypeError):
+        return False
+
+
 def save(results: Results, folder: Path) -> None:
     write_file(folder / RESULTS, results.model_dump_json(indent=1).encode())
 
@@ -96,9 +103,12 @@ def write_file(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise ReportError(f"can't write {path}: {error.strerror}. Free some space, or choose another folder") from error
+        raise ReportError(f"can't write {path}: {error.strerror}. Free some space, and run the same command") from error

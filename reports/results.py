@@ -22,6 +22,15 @@ class Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
+class PersonGuarantee(Part):
+    """For a person with up to `rows` rows at up to `clients` clients, at the guarantee's δ."""
+
+    epsilon: Epsilon
+    rows: int
+    clients: int
+    statement: str
+
+
 class Guarantee(Part):
     basis: Literal["accounted", "claimed", "none"]
     unit: str | None = None
@@ -32,6 +41,7 @@ class Guarantee(Part):
     trusted: list[str] = []
     covers: list[str] = []
     statement: str = ""
+    person: PersonGuarantee | None = None
 
 
 class TruePositiveRate(Part):
@@ -207,6 +217,8 @@ class Data(Part):
     test_rows: int
     majority_accuracy: float
     majority_balanced_accuracy: float
+    clients_in_data: bool = False
+    tests_by_client: bool = False
     assumptions: list[str] = []
     originals: str | list[list[str]] | None = None
 

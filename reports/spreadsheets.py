@@ -49,6 +49,7 @@ def _cell_row(cell: Cell) -> Row:
         _pick(cell, ("status", "reason"))
         | _pick(cell.audit, ("verdict",))
         | _pick(cell.guarantee, _GUARANTEE)
+        | ({"person_epsilon": cell.guarantee.person.epsilon} if cell.guarantee and cell.guarantee.person else {})
         | _pick(cell, _UTILITY)
         | aucs
     )

@@ -48,7 +48,7 @@ def invert_by_cosine(
         size = local_batch or len(y)
         total = func.grad(loss)(weights, x[:size], y[:size])
         for step in range(1, local_steps):
-            rows = (step * size + torch.arange(size)) % len(y)
+            rows = (step * size + torch.arange(size, device=x.device)) % len(y)
             gradient = func.grad(loss)(
                 {name: weights[name] - local_rate * total[name] for name in weights}, x[rows], y[rows]
             )

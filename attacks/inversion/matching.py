@@ -27,11 +27,11 @@ def match_by_cosine(
 ) -> Reconstruction:
     """Minimise 1 − cos(simulate(inputs), observed) + λ·TV by Adam on the gradient's sign, for many targets at once.
 
-    `observed` is [targets, size] and `start` is [targets, …]. `simulate` must be differentiable, and keep targets apart.
+    `observed` is [targets, size] and `start` is [targets, …]. `simulate` must be differentiable, target by target.
     """
     # Small updates would underflow in the cosine, and scale does not matter to it.
     observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)
-    low, high = (torch.as_tensor(bound, dtype=start.dtype) for bound in bounds)
+    low, high = (torch.as_tensor(bound, dtype=start.dtype, device=start.device) for bound in bounds)
 
     def mismatch(x: Tensor) -> Tensor:
         simulated = simulate(x)
@@ -39,8 +39,8 @@ def match_by_cosine(
 
     inputs = start.detach().clamp(low, high).requires_grad_()
     optimiser = torch.optim.Adam([inputs], lr=learning_rate)
-    best, met_nan = inputs.detach().clone(), torch.zeros(len(start), dtype=torch.bool)
-    best_objective, best_mismatch = (torch.full((len(start),), torch.inf, dtype=start.dtype) for _ in range(2))
+    best, met_nan = inputs.detach().clone(), start.new_zeros(len(start), dtype=torch.bool)
+    best_objective, best_mismatch = (start.new_full((len(start),), torch.inf) for _ in range(2))
     for step in range(steps + 1):
         with torch.enable_grad():
             matching = mismatch(inputs)

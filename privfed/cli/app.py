@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from privfed import __version__
-from privfed.cli import arithmetic, audits, listings, recorded, studies
+from privfed.cli import arithmetic, audits, datasets, listings, recorded, studies
 from privfed.cli.output import Status, say
 from privfed.errors import InputError
 
@@ -19,7 +19,8 @@ for command in (
     audits.audit,
     recorded.attack,
     listings.methods,
-    listings.inspect,
+    datasets.init,
+    datasets.inspect,
     arithmetic.epsilon,
     arithmetic.calibrate,
 ):

@@ -20,6 +20,7 @@ class Status(IntEnum):
     INCONCLUSIVE = 3
     CELLS_FAILED = 4
     INTERNAL_ERROR = 70
+    INTERRUPTED = 130
 
 
 def console(stderr: bool = False) -> Console:

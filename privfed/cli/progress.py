@@ -1,9 +1,11 @@
 """Progress and time left, on standard error."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from privfed.cli.output import console, say
@@ -27,6 +29,15 @@ class _Clock:
         return f"about {minutes}:{seconds:02} left" if share >= 0.03 else "estimating the time left"
 
 
+class _Lines(logging.Handler):
+    def __init__(self, terminal: Console) -> None:
+        super().__init__()
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._terminal.print(record.getMessage(), soft_wrap=True)
+
+
 @contextmanager
 def show_progress() -> Iterator[Callable[[float], None]]:
     """A bar on a terminal, and a line now and then in a log."""
@@ -43,4 +54,10 @@ def show_progress() -> Iterator[Callable[[float], None]]:
                 last_line = time.monotonic()
                 say(f"{share:4.0%}  {state}", stderr=True)
 
-        yield update
+        log, handler = logging.getLogger("privfed"), _Lines(terminal)
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        try:
+            yield update
+        finally:
+            log.removeHandler(handler)

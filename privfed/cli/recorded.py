@@ -14,7 +14,7 @@ def attack(
     before: Annotated[Path, Option(help="The weights that the client was sent: safetensors or .npz.")],
     after: Annotated[Path, Option(help="Its weights after training.")],
     candidates: Annotated[
-        Path | None, Option(help="An .npz with x and y as the model takes them, and maybe member.")
+        Path | None, Option(help="An .npz with x, y and maybe member, or a table; as the model takes them.")
     ] = None,
     input_shape: Annotated[str | None, Option(help="Such as 1,28,28; by default the candidates'.")] = None,
     classes: Annotated[int | None, Option(help="For a factory that asks; by default from the last tensor.")] = None,
@@ -27,6 +27,7 @@ def attack(
     steps: Annotated[int, Option(help="Steps of the search.")] = 1000,
     show_records: Annotated[bool, Option(help="Show images in the page.")] = False,
     seed: int = 0,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     out: Annotated[Path, Option(help="The folder for the report and results.")] = Path("privfed-attack"),
 ) -> None:
     """Attack one client's update from your own run: inversion, and membership of candidate records."""

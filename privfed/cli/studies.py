@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from privfed.cli.datasets import ClientColumn, ImageSize, LabelColumn, PersonColumn, Sheet
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
 from privfed.study.attack_names import ALL_ATTACKS
@@ -18,10 +19,15 @@ def run(
     study_file: Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="Flags override this file.")] = None,
     data: Annotated[
         list[str] | None,
-        Option(help="digits (the default), fashion-mnist, or a CSV or .npz file; or one for each client."),
+        Option(help="digits (the default), another name, a file or a folder; or one for each client."),
     ] = None,
-    label_column: Annotated[str | None, Option(help="The column to predict.")] = None,
-    client_column: Annotated[str | None, Option(help="The column that names each row's client.")] = None,
+    test_data: Annotated[str | None, Option(help="A test set; by default 20% of the data.")] = None,
+    public_data: Annotated[str | None, Option(help="Rows that need no protection; by default 10% of the data.")] = None,
+    label_column: LabelColumn = None,
+    client_column: ClientColumn = None,
+    person_column: PersonColumn = None,
+    sheet: Sheet = None,
+    image_size: ImageSize = None,
     clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,
     partition: Annotated[str | None, Option(help="iid (the default), dirichlet, classes or domains.")] = None,
     corruption: Annotated[list[str] | None, Option(help="A client's domain: none, noise:3, blur:1, …")] = None,
@@ -43,6 +49,10 @@ def run(
     seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
     repeats: Annotated[int | None, Option(help="By default 3.")] = None,
     workers: Annotated[int | None, Option(help="Worker processes; by default one for each core, up to 8.")] = None,
+    executor: Annotated[str, Option(help="local, or ray.")] = "local",
+    ray_address: Annotated[str | None, Option(help="HOST:PORT of a Ray cluster; by default one is started.")] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    fresh: Annotated[bool, Option("--fresh", help="Compute again the cells that the folder holds.")] = False,
     out: Annotated[Path, Option(help="The folder for the report and results.")] = Path("privfed-run"),
 ) -> None:
     """Train private federations, attack them, and write the privacy-utility report.
@@ -52,10 +62,15 @@ def run(
     flags = {name: value for name, value in locals().items() if value is not None and value != []}
     import privfed
 
-    fields = {name: value for name, value in flags.items() if name not in ("study_file", "workers", "out")}
+    how = {name: flags.pop(name) for name in ("workers", "executor", "ray_address", "device", "fresh") if name in flags}
+    fields = {name: value for name, value in flags.items() if name not in ("study_file", "out")}
     study = privfed.Study(**fields) if study_file is None else privfed.Study.from_file(study_file, **fields)
-    with show_progress() as progress:
-        results = privfed.run(study, out, workers=workers, progress=progress)
+    try:
+        with show_progress() as progress:
+            results = privfed.run(study, out, progress=progress, **how)
+    except KeyboardInterrupt:
+        say("Stopped. Finished cells are kept, and the same command goes on from there.", stderr=True)
+        raise typer.Exit(Status.INTERRUPTED) from None
     _print_summary(results)
     say(f"Report: {out / 'report.html'}")
     if results.failed:
@@ -99,5 +114,7 @@ def _print_summary(results: "Results") -> None:
     }.values()
     problems += [f"{c.method}: violation by {a.name}, {a.observer}" for c in cells for a in c.attacks if a.violation]
     notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
+    persons = ((c, c.guarantee.person) for c in results.cells if c.guarantee and c.guarantee.person)
+    notes += [f"{c.method}, {c.privacy} level, ε = {c.epsilon:g}: {person.statement}" for c, person in persons]
     for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
         say(line, stderr=True)

@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from privfed.data.delimited import TextColumn
-from privfed.data.numbers import Decimal, parse_number
+from privfed.data.numbers import MARKS, Decimal, parse_number
+from privfed.data.plain_numbers import holds, plain_numbers
 from privfed.data.source import Categories, Numbers
+from privfed.data.text_column import TextColumn
 from privfed.errors import InputError
 
 # "none" and "-" can be real classes, so labels have the shorter list.
@@ -48,33 +51,45 @@ def _folded(value: str) -> str:
 
 
 def interpret(
-    columns: Sequence[TextColumn], decimal: Decimal | None, as_text: Sequence[str]
+    columns: Sequence[TextColumn], decimal: Decimal | None, kinds: Mapping[str, str]
 ) -> list[Numbers | Categories | Skipped]:
-    readings = [_Reading(column) for column in columns]
+    """`kinds` are declared ones, by column."""
+    numeric = (column for column in columns if kinds.get(column.name, "number") == "number")
+    readings = {column.name: _Reading(column, column.name in kinds) for column in numeric}
     # A column that parses only one way tells how the file writes its numbers.
-    evidence = {reading.marks[0] for reading in readings if len(reading.marks) == 1}
+    evidence = {own.marks[0] for own in readings.values() if len(own.marks) == 1 and not own.column.is_typed}
     decimal = decimal or (evidence.pop() if len(evidence) == 1 else None)
-    return [
-        categories(reading.column) if reading.column.name in as_text else reading.interpret(decimal)
-        for reading in readings
-    ]
+
+    def one(column: TextColumn) -> Numbers | Categories | Skipped:
+        if column.name in readings:
+            return readings.pop(column.name).interpret(decimal)
+        return categories(column) if kinds[column.name] == "text" else Skipped(column.name, "the study ignores it")
+
+    return list(map(one, columns))
 
 
 class _Reading:
-    def __init__(self, column: TextColumn) -> None:
-        self.column = column
-        self.present = [value for value in column.values if value.casefold() not in MISSING]
-        marks: tuple[Decimal, ...] = (".", ",")
-        self.parsed = {mark: {value: parse_number(value, mark) for value in self.present} for mark in marks}
-        self.marks = [mark for mark in marks if None not in self.parsed[mark].values()]
+    """`numbers` has every row's value, for each decimal mark under which the whole column is numeric."""
+
+    def __init__(self, column: TextColumn, is_declared: bool) -> None:
+        self.column, self._is_declared = column, is_declared
+        self.numbers = plain_numbers(column.cells, MISSING) or self._any_numbers()
+        if column.is_typed and len(self.numbers) == 2 and not holds(column.cells, ","):
+            del self.numbers[","]
+
+    @property
+    def marks(self) -> list[Decimal]:
+        return list(self.numbers)
+
+    @cached_property
+    def present(self) -> list[str]:
+        return [value for value in self.column.values if value.casefold() not in MISSING]
 
     def interpret(self, decimal: Decimal | None) -> Numbers | Categories | Skipped:
         name = self.column.name
-        if not self.present:
-            return Skipped(name, "it is empty")
-        if self.marks:
-            return self._numbers(self._mark(decimal))
-        if sum(_DATE.fullmatch(value) is not None for value in self.present) >= 0.9 * len(self.present):
+        if self.numbers:
+            return self._as_numbers(self.numbers[self._mark(decimal)])
+        if not self._is_declared and sum(map(bool, map(_DATE.fullmatch, self.present))) >= 0.9 * len(self.present):
             return Skipped(name, "it holds dates")
         self._refuse_broken_numbers()
         result = categories(self.column)
@@ -82,39 +97,51 @@ class _Reading:
             return Skipped(name, "nearly every row has its own value, as with identifiers or free text")
         return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result
 
-    def _mark(self, decimal: Decimal | None) -> Decimal:
-        if len(self.marks) == 1 or decimal is None:
-            if len(self.marks) == 2 and (doubtful := next((v for v in self.present if "," in v), None)):
-                raise InputError(
-                    f"{self.column.locate(doubtful)} could have a decimal comma or a thousands comma. "
-                    'Set decimal = "," or decimal = "." in a study file'
-                )
-            return self.marks[0]
-        return decimal
+    def _any_numbers(self) -> dict[Decimal, np.ndarray]:
+        found = {}
+        for mark in MARKS:
+            if all(parse_number(value, mark) is not None for value in self.present):
+                distinct = [None if v.casefold() in MISSING else parse_number(v, mark) for v in self.column.values]
+                found[mark] = np.array(distinct, dtype=np.float64)[self.column.codes]
+        return found
 
-    def _numbers(self, mark: Decimal) -> Numbers | Skipped:
-        name, parsed = self.column.name, self.parsed[mark]
-        distinct = np.array([parsed.get(value, np.nan) for value in self.column.values], dtype=np.float64)
-        if np.isinf(distinct).any():
-            value = self.column.values[np.argmax(np.isinf(distinct))]
-            raise InputError(f"{self.column.locate(value)} is infinite. Write a number, or leave the cell empty")
-        values = distinct[self.column.codes]
-        if (values == values[0]).all():
-            return Skipped(name, "it is constant")
-        all_different = (values % 1 == 0).all() and len(np.unique(values)) == len(values)
-        if all_different and (_IDENTIFIER_NAME.search(name) or (np.diff(values) == 1).mean() > 0.9):
-            return Skipped(name, "it looks like a row number or an identifier")
+    def _mark(self, decimal: Decimal | None) -> Decimal:
+        if len(self.marks) == 2 and decimal is not None:
+            return decimal
+        if len(self.marks) == 2 and holds(self.column.cells, ","):
+            doubtful = next(value for value in self.present if "," in value)
+            raise InputError(
+                f"{self.column.locate(doubtful)} could have a decimal comma or a thousands comma. "
+                'Set decimal = "," or decimal = "." in a study file'
+            )
+        return self.marks[0]
+
+    def _as_numbers(self, values: np.ndarray) -> Numbers | Skipped:
+        name = self.column.name
+        if np.isinf(values).any():
+            place = self.column.locate_row(int(np.argmax(np.isinf(values))))
+            raise InputError(f"{place} is infinite. Write a number, or leave the cell empty")
+        if self._is_declared:
+            return Numbers(name, values)
+        if np.isnan(values).all() or (values == values[0]).all():
+            return Skipped(name, "it is empty" if np.isnan(values[0]) else "it is constant")
+        is_whole = (values % 1 == 0).all()
+        if is_whole and len(np.unique(values)) == len(values):
+            if _IDENTIFIER_NAME.search(name) or (np.diff(values) == 1).mean() > 0.9:
+                return Skipped(name, "it looks like a row number or an identifier")
+        elif is_whole and _IDENTIFIER_NAME.search(name) and "index" not in name.lower() and len(set(values)) > 100:
+            return Skipped(name, "it looks like an identifier. If it names persons, give it as --person-column")
         return Numbers(name, values)
 
     def _refuse_broken_numbers(self) -> None:
         """A few slips in a column of numbers would otherwise turn it into hundreds of categories."""
-        parsed = max(self.parsed.values(), key=lambda values: sum(v is not None for v in values.values()))
-        broken = [value for value, number in parsed.items() if number is None]
-        is_number = np.array([parsed.get(value) is not None for value in self.column.values])
-        is_broken = np.isin(self.column.values, broken)
-        rows_with_numbers, broken_rows = is_number[self.column.codes].sum(), is_broken[self.column.codes].sum()
-        if len(self.present) - len(broken) > _FEW_VALUES // 2 and rows_with_numbers > broken_rows:
+        slips = ({value for value in self.present if parse_number(value, mark) is None} for mark in MARKS)
+        broken, present = min(slips, key=len), set(self.present)
+        rows = Counter(self.column.values[code] for code in self.column.codes.tolist())
+        is_mostly_numeric = sum(rows[value] for value in present - broken) > sum(rows[value] for value in broken)
+        if self._is_declared or (len(present - broken) > _FEW_VALUES // 2 and is_mostly_numeric):
+            first = next(value for value in self.present if value in broken)
             raise InputError(
-                f"{self.column.locate(broken[0])} is not a number like the others in its column. Correct it, leave "
+                f"{self.column.locate(first)} is not a number like the others in its column. Correct it, leave "
                 f'it empty, or set text_columns = ["{self.column.name}"] in a study file to read them as categories'
             )

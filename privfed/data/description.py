@@ -15,6 +15,9 @@ def describe(source: Source) -> dict[str, Any]:
         "classes": list(source.labels.names),
         "class_counts": np.bincount(source.labels.codes).tolist(),
         "clients": None if source.clients is None else list(source.clients.names),
+        "persons": None if source.persons is None else len(source.persons.names),
+        "test_rows": None if source.is_test is None else int(source.is_test.sum()),
+        "left_out": list(source.left_out),
         "columns": [dict(zip(("name", "kind", "missing", "summary"), _column(f), strict=True)) for f in features],
         "notes": source.notes,
     }

@@ -1,4 +1,4 @@
-"""From raw features to model inputs and back. Everything here is fitted on the public split alone."""
+"""From raw features to model inputs and back. Everything here is declared, or fitted on the public split alone."""
 
 from dataclasses import dataclass
 
@@ -53,11 +53,16 @@ class NumberEncoding:
     centre: float
     scale: float
     flags_missing: bool
+    reach: float = MOST_DEVIATIONS
 
     @classmethod
     def fit(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
         values = column.values[public]
         present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
+        if column.bounds is not None:
+            low, high = column.bounds
+            # A column that is spread evenly between its bounds gets a deviation of 1.
+            return cls(column.name, (low + high) / 2, (high - low) / 12**0.5, len(present) < len(values), 3**0.5)
         if not len(present):
             return cls(column.name, 0.0, 1.0, True)
         # Pulling in the extremes keeps one slip among the public rows from flattening the column.
@@ -72,12 +77,12 @@ class NumberEncoding:
 
     @property
     def bounds(self) -> list[tuple[float, float]]:
-        return [(-MOST_DEVIATIONS, MOST_DEVIATIONS), (0.0, 1.0)][: self.width]
+        return [(-self.reach, self.reach), (0.0, 1.0)][: self.width]
 
     def encode(self, column: Numbers, out: np.ndarray) -> None:
         with np.errstate(over="ignore"):
             scaled = (column.values - self.centre) / self.scale
-        out[:, 0] = np.nan_to_num(scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+        out[:, 0] = np.nan_to_num(scaled.clip(-self.reach, self.reach))
         if self.flags_missing:
             out[:, 1] = np.isnan(column.values)
 
@@ -100,6 +105,8 @@ class CategoryEncoding:
 
     @classmethod
     def fit(cls, column: Categories, public: np.ndarray) -> "CategoryEncoding":
+        if column.declared:
+            return cls(column.name, column.names[: column.declared])
         codes = column.codes[public]
         counts = np.bincount(codes[codes >= 0], minlength=len(column.names))
         common = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
@@ -141,12 +148,16 @@ class TableEncoding:
         )
 
     @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.array([pair for column in self.columns for pair in column.bounds], dtype=np.float32).T
         return low, high
 
     def encode(self, columns: list[Numbers | Categories], rows: int) -> np.ndarray:
-        x = np.zeros((rows, sum(column.width for column in self.columns)), dtype=np.float32)
+        x = np.zeros((rows, self.width), dtype=np.float32)
         for encoding, column, out in zip(self.columns, columns, self._split(x), strict=True):
             encoding.encode(column, out)  # type: ignore[arg-type]  # fit() paired them by kind
         return x

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Literal
 
 Decimal = Literal[".", ","]
+MARKS: tuple[Decimal, ...] = (".", ",")
 
 _UNIT = re.compile(r"^[$€£¥] ?|(?<=^-)[$€£¥] ?| ?[$€£¥%]$")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}

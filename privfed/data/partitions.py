@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from privfed.data import limits
 from privfed.data.dataset import Dataset
 from privfed.errors import InputError
+
+_MANY_CLIENTS = 2000
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ def entanglement(partition: Partition, labels: np.ndarray) -> float:
     """ξ: the largest cosine between two clients' class counts."""
     counts = np.zeros((len(partition.names), labels.max() + 1))
     np.add.at(counts, (partition.owners, labels), 1)
+    counts = np.unique(counts, axis=0) if len(counts) > _MANY_CLIENTS else counts
+    if len(counts) < len(partition.names):
+        return 1.0  # two clients are alike
     units = counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1)
     return max((float((units[client + 1 :] @ units[client]).max()) for client in range(len(units) - 1)), default=0.0)
 
@@ -107,6 +113,7 @@ def by_column(dataset: Dataset, least: int) -> Partition:
     """One client for each value of the client column that has private records."""
     assert dataset.clients is not None
     present, owners = np.unique(dataset.clients.codes[dataset.splits.private], return_inverse=True)
+    limits.check("the data", len(present), limits.CLIENTS, "clients", "Check client_column")
     partition = Partition(owners, tuple(dataset.clients.names[code] for code in present))
     return _checked(partition, least, "Lower min_client_size, or merge small clients in the file")
 

@@ -1,11 +1,12 @@
-"""A CSV file of an attack's scores, with the columns `score` and `member`."""
+"""Tables for attacks: scores with their membership, and candidate records."""
 
 from pathlib import Path
 
 import numpy as np
 
-from privfed.data.delimited import TextColumn, read_columns
 from privfed.data.numbers import Decimal, parse_number
+from privfed.data.opening import read_table
+from privfed.data.text_column import TextColumn
 from privfed.errors import InputError
 
 _MEMBER_WORDS = {
@@ -16,23 +17,33 @@ _MEMBER_WORDS = {
 
 def read_scores(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Each row's score, and whether it is a member. No row is dropped, since that could bias a bound."""
-    columns = {column.name.casefold(): column for column in read_columns(path, "score")}
+    columns = {column.name.casefold(): column for column in read_table(path, "score")}
     if missing := [name for name in ("score", "member") if name not in columns]:
         found = ", ".join(repr(column.name[:40]) for column in list(columns.values())[:20])
         raise InputError(f"{path.name} has no column {' or '.join(map(repr, missing))}. Its header holds {found}")
     members = _members(path, columns["member"])
     if members.all() or not members.any():
         raise InputError(f"{path.name}: every row has the same value of 'member'. It takes members and non-members")
-    return _scores(path, columns["score"]), members
+    return _numbers(path, columns["score"]), members
 
 
-def _scores(path: Path, column: TextColumn) -> np.ndarray:
+def read_candidate_table(path: Path) -> dict[str, np.ndarray]:
+    """The arrays x, y and maybe member. Every other column is one of the model's inputs, in order."""
+    columns = {column.name.casefold(): column for column in read_table(path, None)}
+    label, member = columns.pop("y", None) or columns.pop("label", None), columns.pop("member", None)
+    if label is None or not columns:
+        raise InputError(f"{path.name} needs a column 'y' or 'label' with class numbers, and one for each input")
+    arrays = {"x": np.stack([_numbers(path, column) for column in columns.values()], 1), "y": _numbers(path, label)}
+    return arrays if member is None else {**arrays, "member": _members(path, member)}
+
+
+def _numbers(path: Path, column: TextColumn) -> np.ndarray:
     marks: tuple[Decimal, ...] = (",", ".") if any("," in value for value in column.values) else (".",)
     readings = [[parse_number(value, mark) for value in column.values] for mark in marks]
     numbers = min(readings, key=lambda reading: reading.count(None))
     if None in numbers:
         place = column.locate(column.values[numbers.index(None)])
-        raise InputError(f"{path.name}, {place} is not a number. Give every row a score")
+        raise InputError(f"{path.name}, {place} is not a number. Give every row one")
     return np.array(numbers, dtype=np.float64)[column.codes]
 
 

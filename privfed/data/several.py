@@ -1,47 +1,112 @@
-"""One data set for each client, joined into one source."""
+"""Several data sets as one: one for each client, a test file and a public file."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from privfed.data.columns import MISSING_LABEL, categories
-from privfed.data.delimited import TextColumn
+from privfed.data.columns import categories
+from privfed.data.options import Given
 from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.text_column import TextColumn
 from privfed.errors import InputError
 
+Content = TypeVar("Content", covariant=True)
 
-def client_names(files: Sequence[str]) -> tuple[str, ...]:
+
+@dataclass(frozen=True)
+class Part(Generic[Content]):
+    """`field` is the study's key that names it: data, test_data or public_data."""
+
+    field: str
+    name: str
+    content: Content
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each part's rows lie, once they are laid end to end."""
+
+    parts: Sequence[Part[object]]
+    sizes: Sequence[int]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self._own) if len(self._own) <= 3 else f"{len(self._own)} files"
+
+    @property
+    def rows(self) -> dict[str, slice]:
+        ends = np.cumsum(self.sizes).tolist()
+        return {part.name: slice(end - size, end) for part, size, end in zip(self.parts, self.sizes, ends, strict=True)}
+
+    @cached_property
+    def clients(self) -> Categories | None:
+        codes = np.where(self.is_in("data"), np.repeat(np.arange(len(self.sizes)), self.sizes), -1)
+        return Categories("file", codes, self._own) if len(self._own) > 1 else None
+
+    def is_in(self, field: str) -> np.ndarray:
+        return np.repeat([part.field == field for part in self.parts], self.sizes)
+
+    @property
+    def _own(self) -> tuple[str, ...]:
+        return tuple(part.name for part in self.parts if part.field == "data")
+
+
+def part_names(given: Sequence[Given]) -> list[str]:
     """The shortest ends of the paths that tell them apart."""
-    paths = [Path(file).expanduser().absolute() for file in files]
+    unnamed = [f"data set {place + 1}" if len(given) > 1 else "your data" for place in range(len(given))]
+    texts = (own if isinstance(own, str) else name for own, name in zip(given, unnamed, strict=True))
+    paths = [Path(os.path.abspath(Path(text).expanduser())) for text in texts]
     for parts in range(1, max(len(path.parts) for path in paths) + 1):
-        if len(set(names := tuple("/".join(path.parts[-parts:]) for path in paths))) == len(paths):
+        if len(set(names := ["/".join(path.parts[-parts:]) for path in paths])) == len(paths):
             return names
-    raise InputError(f"data: {max(files, key=files.count)} is given twice. Each client needs its own rows")
+    raise InputError(f"data: {max(paths, key=paths.count)} is given twice. Each client and split needs its own rows")
 
 
-def by_file(names: Sequence[str], sizes: Sequence[int]) -> Categories:
-    return Categories("file", np.repeat(np.arange(len(sizes)), sizes), tuple(names))
-
-
-def joined(sources: Sequence[Source], names: Sequence[str]) -> Source:
-    """Classes are matched by name. A test set is kept only if every source has its own."""
-    notes: list[str] = []
+def joined(parts: Sequence[Part[Source]]) -> Source:
+    """Classes, clients and persons are matched by name. A test set is kept only if every client has its own."""
+    sources = [part.content for part in parts]
+    if len(sources) == 1:
+        return sources[0]
+    layout, notes = (
+        Layout(parts, [len(source.labels.codes) for source in sources]),
+        [n for s in sources for n in s.notes],
+    )
     images = [source.features for source in sources if isinstance(source.features, Images)]
     tables = [source.features for source in sources if isinstance(source.features, list)]
     if images and tables:
         raise InputError("data: some of the files hold images and some hold tables. Give one kind")
-    labels = np.concatenate([np.array(source.labels.names, dtype=object)[source.labels.codes] for source in sources])
-    tests = [source.is_test for source in sources if source.is_test is not None]
+    own_tests = [part.content.is_test for part in parts if part.field == "data"]
+    is_test, is_public = layout.is_in("test_data"), layout.is_in("public_data")
+    if len(tests := [own for own in own_tests if own is not None]) == len(own_tests):
+        if is_test.any():
+            raise InputError(f"test_data: {layout.title} has its own test set. Remove one of the two")
+        is_test[layout.is_in("data")] = np.concatenate(tests)
+    labels = _by_name([source.labels for source in sources], layout)
+    assert labels is not None
     return Source(
-        ", ".join(names) if len(names) <= 3 else f"{len(names)} files",
-        _images(images, notes) if images else _table(tables, names),
-        categories(TextColumn.of(sources[0].labels.name, labels, np.arange(len(labels))), MISSING_LABEL),
-        by_file(names, [len(source.labels.codes) for source in sources]),
-        np.concatenate(tests) if len(tests) == len(sources) else None,
+        layout.title,
+        _images(images, layout, notes) if images else _table(tables, [part.name for part in parts]),
+        labels,
+        layout.clients or _by_name([source.clients for source in sources], layout),
+        is_test if is_test.any() else None,
         "; ".join(dict.fromkeys(source.credit for source in sources if source.credit)) or None,
-        notes,
+        list(dict.fromkeys(notes)),
+        is_public if is_public.any() else None,
+        _by_name([source.persons for source in sources], layout),
     )
+
+
+def _by_name(columns: Sequence[Categories | None], layout: Layout) -> Categories | None:
+    if columns[0] is None:
+        return None
+    pairs = zip(columns, layout.sizes, strict=True)
+    cells = [np.array(own.names, object)[own.codes] if own else np.full(size, "", object) for own, size in pairs]
+    return categories(TextColumn.of(columns[0].name, np.concatenate(cells)), frozenset({""}))
 
 
 def _table(tables: Sequence[list[Numbers | Categories]], names: Sequence[str]) -> list[Numbers | Categories]:
@@ -52,7 +117,11 @@ def _table(tables: Sequence[list[Numbers | Categories]], names: Sequence[str]) -
     return [Numbers(parts[0].name, np.concatenate([part.values for part in parts])) for parts in columns]
 
 
-def _images(sets: Sequence[Images], notes: list[str]) -> Images:
+def _images(sets: Sequence[Images], layout: Layout, notes: list[str]) -> Images:
+    ranges = {images.value_range for images in sets} - {None}
+    is_alike = len({(images.pixels.shape[1:], images.pixels.dtype) for images in sets}) == 1 and len(ranges) <= 1
+    if is_alike and layout.clients is None:
+        return Images(np.concatenate([images.pixels for images in sets]), next(iter(ranges), None))
     channels, height, width = np.min([images.pixels.shape[1:] for images in sets], axis=0).tolist()
     if len({images.pixels.shape[1:] for images in sets}) > 1:
         notes.append(f"All images were shrunk to the smallest, {height}×{width} with {channels} channel(s).")

@@ -1,28 +1,27 @@
 """Records as a reader found them, before any split or scaling."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
-
-from privfed.errors import InputError
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """A numeric column; NaN is missing."""
+    """A numeric column; NaN is missing. `bounds` are declared ones."""
 
     name: str
     values: np.ndarray
+    bounds: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Categories:
-    """A column of names, as indices into `names`; −1 is missing."""
+    """A column of names, as indices into `names`; −1 is missing. The first `declared` names are a study's."""
 
     name: str
     codes: np.ndarray
     names: tuple[str, ...]
+    declared: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class Images:
 
 @dataclass(frozen=True)
 class Source:
+    """Rows of a test or public file may have no client and no person. `left_out` names unused columns."""
+
     name: str
     features: Images | list[Numbers | Categories]
     labels: Categories
@@ -47,17 +48,6 @@ class Source:
     is_test: np.ndarray | None = None
     credit: str | None = None
     notes: list[str] = field(default_factory=list)
-
-
-def read_bytes(path: Path, size: int = -1) -> bytes:
-    """The file's first `size` bytes, or an error that says what the path is instead."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(size)
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from error
-    if not content:
-        raise InputError(f"{path.name} is empty")
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path.name} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository")
-    return content
+    is_public: np.ndarray | None = None
+    persons: Categories | None = None
+    left_out: tuple[str, ...] = ()

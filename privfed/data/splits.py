@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from privfed.data.source import Source
 from privfed.errors import InputError
 
 _PUBLIC_SHARE, _PUBLIC_SHARE_OF_SMALL_DATA, _ENOUGH_PUBLIC = 0.1, 0.2, 100
@@ -19,30 +20,46 @@ class Splits:
     test: np.ndarray
 
 
-def split(
-    labels: np.ndarray,
-    is_test: np.ndarray | None,
-    test_share: float,
-    public_share: float | None,
-    generator: np.random.Generator,
-) -> Splits:
-    """Stratified by class, and blind to the features."""
+def split(source: Source, test_share: float, public_share: float | None, generator: np.random.Generator) -> Splits:
+    """Stratified by class, and blind to the features. All rows of a person go where the first one does."""
+    labels, unset = source.labels.codes, np.zeros(len(source.labels.codes), dtype=bool)
+    in_test, in_public = (
+        unset.copy() if given is None else given.copy() for given in (source.is_test, source.is_public)
+    )
+    leaders = first_rows(None if source.persons is None else source.persons.codes, len(labels))
+    if (astray := (in_test != in_test[leaders]) | (in_public != in_public[leaders])).any():
+        assert source.persons is not None
+        name = source.persons.names[source.persons.codes[np.argmax(astray)]]
+        raise InputError(
+            f"person {name!r} has rows in two of the data, the test set and the public file. Keep them in one"
+        )
     rows = generator.permutation(len(labels))
     rows = rows[np.argsort(labels[rows], kind="stable")]
-    total = len(rows) if is_test is None else np.count_nonzero(~is_test)
-    if public_share is None:
-        public_share = min(max(_PUBLIC_SHARE, _ENOUGH_PUBLIC / total), _PUBLIC_SHARE_OF_SMALL_DATA)
-    in_test = _evenly(len(rows), round(test_share * total)) if is_test is None else is_test[rows]
-    rest = rows[~in_test]
-    in_public = _evenly(len(rest), round(public_share * total))
-    parts = {"public": rest[in_public], "private": rest[~in_public], "test": rows[in_test]}
+    rows = rows[(leaders[rows] == rows) & ~in_test[rows] & ~in_public[rows]]
+    total = len(rows)
+    if source.is_test is None:
+        in_test[rows] = _evenly(total, round(test_share * total))
+    if source.is_public is None:
+        share = public_share or min(max(_PUBLIC_SHARE, _ENOUGH_PUBLIC / max(total, 1)), _PUBLIC_SHARE_OF_SMALL_DATA)
+        rest = rows[~in_test[rows]]
+        in_public[rest] = _evenly(len(rest), round(share * total))
+    masks = {"public": in_public, "private": ~in_public & ~in_test, "test": in_test}
+    parts = {name: np.flatnonzero(mask[leaders]) for name, mask in masks.items()}
     for name, part in parts.items():
         if len(part) < _LEAST[name]:
             raise InputError(
                 f"data: {len(labels)} rows leave {len(part)} for the {name} split, which needs {_LEAST[name]}. "
                 "Give more rows, or change test_share and public_share"
             )
-    return Splits(**{name: np.sort(part) for name, part in parts.items()})
+    return Splits(**parts)
+
+
+def first_rows(persons: np.ndarray | None, count: int) -> np.ndarray:
+    """For each row, the first row of the same person. A row without a person stands alone."""
+    if persons is None:
+        return np.arange(count)
+    _, first, place = np.unique(persons, return_index=True, return_inverse=True)
+    return np.where(persons < 0, np.arange(count), first[place])
 
 
 def _evenly(total: int, count: int) -> np.ndarray:

@@ -5,14 +5,24 @@ from torch import nn
 
 from accounting.streams import Streams
 from privfed.engine.dense import DenseNetwork
+from privfed.engine.devices import current_device
 from privfed.engine.generic import GenericNetwork
 from privfed.engine.network import Network
+from privfed.engine.offloaded import OffloadedNetwork
 from privfed.models.building import build_model
 
 STUDY_MODEL = "model"
+_WORTH_SENDING = 10**6
 
 
 def network_for(module: nn.Module) -> Network:
+    network, device = _in_place(module), current_device()
+    if device is None or (network.is_linear_chain and network.size < _WORTH_SENDING and not device.takes_all):
+        return network
+    return OffloadedNetwork(module, _in_place(device.there(module)), device)
+
+
+def _in_place(module: nn.Module) -> Network:
     if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
         return DenseNetwork(module)
     return GenericNetwork(module)

@@ -36,6 +36,8 @@ _ACTIVATIONS = {
 
 
 class DenseNetwork(Network):
+    is_linear_chain = True
+
     def __init__(self, module: nn.Sequential) -> None:
         super().__init__(module)
         layers = list(module)[1:]

@@ -37,6 +37,7 @@ class Network(ABC):
     """
 
     limits: BlockLimits
+    is_linear_chain = False
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module

@@ -15,7 +15,8 @@ from privfed.engine.network import Network
 from privfed.engine.recipe import Holding, Probe, Recipe, Records
 from privfed.models.building import seeded_torch
 
-_WEIGHTS_IN_A_STACK = 2**21
+# Fixed, and not taken from the machine, because a stack's size shows in the last digits of its results.
+_WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Outcome:
 
 
 def stack_capacity(recipe: Recipe) -> int:
-    return max(1, _WEIGHTS_IN_A_STACK // (recipe.algorithm.facts.clients * recipe.network.size))
+    facts = recipe.algorithm.facts
+    return max(
+        1, min(_WEIGHTS_IN_A_STACK // (facts.clients * recipe.network.size), _ROWS_IN_A_STACK // sum(facts.sizes))
+    )
 
 
 def simulate(recipe: Recipe, records: Records, holdings: Sequence[Holding]) -> Iterator[Outcome]:

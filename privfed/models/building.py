@@ -15,8 +15,11 @@ from privfed.user_code import is_reference, load_object
 @contextmanager
 def seeded_torch(seed: int) -> Iterator[None]:
     """Layers draw from torch's global generator, so borrow it and hand it back unchanged."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 

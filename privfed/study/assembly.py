@@ -1,15 +1,12 @@
 """From the products of a cell's jobs to the results format."""
 
-import platform
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib.metadata import version
 
 import numpy as np
 
 from accounting import Plan
 from accounting.accountant import headline_epsilon
-from privfed import __version__
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
 from privfed.methods.registry import find_method
@@ -18,10 +15,11 @@ from privfed.study.inversion import Inversions
 from privfed.study.jobs import Failure, Product
 from privfed.study.membership import TrainedModels
 from privfed.study.membership_results import run_attacks
+from privfed.study.persons import person_guarantee
 from privfed.study.reconstructions import displayed, victims
 from privfed.study.study import Study
 from privfed.study.utility import Utility
-from reports import Audit, results
+from reports import results
 
 
 def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Product]) -> results.Cell:
@@ -47,6 +45,7 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
         return cell
     cell.status = "ok"
     cell.guarantee = results.Guarantee(**asdict(planned.guarantee), statement=planned.guarantee.describe())
+    cell.guarantee.person = person_guarantee(planned, dataset)
     epsilons = {plan: headline_epsilon(plan.events, facts.delta) for plan in dict.fromkeys(planned.plans)}
     cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
     utility = next(product for product in products if isinstance(product, Utility))
@@ -57,8 +56,6 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
         if isinstance(product, Inversions):
             cell.attacks += product.attacks
             cell.notes += product.notes
-        elif isinstance(product, Audit):
-            cell.audit = product
     return cell
 
 
@@ -77,14 +74,11 @@ def describe_data(study: Study, dataset: Dataset) -> results.Data:
         test_rows=len(splits.test),
         majority_accuracy=float((tested == majority).mean()),
         majority_balanced_accuracy=float(majority in tested) / len(np.unique(tested)),
+        clients_in_data=dataset.clients is not None,
+        tests_by_client=dataset.clients is not None and bool((dataset.clients.codes[splits.test] >= 0).any()),
         assumptions=list(dataset.notes),
         originals=displayed(dataset, dataset.x[victims(dataset)]) if has_originals else None,
     )
-
-
-def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "opacus", "dp-accounting", "numpy")}
-    return {"privfed": __version__, "python": platform.python_version(), **libraries}
 
 
 def _releases(plan: Plan) -> list[results.PlannedRelease]:

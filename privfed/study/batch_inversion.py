@@ -12,7 +12,7 @@ from attacks import inversion
 from privfed.data.dataset import Dataset
 from privfed.engine.architectures import network_for
 from privfed.engine.channel import Kind, Messages, Observer
-from privfed.engine.dense import DenseNetwork
+from privfed.engine.devices import offloaded
 from privfed.engine.recipe import Holding, Probe, Recipe
 from privfed.engine.simulation import predict, run_stack
 from privfed.study.cells import PlannedCell, records_of
@@ -116,13 +116,14 @@ def _match(
         "local_rate": rate,
         "total_variation": 1e-4 * cell.facts.has_images,
     }
-    found = inversion.invert_by_cosine(
+    found = offloaded(
+        inversion.invert_by_cosine,
         network.module,
         {name: gradient.repeat_interleave(_RESTARTS, 0) for name, gradient in gradients.items()},
         labels.repeat_interleave(_RESTARTS, 0),
         torch.from_numpy(start),
         (torch.from_numpy(low), torch.from_numpy(high)),
-        _DENSE_STEPS if isinstance(network, DenseNetwork) else _OTHER_STEPS,
+        _DENSE_STEPS if network.is_linear_chain else _OTHER_STEPS,
         **options,
     )
     return found.inputs[found.matching_loss.view(-1, _RESTARTS).argmin(1) + _RESTARTS * torch.arange(len(rows))]

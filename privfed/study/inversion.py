@@ -15,7 +15,7 @@ from accounting.streams import Streams
 from attacks import inversion
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import SERVER, Kind, Messages, Observer, ObserverName
-from privfed.engine.dense import DenseNetwork
+from privfed.engine.devices import offloaded
 from privfed.engine.network import Network
 from privfed.engine.recipe import Holding, Probe, Recipe
 from privfed.engine.simulation import run_stack, stack_capacity
@@ -113,12 +113,13 @@ def _match_gradients(
     shape = (len(labels), 1, *dataset.input_shape)
     start = Streams.from_seed(cell.seed).public("inversion").standard_normal(shape, dtype=np.float32)
     low, high = dataset.encoding.bounds
-    return inversion.invert_by_cosine(
+    return offloaded(
+        inversion.invert_by_cosine,
         network.module,
         gradients,
         labels[:, None],
         torch.from_numpy(start),
         (torch.from_numpy(low), torch.from_numpy(high)),
-        steps=_DENSE_STEPS if isinstance(network, DenseNetwork) else _OTHER_STEPS,
+        steps=_DENSE_STEPS if network.is_linear_chain else _OTHER_STEPS,
         total_variation=_TOTAL_VARIATION if len(dataset.input_shape) == 3 and min(dataset.input_shape[1:]) > 1 else 0.0,
     )

@@ -1,4 +1,4 @@
-"""Cutting cells into jobs, and running them on worker processes.
+"""Cutting cells into jobs, and running one.
 
 The cuts depend on the study alone and each job uses one thread, so the number of workers changes no result.
 """
@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-import joblib
 import torch
 
 from privfed.data.dataset import Dataset
+from privfed.engine.devices import computing_on, device_named
 from privfed.methods.registry import find_method
 from privfed.study.attack_names import BATCH_ATTACKS, EAVESDROPPING_ATTACKS, INVERSION_ATTACKS, WARM_UP, WHOLE_CLIENT
 from privfed.study.audit.method.checks import brief_audit
 from privfed.study.batch_inversion import run_batch_inversions
+from privfed.study.bundles import Bundle, pinned
 from privfed.study.cells import PlannedCell
 from privfed.study.eavesdropping import eavesdrop
 from privfed.study.inversion import Inversions, run_inversions
@@ -27,36 +28,49 @@ from reports import Audit
 
 _RECORDS_TIMES_WEIGHTS_IN_A_JOB = 4e9
 _MOST_MODELS_IN_A_JOB = 66
+WORKER_DIED = "its worker process died again and again, perhaps for lack of memory. Try fewer --workers"
 
 
 @dataclass(frozen=True)
 class Failure:
     reason: str
 
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        return cls(str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}")
+
 
 Product = Utility | TrainedModels | Inversions | Audit | Failure
+Work = Callable[[Dataset], Product]
 
 
 @dataclass(frozen=True)
 class Job:
     """`weight` is its rough share of the run's time."""
 
-    cell: int
-    work: Callable[[Dataset], Product]
+    work: Work
     weight: float
 
 
-def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
+@dataclass(frozen=True)
+class Setting:
+    """What every job of a run shares, besides the data set."""
+
+    device: str
+    bundles: Sequence[Bundle]
+
+
+def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
     if cell.unsupported:
         return []
-    jobs = [Job(index, partial(measure_utility, cell, show_records=study.shows_records), 2)]
+    jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), 2)]
     affordable = _RECORDS_TIMES_WEIGHTS_IN_A_JOB / (sum(cell.facts.sizes) * cell.facts.parameters)
     size = int(min(_MOST_MODELS_IN_A_JOB, max(2, affordable)))
     for by_client in (False, True):
         models = model_count([name for name in cell.attacks if (name == WHOLE_CLIENT) == by_client], study.shadows)
         for first in range(0, models, size):
             numbers = range(first, min(first + size, models))
-            jobs.append(Job(index, partial(train_models, cell, models=numbers, by_client=by_client), len(numbers)))
+            jobs.append(Job(partial(train_models, cell, models=numbers, by_client=by_client), len(numbers)))
     inversions = {
         run_inversions: INVERSION_ATTACKS,
         run_batch_inversions: BATCH_ATTACKS,
@@ -65,18 +79,18 @@ def jobs_for(index: int, cell: PlannedCell, study: Study) -> list[Job]:
     }
     for work, names in inversions.items():
         if set(cell.attacks) & set(names):
-            jobs.append(Job(index, partial(work, cell, show_records=study.shows_records), 2))
-    if cell.facts.epsilon in study.audited_epsilons and cell.seed == study.seed:
-        jobs.append(Job(index, partial(brief_audit, cell), 8))
+            jobs.append(Job(partial(work, cell, show_records=study.shows_records), 2))
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 
 
-def run_jobs(jobs: Sequence[Job], dataset: Dataset, workers: int) -> Iterator[tuple[int, Product]]:
-    """Each job's position and product, as it finishes. Workers map the data set from one shared file."""
-    pool = joblib.Parallel(
-        min(workers, max(1, len(jobs))), return_as="generator_unordered", mmap_mode="c", batch_size=1
-    )
-    yield from pool(joblib.delayed(_run)(position, job.work, dataset) for position, job in enumerate(jobs))
+def audit_job(cell: PlannedCell) -> Job:
+    return Job(partial(_audit_on_cpu, cell), 8 * find_method(cell.method).cost)
+
+
+def _audit_on_cpu(cell: PlannedCell, dataset: Dataset) -> Audit:
+    """Replays must agree to the bit, which some GPU kernels don't."""
+    with computing_on(None):
+        return brief_audit(cell, dataset)
 
 
 @contextmanager
@@ -89,11 +103,9 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _run(position: int, work: Callable[[Dataset], Product], dataset: Dataset) -> tuple[int, Product]:
+def run_job(work: Work, dataset: Dataset, setting: Setting) -> Product:
     try:
-        with one_thread():
-            return position, work(dataset)
-    except DivergedError as error:
-        return position, Failure(str(error))
-    except Exception as error:  # one cell's failure must not lose the others
-        return position, Failure(f"{type(error).__name__}: {error}")
+        with one_thread(), pinned(setting.bundles), computing_on(device_named(setting.device)):
+            return work(dataset)
+    except (Exception, SystemExit) as error:  # one cell's failure must not lose the others
+        return Failure.of(error)

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from accounting import Guarantee, InvalidValueError, calibrate_plan
 from accounting.streams import Streams
 from privfed.data import corruptions, partitions
-from privfed.data.dataset import Dataset, prepare, read_source
+from privfed.data.dataset import Dataset, prepare
+from privfed.data.splits import first_rows
 from privfed.engine.architectures import STUDY_MODEL
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.generic import GenericNetwork
@@ -32,8 +33,14 @@ LOCAL = "local"
 
 
 def load_dataset(study: Study) -> Dataset:
-    source = read_source(study.data, study.label_column, study.client_column, study.decimal, study.text_columns)
-    if study.partition == "domains" and isinstance(study.data, str):
+    source = study.read()
+    if source.clients is not None and (
+        study.clients or study.corruptions or study.partition in ("dirichlet", "classes")
+    ):
+        raise InputError(
+            f"data: {source.name} already says who the clients are. Remove clients, partition and corruptions"
+        )
+    if study.partition == "domains" and source.clients is None:
         generator = Streams.from_seed(study.split_seed).public("domains")
         source = corruptions.corrupted(source, study.corruptions or corruptions.DEFAULT, study.clients, generator)
     return prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
@@ -141,7 +148,8 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
 
 def _client_count(study: Study, dataset: Dataset, level: Level) -> int:
     """Client-level noise needs a crowd to hide in, so that level has more clients unless the study says otherwise."""
-    rows = len(dataset.splits.private)
+    private = dataset.splits.private
+    rows = len(private if dataset.persons is None else np.unique(dataset.persons[private]))
     if dataset.clients is not None:
         return len(np.unique(dataset.clients.codes[dataset.splits.private]))
     if study.clients is not None:
@@ -151,10 +159,18 @@ def _client_count(study: Study, dataset: Dataset, level: Level) -> int:
 
 
 def _partition(study: Study, dataset: Dataset, clients: int, seed: int) -> partitions.Partition:
-    labels, least = dataset.y[dataset.splits.private], study.min_client_size
-    generator = Streams.from_seed(seed).public("partition")
-    if study.partition in ("column", "domains"):
-        return partitions.by_column(dataset, least)
+    """A person's rows are dealt out together, by the class of the first."""
+    if dataset.clients is not None:
+        return partitions.by_column(dataset, study.min_client_size)
+    private = dataset.splits.private
+    leaders = first_rows(None if dataset.persons is None else dataset.persons[private], len(private))
+    units, places = np.unique(leaders, return_inverse=True)
+    dealt = _dealt(study, dataset.y[private[units]], clients, Streams.from_seed(seed).public("partition"))
+    return replace(dealt, owners=dealt.owners[places])
+
+
+def _dealt(study: Study, labels: np.ndarray, clients: int, generator: np.random.Generator) -> partitions.Partition:
+    least = study.min_client_size
     if study.partition == "dirichlet":
         return partitions.dirichlet(labels, clients, study.dirichlet_alpha, least, generator)
     if study.partition == "classes":

@@ -1,18 +1,34 @@
 """What to run, as a study file or its flags state it."""
 
+import dataclasses
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from privfed.data import limits
+from privfed.data.options import BUILT_IN_NAMES, Options, declared_kind
 from privfed.errors import InputError, unknown
 from privfed.study.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
 from privfed.study.files import explain, read_toml
-from privfed.user_code import is_reference, rebase
+from privfed.study.sources import DATA_KEYS, as_data, as_given, with_absolute_paths, written
 
-BUILT_IN_DATA = ("digits", "fashion-mnist")
+if TYPE_CHECKING:
+    from privfed.data.source import Source
+
+MOST_CELLS = 20_000
 _FLAG_SPELLINGS = {
     "method": "methods",
     "variant": "variants",
@@ -31,6 +47,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**62)]
+HeldOut = Annotated[Any, BeforeValidator(lambda v: None if v is None else as_given(v)), PlainSerializer(written)]
 
 
 class Study(BaseModel):
@@ -39,16 +56,23 @@ class Study(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     format: Literal[1] = 1
-    data: str | Annotated[list[str], Field(min_length=2)] = "digits"
+    data: Annotated[Any, BeforeValidator(as_data), PlainSerializer(written)] = "digits"
+    test_data: HeldOut = None
+    public_data: HeldOut = None
     label_column: str | None = None
     client_column: str | None = None
+    person_column: str | None = None
     text_columns: Annotated[list[str], BeforeValidator(_as_list)] = []
     decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    image_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    classes: Annotated[list[str | int], Field(min_length=2, max_length=limits.CLASSES)] | None = None
+    columns: dict[str, Any] = {}
     test_share: Share = 0.2
     public_share: Share | None = None
     split_seed: Seed = 0
 
-    clients: Count | None = None
+    clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = None
     partition: Literal["iid", "dirichlet", "classes", "column", "domains"] = "iid"
     dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
     classes_per_client: Count | None = None
@@ -89,12 +113,22 @@ class Study(BaseModel):
         """Every value that is set, with paths that work from any folder."""
         return with_absolute_paths(self.model_dump(exclude_none=True), Path.cwd())
 
+    def located(self) -> "Study":
+        """With such paths itself, for workers whose current folder is another."""
+        return self.model_copy(update=with_absolute_paths(dict(self), Path.cwd()))
+
+    def read(self) -> "Source":
+        from privfed.data.reading import read_source  # slow to import
+
+        return read_source(self.data, **{key.name: getattr(self, key.name) for key in dataclasses.fields(Options)})
+
     def to_toml(self) -> str:
         return tomli_w.dumps(self.resolved())
 
     @property
     def shows_records(self) -> bool:
-        return set(_as_list(self.data)) <= set(BUILT_IN_DATA) if self.show_records is None else self.show_records
+        given = (own for key in DATA_KEYS for own in _as_list(getattr(self, key)) if own is not None)
+        return all(own in BUILT_IN_NAMES for own in given) if self.show_records is None else self.show_records
 
     @property
     def audited_epsilons(self) -> list[float]:
@@ -105,6 +139,13 @@ class Study(BaseModel):
     @classmethod
     def _without_repeats(cls, values: list[Any]) -> list[Any]:
         return list(dict.fromkeys(values))
+
+    @field_validator("columns")
+    @classmethod
+    def _well_declared(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        for name, declaration in columns.items():
+            declared_kind(name, declaration)
+        return columns
 
     @field_validator("attacks")
     @classmethod
@@ -118,6 +159,11 @@ class Study(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Study":
+        if self.repeats * len(self.methods) * len(self.variants) * len(self.privacy) * len(self.epsilons) > MOST_CELLS:
+            raise ValueError(f"the study has more than the limit of {MOST_CELLS:,} cells. Split it into several")
+        for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
+            if getattr(self, file) is not None and getattr(self, share) != default:
+                raise ValueError(f"{share} and {file} both set that split; keep one")
         for attack in self.attacks:
             least = LEAST_SHADOWS.get(attack, 0)
             if least and (self.shadows < least or self.shadows % 2):
@@ -146,15 +192,11 @@ def _plural(fields: dict[str, Any]) -> dict[str, Any]:
     return {_FLAG_SPELLINGS.get(key, key): value for key, value in fields.items()}
 
 
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _completed(fields: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: _as_text(value) for key, value in fields.items()}
-    if isinstance(fields.get("data"), list | tuple):
-        files = list(map(_as_text, fields["data"]))
-        fields = {**fields, "data": files[0]} if len(files) == 1 else {"partition": "domains", **fields, "data": files}
+    with suppress(ValueError):  # validation names the field
+        fields = {**fields, "data": as_data(fields["data"])} if "data" in fields else fields
+    if isinstance(fields.get("data"), list):
+        fields = {"partition": "domains", **fields}
     implied = {
         "client_column": "column",
         "classes_per_client": "classes",
@@ -170,23 +212,3 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
         **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 6, "audit": "once"}),
         **fields,
     }
-
-
-def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
-    def absolute(name: Any) -> Any:
-        return rebase(name, folder) if isinstance(name, str) and is_reference(name) else name
-
-    def located(data: Any) -> Any:
-        if isinstance(data, list):
-            return list(map(located, data))
-        is_file = isinstance(data, str) and data not in BUILT_IN_DATA
-        return str((folder / Path(data).expanduser()).resolve()) if is_file else data
-
-    fields = dict(fields)
-    if "data" in fields:
-        fields["data"] = located(fields["data"])
-    if "model" in fields:
-        fields["model"] = absolute(fields["model"])
-    if "methods" in fields:
-        fields["methods"] = [absolute(method) for method in _as_list(fields["methods"])]
-    return fields

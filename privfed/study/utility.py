@@ -91,8 +91,11 @@ def _on_clients_test_rows(
     owners, names = dataset.clients.codes[dataset.splits.test], dataset.clients.names
     code_of = {name: code for code, name in enumerate(names)}
     codes = [code_of[name] for name in cell.partition.names]
-    sizes = np.bincount(owners, minlength=len(names))[codes]
-    scores = np.array([np.bincount(owners, model, len(names))[codes] for model in correct]) / np.maximum(sizes, 1)
+    known = owners >= 0  # a test file need not name clients
+    sizes = np.bincount(owners[known], minlength=len(names))[codes]
+    scores = np.array([np.bincount(owners[known], model[known], len(names))[codes] for model in correct]) / np.maximum(
+        sizes, 1
+    )
     own, tested = scores.diagonal() if len(scores) > 1 else scores[0], sizes > 0
     inter_client = float(np.mean((scores.sum(1) - own) / (tested.sum() - tested))) if tested.sum() > 1 else None
     return np.where(tested, own, fallback), inter_client

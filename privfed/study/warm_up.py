@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, func
+from torch import Tensor, func, nn
 
 from accounting.streams import Streams
 from attacks.inversion import match_by_cosine
@@ -14,6 +14,7 @@ from attacks.inversion.surrogate import guide_relus
 from privfed.data.dataset import Dataset
 from privfed.engine.architectures import STUDY_MODEL
 from privfed.engine.channel import Kind, Messages, Observer
+from privfed.engine.devices import offloaded
 from privfed.engine.generic import with_features
 from privfed.engine.network import Outputs
 from privfed.engine.recipe import Holding, Probe, Recipe
@@ -37,7 +38,11 @@ def invert_warm_up(cell: PlannedCell, dataset: Dataset, show_records: bool) -> I
     received, sent = map(
         torch.stack, zip(*(_exchange(cell, recipe, dataset, own, rounds) for own in rows), strict=True)
     )
-    found = _match(cell, dataset, warm_up, received, sent, dataset.y[rows])
+    name = cell.model if warm_up.architecture == STUDY_MODEL else warm_up.architecture
+    module, labels = build_network(name, dataset.input_shape, cell.facts.classes, cell.seed).module, dataset.y[rows]
+    start = torch.from_numpy(class_means(dataset, labels.ravel())).unflatten(0, labels.shape)
+    bounds = list(map(torch.from_numpy, dataset.encoding.bounds))
+    found = offloaded(_match, warm_up, module, received, sent, torch.from_numpy(labels), start, bounds)
     attacks = [
         Attack(
             name=f"warm-up-{role}",
@@ -45,7 +50,7 @@ def invert_warm_up(cell: PlannedCell, dataset: Dataset, show_records: bool) -> I
             family="extraction",
             covered=cell.covers("server"),
             note=f"{rounds} round(s) of a client with {len(warm_up.roles)} records, with their true labels",
-            **Judge(dataset, rows[:, place], show_records).batches(found[:, place, None].cpu().numpy()),
+            **Judge(dataset, rows[:, place], show_records).batches(found[:, place, None].numpy()),
         )
         for place, role in enumerate(warm_up.roles)
     ]
@@ -72,25 +77,18 @@ def _exchange(
 
 
 def _match(
-    cell: PlannedCell, dataset: Dataset, warm_up: WarmUp, received: Tensor, sent: Tensor, labels: np.ndarray
+    warm_up: WarmUp, module: nn.Module, received: Tensor, sent: Tensor, y: Tensor, start: Tensor, bounds: list[Tensor]
 ) -> Tensor:
-    name = cell.model if warm_up.architecture == STUDY_MODEL else warm_up.architecture
-    network = build_network(name, cell.facts.input_shape, cell.facts.classes, cell.seed)
-    module, y = copy.deepcopy(network.module).eval().requires_grad_(False), torch.as_tensor(labels)
+    weights = {name: parameter.detach() for name, parameter in module.named_parameters() if parameter.requires_grad}
+    module = copy.deepcopy(module).eval().requires_grad_(False)
     guide_relus(module)
 
-    def forward(weights: Weights, x: Tensor) -> Outputs:
-        return with_features(module, partial(func.functional_call, module, weights, (x,)))
+    def forward(own: Weights, x: Tensor) -> Outputs:
+        return with_features(module, partial(func.functional_call, module, own, (x,)))
 
-    one_round = partial(warm_up.message, forward, network.unflatten(network.initial_weights))
-    all_rounds = func.vmap(func.vmap(one_round, (0, None, None)))
-    start = torch.as_tensor(class_means(dataset, labels.ravel())).unflatten(0, labels.shape)
-    low, high = map(torch.as_tensor, dataset.encoding.bounds)
-    return match_by_cosine(
-        lambda x: all_rounds(received, x, y).flatten(1),
-        sent.flatten(1),
-        start,
-        (low, high),
-        _STEPS,
-        learning_rate=_STEP_SIZE,
-    ).inputs
+    all_rounds = func.vmap(func.vmap(partial(warm_up.message, forward, weights), (0, None, None)))
+
+    def simulate(x: Tensor) -> Tensor:
+        return all_rounds(received, x, y).flatten(1)
+
+    return match_by_cosine(simulate, sent.flatten(1), start, (bounds[0], bounds[1]), _STEPS, 0, _STEP_SIZE).inputs

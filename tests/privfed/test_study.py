@@ -9,8 +9,8 @@ import privfed
 import reports
 from privfed import InputError, Study
 from privfed.data.builtin import BUILT_IN
+from privfed.data.options import BUILT_IN_NAMES
 from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.study import BUILT_IN_DATA
 from tests.privfed.tables import patients, write
 
 BRIEF = {"rounds": 2}
@@ -203,4 +203,4 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 
 
 def test_the_study_knows_every_built_in_data_set():
-    assert set(BUILT_IN_DATA) == set(BUILT_IN)
+    assert set(BUILT_IN_NAMES) == set(BUILT_IN)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from privfed.engine.backbone import Backbone
+from privfed.engine.devices import current_device
 from privfed.errors import InputError
 
 _PROMPT = "photo of object"
@@ -44,6 +45,9 @@ class StableDiffusionBackbone(Backbone):
 
     def __init__(self, name: str, public: Tensor, resolution: int | None) -> None:
         self._vae, self._unet, self._text, tokenizer, scheduler = load_checkpoint(name)
+        self._device = device.name if (device := current_device()) else "cpu"
+        for part in (self._vae, self._unet, self._text):
+            part.to(self._device)
         self._shape, self._dtype, (self._low, self._high) = public.shape[1:], public.dtype, map(float, public.aminmax())
         shrinking = 2 ** (len(self._vae.config.block_out_channels) - 1)
         side = max(1, resolution // shrinking) if resolution else self._unet.config.sample_size
@@ -53,7 +57,7 @@ class StableDiffusionBackbone(Backbone):
         length = self._text.config.max_position_embeddings
         self._tokens = tokenizer(_PROMPT, padding="max_length", max_length=length, return_tensors="pt").input_ids
         self._place = len(tokenizer(_PROMPT).input_ids) - 2
-        table = self._text.get_input_embeddings().weight
+        table = self._text.get_input_embeddings().weight.cpu()
         self.start = table[self._tokens[0, self._place]].to(public.dtype)
         self.prompt_norm = float((table - self.start).norm(dim=1).quantile(0.9))
         self.merge_distance = float(torch.pdist(table[:: max(1, len(table) // 1000)]).quantile(0.1))
@@ -62,29 +66,31 @@ class StableDiffusionBackbone(Backbone):
         pixels = 2 * (x.float() - self._low) / (self._high - self._low or 1) - 1
         pixels = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)
         pixels = functional.interpolate(pixels, self._resolution, mode="bilinear", antialias=True)
-        return (self._vae.encode(pixels).latent_dist.mean * self._vae.config.scaling_factor).flatten(1).to(self._dtype)
+        latents = self._vae.encode(pixels.to(self._device)).latent_dist.mean.cpu()
+        return (latents * self._vae.config.scaling_factor).flatten(1).to(self._dtype)
 
     def decode(self, latents: Tensor) -> Tensor:
-        pixels = self._vae.decode(
-            latents.float().view(-1, *self._latent_shape) / self._vae.config.scaling_factor
-        ).sample
+        pixels = self._vae.decode(self._shaped(latents) / self._vae.config.scaling_factor).sample.cpu()
         pixels = functional.interpolate(pixels.clamp(-1, 1), self._shape[1:], mode="bilinear", antialias=True)
         pixels = pixels if self._shape[0] == 3 else pixels.mean(1, keepdim=True).expand(-1, self._shape[0], -1, -1)
         return ((pixels + 1) / 2 * (self._high - self._low) + self._low).to(self._dtype)
 
     def predict_noise(self, noisy: Tensor, times: Tensor, prompts: Tensor) -> Tensor:
-        is_prompt = (torch.arange(self._tokens.shape[1]) == self._place)[:, None]
+        is_prompt = (torch.arange(self._tokens.shape[1]) == self._place)[:, None].to(self._device)
         hook = self._text.get_input_embeddings().register_forward_hook(
-            lambda _layer, _inputs, words: torch.where(is_prompt, prompts.float()[:, None], words)
+            lambda _layer, _inputs, words: torch.where(is_prompt, prompts.float()[:, None].to(self._device), words)
         )
         try:
-            states = self._text(self._tokens.expand(len(prompts), -1))[0]
+            states = self._text(self._tokens.expand(len(prompts), -1).to(self._device))[0]
         finally:
             hook.remove()
         output = (
-            self._unet(noisy.float().view(-1, *self._latent_shape), times, states).sample.flatten(1).to(self._dtype)
+            self._unet(self._shaped(noisy), times.to(self._device), states).sample.flatten(1).to("cpu", self._dtype)
         )
         kept = self.kept[times, None]
         if self._predicts == "v_prediction":
             return kept.sqrt() * output + (1 - kept).sqrt() * noisy
         return (noisy - kept.sqrt() * output) / (1 - kept).sqrt() if self._predicts == "sample" else output
+
+    def _shaped(self, latents: Tensor) -> Tensor:
+        return latents.float().view(-1, *self._latent_shape).to(self._device)

@@ -1,13 +1,10 @@
 """A small backbone, pretrained on the public split without its labels, and cached by its data and recipe."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import pooch
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -15,6 +12,7 @@ from torch import Tensor, nn
 
 from privfed.engine.backbone import Backbone
 from privfed.models.building import seeded_torch
+from privfed.user_cache import cache_folder, keep
 
 _RECIPE = 1  # raise it when pretraining changes, so that no stale model is loaded
 _LATENT, _HIDDEN, _TIMES, _BATCH, _KL_WEIGHT = 16, 128, 100, 128, 0.07
@@ -70,10 +68,7 @@ def tiny_backbone(public: Tensor, width: int, steps: int) -> TinyBackbone:
     key = hashlib.sha256(
         f"{_RECIPE} {width} {steps} {records.shape} {torch.__version__}".encode() + records.numpy().tobytes()
     )
-    path = (
-        Path(os.environ.get("PRIVFED_CACHE") or pooch.os_cache("privfed"))
-        / f"backbone-{key.hexdigest()[:24]}.safetensors"
-    )
+    path = cache_folder() / f"backbone-{key.hexdigest()[:24]}.safetensors"
     with seeded_torch(0):
         model = TinyModel(records[0].numel(), width).float()
         state = _remembered(path)
@@ -82,7 +77,7 @@ def tiny_backbone(public: Tensor, width: int, steps: int) -> TinyBackbone:
         except (OSError, SafetensorError, RuntimeError):
             torch.default_generator.manual_seed(0)
             model = _pretrained(TinyModel(records[0].numel(), width).float(), records, steps)
-            _store(model, path)
+            keep(path, safetensors.torch.save(model.state_dict()))
     state.update({name: value.clone() for name, value in model.state_dict().items()})
     return TinyBackbone(model.requires_grad_(False), public)
 
@@ -91,17 +86,6 @@ def tiny_backbone(public: Tensor, width: int, steps: int) -> TinyBackbone:
 def _remembered(path: Path) -> dict[str, Tensor]:
     """Filled by the caller. A cache folder that can't be written then costs one pretraining for each process."""
     return {}
-
-
-def _store(model: TinyModel, path: Path) -> None:
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(safetensors.torch.save(model.state_dict()))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _pretrained(model: TinyModel, public: Tensor, steps: int) -> TinyModel:

@@ -132,7 +132,7 @@ class FedL2g(GuidedMethod):
         direction = func.grad(lambda own: cross_entropy(forward(own, x[:1]).logits, y[None, :1]).sum())(trial)
         guided, transposed, *_ = func.vjp(lambda own: self.guided(forward(own, x[1:])), weights)
         (derivative,) = func.vjp(transposed, torch.zeros_like(guided))[1]((direction,))
-        return (torch.arange(len(guides)) == y[1])[:, None] * derivative[0]
+        return (torch.arange(len(guides), device=y.device) == y[1])[:, None] * derivative[0]
 
     def _aggregate(self, cohort: Cohort, gradients: Tensor, held: Tensor) -> Tensor:
         settings = self.settings

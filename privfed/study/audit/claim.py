@@ -11,7 +11,8 @@ from accounting.training import MOST_ROWS, Neighbours, Sampler, Training
 from accounting.validation import MAX_COUNT
 from privfed.errors import InputError
 from privfed.study.files import explain, read_toml
-from privfed.study.study import Count, Positive, Seed, Share, Study, with_absolute_paths
+from privfed.study.sources import with_absolute_paths
+from privfed.study.study import Count, Positive, Seed, Share, Study
 from privfed.user_code import is_reference, rebase
 
 Kind = Literal["method", "step", "aggregate", "scores", "arithmetic"]

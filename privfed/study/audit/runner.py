@@ -50,7 +50,7 @@ def _checks(claim: Claim, isolate: bool) -> Iterator[Check | Statement]:
 
 
 def _check_scores(claim: Claim) -> Check:
-    from privfed.data.scores_file import read_scores  # pandas is slow to import
+    from privfed.data.scores_file import read_scores  # pyarrow is slow to import
 
     scores, members = read_scores(Path(claim.scores or "").expanduser())
     training = claim.training() if claim.given else None

@@ -10,8 +10,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from privfed.data.npz_file import Archive
-from privfed.data.source import read_bytes
+from privfed.data import limits
+from privfed.data.arrays import pick, read_alike
+from privfed.data.formats.npz import Archive
+from privfed.data.formats.stored import read_unpacked
+from privfed.data.scores_file import read_candidate_table
 from privfed.errors import InputError
 
 
@@ -26,10 +29,9 @@ class CandidateRecords:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     if path.suffix.lower() == ".npz":
-        archive = Archive(path)
-        return {name: _as_tensor(path, name, archive.array(name)) for name in archive.names}
+        return {name: _as_tensor(path, name, array) for name, array in Archive(path).items()}
     try:
-        return safetensors.torch.load(read_bytes(path))
+        return safetensors.torch.load(read_unpacked(path, limits.ARRAY_BYTES))
     except SafetensorError as error:
         raise InputError(
             f"{path.name} is neither safetensors nor .npz ({error}). Pickles such as .pt are never loaded: save the "
@@ -74,10 +76,12 @@ def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> dict[st
 
 
 def read_candidates(path: Path) -> CandidateRecords:
-    archive = Archive(path)
-    names = [archive.pick("records", ("x",)), archive.pick("labels", ("y",))]
-    names += [name for name in archive.names if name.lower() == "member"][:1]
-    x, y, *members = (_as_tensor(path, name, array) for name, array in zip(names, archive.read(names), strict=True))
+    arrays = Archive(path) if path.suffix.lower() == ".npz" else read_candidate_table(path)
+    names = [pick(path.name, arrays, "records", ("x",)), pick(path.name, arrays, "labels", ("y",))]
+    names += [name for name in arrays if name.lower() == "member"][:1]
+    x, y, *members = (
+        _as_tensor(path, name, array) for name, array in zip(names, read_alike(path.name, arrays, names), strict=True)
+    )
     if x.dim() < 2 or not x.float().isfinite().all():
         raise InputError(f"{path.name}: 'x' must hold finite records shaped as the model takes them, one for each row")
     if y.numel() != len(y) or (y.double() % 1 != 0).any() or y.double().min() < 0:

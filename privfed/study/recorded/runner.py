@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 import reports
+from privfed.engine.devices import computing_on, device_named
 from privfed.errors import InputError
 from privfed.models.building import build_model
-from privfed.study.assembly import versions
+from privfed.study.folder import check_folder, held
 from privfed.study.recorded.files import CandidateRecords, fitted, in_order, read_candidates, read_tensors
 from privfed.study.recorded.findings import Findings
 from privfed.study.recorded.update import Update
-from privfed.study.runner import check_folder
+from privfed.study.version import versions
 from reports.folder import save, write_file
 from reports.results import Cell, Data
 
@@ -40,6 +41,7 @@ def attack(
     steps: int = 1000,
     show_records: bool = False,
     seed: int = 0,
+    device: str = "auto",
 ) -> reports.Results:
     """Invert one client's update, and score `candidates` for membership. docs/attacks.md describes the arguments."""
     study = {
@@ -70,9 +72,10 @@ def attack(
         Findings(update, known, bounds, steps, seed, show_records),
         Cell(method="recorded update", privacy="none", seed=seed, clients=1, status="ok"),
     )
-    found = update.reconstructions(bounds, steps, seed) if records <= _MOST_RECORDS else {}
-    scores = update.membership_scores(known.x, known.y) if known else {}
-    cell.attacks = [*findings.memberships(scores), *(findings.inversions(found) if found else ())]
+    with computing_on(device_named(device)):
+        found = update.reconstructions(bounds, steps, seed) if records <= _MOST_RECORDS else {}
+        scores = update.membership_scores(known.x, known.y) if known else {}
+        cell.attacks = [*findings.memberships(scores), *(findings.inversions(found) if found else ())]
     cell.notes = (
         [f"Labels recovered from the update: {update.labels.tolist()}."]
         if found
@@ -90,7 +93,8 @@ def attack(
     )
     results = reports.Results(kind="recorded", study=study, versions=versions(), data=data, cells=[cell])
     if out is not None:
-        _write(Path(out), results, {**found, "labels": update.labels}, scores)
+        with held(Path(out)):
+            _write(Path(out), results, {**found, "labels": update.labels}, scores)
     return results
 
 

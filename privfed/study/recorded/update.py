@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, func, nn
 
 from attacks import inversion
+from privfed.engine.devices import offloaded
 
 _RESTARTS, _VALUES_AT_ONCE = 2, 2**24
 
@@ -32,7 +33,8 @@ class Update:
         if self.records == 1 and weight.shape[1:] == (math.prod(self.input_shape),) and bias.shape == weight.shape[:1]:
             found["analytic"] = inversion.invert_linear_layer(weight[None], bias[None]).view(1, *self.input_shape)
         start = torch.randn(_RESTARTS, self.records, *self.input_shape, generator=torch.Generator().manual_seed(seed))
-        matched = inversion.invert_by_cosine(
+        matched = offloaded(
+            inversion.invert_by_cosine,
             self.module,
             {name: gradient.expand(_RESTARTS, *gradient.shape) for name, gradient in gradients.items()},
             self.labels.expand(_RESTARTS, -1),

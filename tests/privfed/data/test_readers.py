@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from privfed import InputError
 from privfed.data import builtin
-from privfed.data.dataset import prepare, read_source
+from privfed.data.dataset import prepare
 from privfed.data.numbers import parse_number
+from privfed.data.reading import read_source
 from tests.privfed.tables import as_text, patients, write
 
 ROWS = patients()
@@ -93,7 +94,7 @@ def test_other_ways_to_save_a_table_give_the_same_records(tmp_path, form):
         (as_text(changed(4, lambda _, index: f"{index}.5")), "does not hold classes"),
         (as_text(changed(3, lambda cell, index: '"A' if index == 0 else cell), ";"), "line 2: a quote is not closed"),
         (TEXT + "1,2,no\0rth,A,ill\n", "line 302: it holds a NUL"),
-        (b"PK\x03\x04", "Excel"),
+        (b"PK\x03\x04", "not a whole .xlsx"),
         (bytes(range(256)), "not text"),
     ],
     ids=lambda value: str(value)[-24:],

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from privfed import InputError
 from privfed.data import partitions
+from privfed.data.source import Categories, Source
 from privfed.data.splits import split
 
 LABELS = np.arange(1000) % 10
@@ -21,7 +22,7 @@ def classes_held(partition, labels=LABELS):
 @given(st.integers(20, 500), st.integers(2, 9))
 def test_splits_are_disjoint_whole_and_stratified(rows, classes):
     labels = np.arange(rows) % classes
-    parts = split(labels, None, 0.2, None, generator())
+    parts = split(Source("", [], Categories("y", labels, ())), 0.2, None, generator())
     assert sorted([*parts.public, *parts.private, *parts.test]) == list(range(rows))
     assert np.ptp(np.bincount(labels[parts.test], minlength=classes)) <= 2
 

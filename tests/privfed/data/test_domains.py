@@ -5,7 +5,7 @@ import privfed
 from privfed import InputError, Study
 from privfed.data.builtin import digits
 from privfed.data.corruptions import SEVERITIES, corrupted
-from privfed.data.dataset import read_source
+from privfed.data.reading import read_source
 from privfed.study.planning import load_dataset
 from tests.privfed.tables import as_text, patients
 

@@ -1,0 +1,64 @@
+"""`privfed inspect` and `privfed init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from privfed.cli.output import AsJson, print_json, print_table, say
+
+LabelColumn = Annotated[str | None, Option(help="The column to predict.")]
+ClientColumn = Annotated[str | None, Option(help="The column that names each row's client.")]
+PersonColumn = Annotated[str | None, Option(help="The column that names each row's person.")]
+Sheet = Annotated[str | None, Option(help="Of an Excel file, if several hold tables.")]
+ImageSize = Annotated[int | None, Option(min=1, max=4096, help="The side that a folder's images are resized to.")]
+
+
+def init(
+    path: Annotated[str | None, Argument(help="A file, a folder or a built-in name; by default digits.")] = None,
+    data: Annotated[str | None, Option(help="The same, as `privfed run` takes it.")] = None,
+    label_column: LabelColumn = None,
+    client_column: ClientColumn = None,
+    person_column: PersonColumn = None,
+    sheet: Sheet = None,
+    image_size: ImageSize = None,
+    out: Annotated[Path, Option(help="The file to write.")] = Path("study.toml"),
+) -> None:
+    """Write a commented study file for a data set."""
+    options = {name: value for name, value in locals().items() if name not in ("path", "data", "out")}
+    from privfed.study.template import write_template
+
+    write_template(out, path or data or "digits", **options)
+    say(f"Wrote {out}. Run it with: privfed run {out}")
+
+
+def inspect(
+    path: Annotated[str, Argument(help="A file, a folder, a built-in name, or a study file.")],
+    label_column: LabelColumn = None,
+    client_column: ClientColumn = None,
+    person_column: PersonColumn = None,
+    sheet: Sheet = None,
+    image_size: ImageSize = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how data is read."""
+    options = {name: value for name, value in locals().items() if value is not None and name not in ("path", "as_json")}
+    from privfed.data.description import describe
+    from privfed.study.study import Study
+
+    study = Study.from_file(path, **options) if path.endswith(".toml") else Study(data=path, **options)
+    found = describe(study.read())
+    if as_json:
+        print_json(found)
+        return
+    say(f"{found['rows']:,} rows. Classes of {found['label']!r}: {', '.join(found['classes'])}")
+    if found["clients"] is not None:
+        say(f"{len(found['clients']):,} clients")
+    if found["persons"] is not None:
+        say(f"{found['persons']:,} persons")
+    if found["test_rows"] is not None:
+        say(f"{found['test_rows']:,} of the rows are its own test set")
+    rows = [(column["name"], column["kind"], column["missing"], column["summary"]) for column in found["columns"]]
+    print_table(("column", "read as", "missing", "values"), rows)
+    for note in found["notes"]:
+        say(note)

@@ -1,0 +1,80 @@
+"""Holding a source to the classes, categories and bounds that a study declares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from privfed.data.columns import categories
+from privfed.data.options import Options
+from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.text_column import TextColumn, find_name
+from privfed.errors import InputError
+
+PIXELS = "pixels"
+
+
+def with_declarations(source: Source, options: Options) -> Source:
+    labels, notes = source.labels, list(source.notes)
+    if options.classes is not None:
+        labels = _recoded(labels, options.classes)
+        if (outside := labels.codes >= len(options.classes)).any():
+            found = labels.names[labels.codes[outside][0]]
+            raise InputError(
+                f"classes: {outside.sum()} row(s) have another label, such as {found!r}. Add it to the list"
+            )
+    features = source.features
+    if isinstance(features, Images):
+        for name, bounds in options.columns.items():
+            if name != PIXELS or not isinstance(bounds, dict):
+                raise InputError(f"columns: images have one entry, written {PIXELS} = {{ min = 0, max = 255 }}")
+            _note_outside(PIXELS, features.pixels, bounds, notes)
+            features = Images(features.pixels.clip(*_span(features.pixels, bounds)), (bounds["min"], bounds["max"]))
+    elif options.columns:
+        names = [*(column.name for column in features), *source.left_out]
+        declared = {find_name(names, "entry of [columns]", name): own for name, own in options.columns.items()}
+        kept = (column for column in features if declared.get(column.name) != "ignore")
+        features = [_declared(column, declared.get(column.name), notes) for column in kept]
+        if not features:
+            raise InputError("columns: every column is ignored. Keep at least one")
+    return replace(source, features=features, labels=labels, notes=notes)
+
+
+def _span(pixels: np.ndarray, bounds: dict[str, float]) -> tuple[float, float]:
+    return max(bounds["min"], pixels.min().item()), min(bounds["max"], pixels.max().item())
+
+
+def _declared(column: Numbers | Categories, declaration: Any, notes: list[str]) -> Numbers | Categories:
+    if isinstance(column, Numbers) and isinstance(declaration, dict):
+        _note_outside(column.name, column.values, declaration, notes)
+        return replace(column, bounds=(declaration["min"], declaration["max"]))
+    if declaration != "text" and not isinstance(declaration, list):
+        return column
+    if isinstance(column, Numbers):
+        column = categories(TextColumn.of(column.name, [f"{value:.15g}" for value in column.values]))
+    if declaration == "text":
+        return column
+    recoded = _recoded(column, declaration)
+    if others := np.count_nonzero(recoded.codes >= len(declaration)):
+        notes.append(f"Column {column.name!r} has {others} value(s) outside its list, which count as one other value.")
+    return replace(recoded, declared=len(declaration))
+
+
+def _recoded(column: Categories, listed: Sequence[str | int]) -> Categories:
+    """The listed names in their order, and then the others. They are matched as spellings in a file are."""
+    names = [str(name) for name in listed]
+    keys = categories(TextColumn.of(column.name, [*names, *column.names]), frozenset()).codes.tolist()
+    places = {key: place for place, key in enumerate(keys[: len(names)])}
+    if len(places) < len(names):
+        raise InputError(f"the list for {column.name!r} names one value twice. Keep one")
+    for key, name in zip(keys[len(listed) :], column.names, strict=True):
+        if places.setdefault(key, len(names)) == len(names):
+            names.append(name)
+    lookup = np.array([*(places[key] for key in keys[len(listed) :]), -1])
+    return Categories(column.name, lookup[column.codes], tuple(names))
+
+
+def _note_outside(name: str, values: np.ndarray, bounds: dict[str, float], notes: list[str]) -> None:
+    if count := np.count_nonzero((values < bounds["min"]) | (values > bounds["max"])):
+        notes.append(f"{count} value(s) of {name!r} were clamped to its bounds, {bounds['min']} and {bounds['max']}.")

@@ -1,0 +1,1 @@
+"""One reader for each kind of file. Tables come out as columns of text, and the rest as sources."""

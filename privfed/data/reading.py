@@ -1,0 +1,63 @@
+"""From what a study names as its data to one source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from privfed.data import limits
+from privfed.data.arrays import from_arrays
+from privfed.data.builtin import BUILT_IN
+from privfed.data.declared import with_declarations
+from privfed.data.opening import Content, client_files, open_data
+from privfed.data.options import Given, InMemory, Options
+from privfed.data.several import Part, joined, part_names
+from privfed.data.source import Categories, Source
+from privfed.data.table import from_tables
+from privfed.errors import InputError
+
+
+def read_source(
+    data: Given | Sequence[Given], label_column: str | None = None, client_column: str | None = None, **others: Any
+) -> Source:
+    """`data` is one data set, or one for each client. The other arguments are those of Options."""
+    options = Options(label_column, client_column, **others)
+    listed = [data] if isinstance(data, str | InMemory) else data
+    given = [("data", file) for own in listed for file in client_files(own)]
+    if len(given) > 1 and client_column is not None:
+        raise InputError("client_column: each file is already a client. Remove it, or join the files into one")
+    given += [(field, own) for field in ("test_data", "public_data") if (own := getattr(options, field)) is not None]
+    names = part_names([own for _, own in given])
+    parts = [Part(field, name, open_data(field, own, options)) for (field, own), name in zip(given, names, strict=True)]
+    tables = [Part(part.field, part.name, part.content) for part in parts if isinstance(part.content, list)]
+    if len(tables) == len(parts):
+        source = from_tables(tables, options)
+    elif tables:
+        raise InputError(f"data: {tables[0].name} is a table, and can be joined only with tables. Give one kind")
+    else:
+        source = joined([Part(part.field, part.name, _as_source(part, options)) for part in parts])
+    source = with_declarations(source, options)
+    if options.classes is None and not all(own in BUILT_IN for _, own in given):
+        _check_labels(source.labels)
+        source.notes.append(f"The {len(source.labels.names)} classes were inferred from the whole file.")
+    return source
+
+
+def _as_source(part: Part[Content], options: Options) -> Source:
+    content, is_held_out = part.content, part.field != "data"
+    assert not isinstance(content, list)
+    if not isinstance(content, Source):
+        return from_arrays(part.name, content, options, is_held_out)
+    if not is_held_out and (key := next(iter(options.roles()), None)):
+        raise InputError(f"{key} applies to tables and arrays, and {part.name} has no columns. Remove it")
+    return replace(content, name=part.name)
+
+
+def _check_labels(labels: Categories) -> None:
+    count, rows = len(labels.names), len(labels.codes)
+    if count < 2:
+        raise InputError(f"label column {labels.name!r} has only one class, {labels.names[0]!r}. Choose another column")
+    if count > min(limits.CLASSES, max(10, rows // 3)):
+        raise InputError(
+            f"label column {labels.name!r} has {count} different values in {rows} rows, so it does not hold classes "
+            f"(the limit is {limits.CLASSES:,}). Choose another column, or group its values into bands"
+        )
