@@ -1,11 +1,12 @@
-"""Time 64 record-level federations on digits through privfed's engine, and as a plain Opacus loop.
+"""Time record-level federations through privfed's engine, and as a plain loop in the faster of Opacus's modes.
 
-Both sides use one thread and do the same work: 5 clients, a 64-64-10 MLP, 20 rounds of 2 steps at rate 0.25.
+Both sides use one thread and do the same work: 5 clients that take 2 steps a round.
 """
 
 import argparse
 import json
 import time
+import timeit
 import warnings
 
 import torch
@@ -22,9 +23,14 @@ from privfed.engine.simulation import predict, simulate
 from privfed.study.cells import PlannedCell, records_of
 from privfed.study.planning import load_dataset, plan_cells
 
-FEDERATIONS = 64
-TURNS = 8
-SETTINGS = {"rounds": 20, "local_steps": 2, "sample_rate": 0.25}
+TURNS = 5
+FASHION = {"data": "fashion-mnist", "private_rows": 5000}
+# The study, its rounds and sample rate, and how many federations each side runs in a turn.
+CASES = {
+    "digits": ({"model": "mlp"}, 20, 0.25, 64, 4),
+    "mlp": ({"model": "mlp-wide", **FASHION}, 20, 0.128, 4, 1),
+    "cnn": ({"model": "convnet-small", **FASHION}, 4, 0.128, 1, 1),
+}
 
 
 def with_privfed(cell: PlannedCell, dataset: Dataset, count: int) -> list[Tensor]:
@@ -72,37 +78,63 @@ def accuracy(cell: PlannedCell, dataset: Dataset, models: list[Tensor]) -> float
     return float(torch.stack(hits).float().mean())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", action="store_true", help='print {"digits": ratio} and nothing else')
-    as_json = parser.parse_args().json
-    warnings.filterwarnings("ignore", "Full backward hook")
-    torch.set_num_threads(1)
-    study = Study(methods="fedavg", privacy="record", epsilons=3, repeats=1, settings=SETTINGS)
+def operations(cell: PlannedCell) -> float:
+    """Of one federation's matrix products: forwards, back to each layer's input, and to its weights."""
+    module, sizes = cell.recipe().network.module, []
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.register_forward_hook(lambda own, _, output: sizes.append(output.numel() * own.weight[0].numel()))
+    module(torch.zeros(1, *cell.facts.input_shape))
+    settings = cell.settings
+    records = sum(cell.facts.sizes) * settings["sample_rate"] * settings["rounds"] * settings["local_steps"]
+    return 2 * records * (3 * sum(sizes) - sizes[0])
+
+
+def peak() -> float:
+    """Operations a second of torch's product of two large matrices."""
+    square = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
+
+
+def compare(name: str) -> tuple[float, str]:
+    fields, rounds, rate, our_count, their_count = CASES[name]
+    settings = {"rounds": rounds, "local_steps": 2, "sample_rate": rate}
+    study = Study(methods="fedavg", privacy="record", epsilons=3, repeats=1, settings=settings, **fields)
     dataset = load_dataset(study)
     cell = plan_cells(study, dataset)[0]
 
     def timed(mode: str, count: int) -> tuple[float, list[Tensor]]:
         started = time.perf_counter()
         models = with_privfed(cell, dataset, count) if mode == "privfed" else with_opacus(cell, dataset, count, mode)
-        return time.perf_counter() - started, models
+        return (time.perf_counter() - started) / count, models
 
     for mode in ("privfed", "hooks", "ghost"):
         timed(mode, 1)
-    faster = min(("hooks", "ghost"), key=lambda mode: timed(mode, 4)[0])
-    # The sides take turns of like length, and each is timed by its best, so that a busy machine slows neither.
-    turns = [(timed("privfed", FEDERATIONS), timed(faster, FEDERATIONS // TURNS)) for _ in range(TURNS)]
-    ours, theirs = min(own[0] for own, _ in turns), TURNS * min(other[0] for _, other in turns)
+    faster = min(("hooks", "ghost"), key=lambda mode: timed(mode, their_count)[0])
+    # The sides take turns, and each is timed by its best, so that a busy machine slows neither.
+    turns = [(timed("privfed", our_count), timed(faster, their_count)) for _ in range(TURNS)]
+    ours, theirs = min(own[0] for own, _ in turns), min(other[0] for _, other in turns)
     our_accuracy = accuracy(cell, dataset, turns[0][0][1])
     their_accuracy = accuracy(cell, dataset, [model for _, other in turns for model in other[1]])
-    if abs(our_accuracy - their_accuracy) > 0.02:
+    if abs(our_accuracy - their_accuracy) > (0.02 if our_count > 1 else 0.08):
         raise SystemExit(f"the two sides did different work: accuracy {our_accuracy:.3f} against {their_accuracy:.3f}")
-    if as_json:
-        print(json.dumps({"digits": round(theirs / ours, 2)}))
-    else:
-        print(f"privfed: {ours:.2f} s, accuracy {our_accuracy:.3f}")
-        print(f"Opacus ({faster} mode): {theirs:.2f} s, accuracy {their_accuracy:.3f}")
-        print(f"ratio: {theirs / ours:.1f}")
+    return theirs / ours, (
+        f"{name}: {theirs / ours:.1f} times Opacus in {faster} mode ({1000 * ours:.1f} against {1000 * theirs:.1f} ms "
+        f"a federation, accuracy {our_accuracy:.3f} and {their_accuracy:.3f}), "
+        f"at {operations(cell) / ours / peak():.0%} of the matrix-product peak"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
+    parser.add_argument("--json", action="store_true", help="print each case's ratio and nothing else")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "Full backward hook")
+    torch.set_num_threads(1)
+    found = {name: compare(name) for name in arguments.cases or CASES}
+    ratios = json.dumps({name: round(ratio, 2) for name, (ratio, _) in found.items()})
+    print(ratios if arguments.json else "\n".join(line for _, line in found.values()))
 
 
 if __name__ == "__main__":

@@ -162,6 +162,23 @@ class Synthetic(Part):
     samples: str | list[list[str]] | None = None
 
 
+class Trial(Part):
+    """`settings` are as the grid has them. Without a `score`, `reason` says why."""
+
+    settings: dict[str, Any] = {}
+    score: float | None = None
+    reason: str | None = None
+
+
+class Tuning(Part):
+    """`chosen` is a place in `trials`. The cell's ε does not cover the choice."""
+
+    measure: str
+    validation_rows: int
+    trials: list[Trial]
+    chosen: int
+
+
 class Cell(Part):
     """One method at one privacy setting and seed. `plan` is that of the party with the largest ε.
 
@@ -190,6 +207,7 @@ class Cell(Part):
     bytes_sent: int | None = None
     seconds: float | None = None
     settings: dict[str, Any] = {}
+    tuning: Tuning | None = None
     plan: list[PlannedRelease] = []
     notes: list[str] = []
     attacks: list[Attack] = []

@@ -34,6 +34,7 @@ def run(
     method: Annotated[list[str] | None, Option(help="A name from `privfed methods`, or FILE.py:CLASS.")] = None,
     variant: Annotated[list[str] | None, Option(help="sound (the default) or published.")] = None,
     model: Annotated[str | None, Option(help="linear, mlp (the default), convnet-small, … or FILE.py:FACTORY.")] = None,
+    front_end: Annotated[str | None, Option(help="For images: scattering, or a pretrained encoder's name.")] = None,
     privacy: Annotated[list[str] | None, Option(help="none, record or client; by default all three.")] = None,
     epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
@@ -114,6 +115,7 @@ def _print_summary(results: "Results") -> None:
     }.values()
     problems += [f"{c.method}: violation by {a.name}, {a.observer}" for c in cells for a in c.attacks if a.violation]
     notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
+    notes += ["Settings were tuned on private rows, and no ε here covers that."] * bool(results.study.get("grid"))
     persons = ((c, c.guarantee.person) for c in results.cells if c.guarantee and c.guarantee.person)
     notes += [f"{c.method}, {c.privacy} level, ε = {c.epsilon:g}: {person.statement}" for c, person in persons]
     for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):

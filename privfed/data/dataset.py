@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privfed.data import limits
-from privfed.data.encoding import ImageEncoding, TableEncoding
+from privfed.data.encoding import FeatureEncoding, ImageEncoding, TableEncoding
 from privfed.data.source import Categories, Images, Source
 from privfed.data.splits import Splits, split
 
@@ -17,7 +17,7 @@ class Dataset:
     y: np.ndarray
     classes: tuple[str, ...]
     splits: Splits
-    encoding: ImageEncoding | TableEncoding
+    encoding: ImageEncoding | TableEncoding | FeatureEncoding
     clients: Categories | None
     credit: str | None
     notes: tuple[str, ...]

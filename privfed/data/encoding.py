@@ -46,6 +46,18 @@ class ImageEncoding:
 
 
 @dataclass(frozen=True)
+class FeatureEncoding:
+    """A front end's features, which have no picture. `low` and `high` are the public split's."""
+
+    low: float
+    high: float
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.low, np.float32), np.array(max(self.high, self.low + 1), np.float32)
+
+
+@dataclass(frozen=True)
 class NumberEncoding:
     """Standardised and clamped. A missing value is the centre, with a flag if public rows have missing values."""
 

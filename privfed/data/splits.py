@@ -54,6 +54,29 @@ def split(source: Source, test_share: float, public_share: float | None, generat
     return Splits(**parts)
 
 
+def for_validation(
+    splits: Splits, labels: np.ndarray, persons: np.ndarray | None, share: float, generator: np.random.Generator
+) -> Splits:
+    """Part of the private rows stands in for the test split, which is then in none."""
+    held, kept = sampled(splits.private, labels, persons, share, generator)
+    if len(kept) < _LEAST["private"] or len(held) < _LEAST["test"]:
+        raise InputError(
+            f"validation_share: it leaves {len(kept)} rows to train on and {len(held)} to score. Change it"
+        )
+    return Splits(splits.public, kept, held)
+
+
+def sampled(
+    rows: np.ndarray, labels: np.ndarray, persons: np.ndarray | None, share: float, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A share of these rows, by class and by whole persons, and the rest."""
+    leaders, order = first_rows(None if persons is None else persons[rows], len(rows)), generator.permutation(len(rows))
+    order = order[np.argsort(labels[rows[order]], kind="stable")]
+    order, is_taken = order[leaders[order] == order], np.zeros(len(rows), dtype=bool)
+    is_taken[order] = _evenly(len(order), round(share * len(order)))
+    return rows[is_taken[leaders]], rows[~is_taken[leaders]]
+
+
 def first_rows(persons: np.ndarray | None, count: int) -> np.ndarray:
     """For each row, the first row of the same person. A row without a person stands alone."""
     if persons is None:

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from accounting.streams import Streams
+from privfed.engine.convolutional import ConvolutionalNetwork
 from privfed.engine.dense import DenseNetwork
 from privfed.engine.devices import current_device
 from privfed.engine.generic import GenericNetwork
@@ -25,7 +26,7 @@ def network_for(module: nn.Module) -> Network:
 def _in_place(module: nn.Module) -> Network:
     if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
         return DenseNetwork(module)
-    return GenericNetwork(module)
+    return ConvolutionalNetwork(module) if ConvolutionalNetwork.fits(module) else GenericNetwork(module)
 
 
 def named_network(model: str, input_shape: tuple[int, ...], classes: int, streams: Streams) -> Network:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from accounting.clipping import Vectors
+from accounting.clipping import Contributions, Vectors
 from accounting.sampling import BlockLimits
 from privfed.engine.network import Network, Outputs, RecordLoss
 from privfed.errors import InputError
@@ -48,7 +48,7 @@ class GenericNetwork(Network):
             lanes.append(with_features(self._plain, call))
         return Outputs(*(torch.cat(parts) for parts in zip(*lanes, strict=True)))
 
-    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Vectors:
+    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Contributions:
         assert loss is None or len(weights) == 1, "blocks have one lane"
         rows = weights.new_zeros(*y.shape, self.size)
         for lane in range(len(weights)):

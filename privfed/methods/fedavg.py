@@ -10,10 +10,11 @@ from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods import defaults
 from privfed.methods.base import Positive
+from privfed.methods.server import Server, ServerSettings
 from privfed.methods.sgd import UPDATE, SgdMethod, SgdSettings
 
 
-class FedAvgSettings(SgdSettings):
+class FedAvgSettings(SgdSettings, ServerSettings):
     server_learning_rate: Positive = 1.0
 
 
@@ -33,17 +34,17 @@ class FedAvg(SgdMethod):
 
     def run(self, federation: Federation) -> Models:
         settings, sgd = self.settings, self.sgd
-        weights = federation.initial_weights()
+        server = Server(settings, federation.initial_weights(), settings.rounds)
         for cohort in federation.rounds(settings.rounds, settings.participation):
-            start = cohort.broadcast("weights", Kind.WEIGHTS, weights)
+            start = cohort.broadcast("weights", Kind.WEIGHTS, server.weights)
             trained = cohort.train(start, sgd, self.correction(start))
             updates = cohort.upload(UPDATE, Kind.UPDATE, trained.sub_(start))
             if self.facts.level == "client":
                 change = cohort.noisy_mean(UPDATE, updates, settings.clip)
             else:
                 change = cohort.mean(updates, by_size=True)
-            weights = weights + settings.server_learning_rate * change
-        return Models(weights)
+            server.step(settings.server_learning_rate * change)
+        return Models(server.model)
 
     def correction(self, start: Tensor) -> Callable[[Tensor], Tensor] | None:
         """The gradient of any part of the local loss that reads no record."""

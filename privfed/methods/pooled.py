@@ -1,5 +1,6 @@
 """One trusted curator with all the data: the upper reference."""
 
+from dataclasses import replace
 from typing import Any
 
 from accounting import Plan
@@ -8,12 +9,19 @@ from privfed.engine.cohort import LocalSGD
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods import defaults
-from privfed.methods.sgd import UPDATE, SgdMethod
+from privfed.methods.server import Server, ServerSettings
+from privfed.methods.sgd import UPDATE, SgdMethod, SgdSettings
+
+
+class PooledSettings(SgdSettings, ServerSettings):
+    """The curator is the server, so momentum and averaging apply to each of its steps."""
 
 
 class Pooled(SgdMethod):
     """A trusted curator trains one model on the union of the clients' records."""
 
+    Settings = PooledSettings
+    settings: PooledSettings
     sends = "raw records"
     plain_batch = 5 * defaults.CLIENT_BATCH
 
@@ -53,15 +61,17 @@ class Pooled(SgdMethod):
 
     def run(self, federation: Federation) -> Models:
         curator = federation.pooled()
-        weights = federation.initial_weights()
+        server = Server(self.settings, federation.initial_weights(), self._steps)
         if self.facts.level != "client":
+            one_step = replace(self.sgd, steps=1)
             for cohort in curator.rounds(self.settings.rounds):
-                weights = cohort.train(weights, self.sgd)
-            return Models(weights)
+                for _ in federation.steps(self.settings.local_steps):
+                    server.step(cohort.train(server.weights, one_step) - server.weights)
+            return Models(server.model)
         # DP-SGD on the union would not protect a client, so each step clips the clients' mean gradients.
         one_gradient = LocalSGD(1, 1.0, self.sgd.sample_rates, self.settings.clip)
         for cohort in federation.rounds(self._steps, self.settings.participation):
-            start = cohort.spread(weights)
+            start = cohort.spread(server.weights)
             descent = cohort.train(start, one_gradient) - start
-            weights = weights + self.settings.learning_rate * cohort.noisy_mean(UPDATE, descent, self.settings.clip)
-        return Models(weights)
+            server.step(self.settings.learning_rate * cohort.noisy_mean(UPDATE, descent, self.settings.clip))
+        return Models(server.model)

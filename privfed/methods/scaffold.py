@@ -12,6 +12,7 @@ from privfed.engine.recipe import Models
 from privfed.engine.selection import cohort_size
 from privfed.methods.defaults import tidy
 from privfed.methods.fedavg import FedAvg
+from privfed.methods.server import Server
 from privfed.methods.sgd import UPDATE
 
 
@@ -33,16 +34,17 @@ class Scaffold(FedAvg):
 
     def run(self, federation: Federation) -> Models:
         weights = federation.initial_weights()
+        server = Server(self.settings, weights, self.settings.rounds)
         control = torch.zeros_like(weights)
         client_controls = federation.client_state(control)
         for cohort in federation.rounds(self.settings.rounds, self.settings.participation):
             update, control_change = self._train(cohort, weights, control, client_controls[cohort.lanes])
             aggregate = self._aggregate_with_noise if self.facts.level == "client" else self._aggregate
             step, control_step, own_change = aggregate(cohort, update, control_change)
-            weights = weights + self.settings.server_learning_rate * step
+            weights = server.step(self.settings.server_learning_rate * step)
             control = control + control_step
             client_controls[cohort.lanes] += own_change
-        return Models(weights)
+        return Models(server.model)
 
     @property
     def _path_length(self) -> float:

@@ -18,6 +18,8 @@ from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
 from privfed.user_code import short_name
 
+Key = tuple[str, str, str, float, int]
+
 
 @dataclass(frozen=True)
 class PlannedCell:
@@ -47,6 +49,11 @@ class PlannedCell:
     @property
     def name(self) -> str:
         return short_name(self.method)
+
+    @property
+    def key(self) -> Key:
+        """What its repeats and its controls have in common."""
+        return self.method, self.variant, self.facts.level, self.facts.epsilon, self.facts.clients
 
     def algorithm(self) -> Method:
         return find_method(self.method)(self.facts, self.given, self.variant)

@@ -25,6 +25,7 @@ from privfed.study.study import Study
 from privfed.study.utility import DivergedError, Utility, measure_utility
 from privfed.study.warm_up import invert_warm_up
 from reports import Audit
+from reports.results import Trial
 
 _RECORDS_TIMES_WEIGHTS_IN_A_JOB = 4e9
 _MOST_MODELS_IN_A_JOB = 66
@@ -40,7 +41,7 @@ class Failure:
         return cls(str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}")
 
 
-Product = Utility | TrainedModels | Inversions | Audit | Failure
+Product = Utility | TrainedModels | Inversions | Audit | Trial | Failure
 Work = Callable[[Dataset], Product]
 
 

@@ -1,18 +1,18 @@
 """From a study to its cells, with noise calibrated. Everything that can be refused is refused here, before training."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product
 
-import numpy as np
 from pydantic import ValidationError
 
 from accounting import Guarantee, InvalidValueError, calibrate_plan
 from accounting.streams import Streams
-from privfed.data import corruptions, partitions
+from privfed.data import corruptions
 from privfed.data.dataset import Dataset, prepare
-from privfed.data.splits import first_rows
+from privfed.data.splits import sampled
 from privfed.engine.architectures import STUDY_MODEL
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.generic import GenericNetwork
@@ -23,12 +23,14 @@ from privfed.methods.registry import PUBLIC, find_method
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.study.cells import PlannedCell, build_network, records_of
+from privfed.study.clients import client_count, partition_of
+from privfed.study.features import with_front_end
 from privfed.study.files import explain
+from privfed.study.grid import Candidate, in_plain_values
 from privfed.study.settings import LEVELS, check_tables, settings_for
 from privfed.study.study import Study
 from privfed.user_code import short_name
 
-FEW_CLIENTS, MANY_CLIENTS = 5, 250
 LOCAL = "local"
 
 
@@ -43,31 +45,51 @@ def load_dataset(study: Study) -> Dataset:
     if study.partition == "domains" and source.clients is None:
         generator = Streams.from_seed(study.split_seed).public("domains")
         source = corruptions.corrupted(source, study.corruptions or corruptions.DEFAULT, study.clients, generator)
-    return prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
+    dataset = prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
+    if (count := len(dataset.splits.private)) > (study.private_rows or count):
+        generator, share = Streams.from_seed(study.split_seed).public("subset"), (study.private_rows or count) / count
+        kept, _ = sampled(dataset.splits.private, dataset.y, dataset.persons, share, generator)
+        note = f"A random {len(kept):,} of the {count:,} private rows are used."
+        dataset = replace(dataset, splits=replace(dataset.splits, private=kept), notes=(*dataset.notes, note))
+    return dataset if study.front_end is None else with_front_end(dataset, study.front_end, study.front_end_size)
 
 
-def plan_cells(study: Study, dataset: Dataset, references: bool = True) -> list[PlannedCell]:
-    """The cells asked for, and for each set of clients the references: every method without DP, and `local`."""
+def plan_cells(
+    study: Study, dataset: Dataset, references: bool = True, counts: Mapping[Level, int] | None = None
+) -> list[PlannedCell]:
+    """The cells asked for, and for each set of clients the references: every method without DP, and `local`.
+
+    `counts` replace the usual number of clients at those levels.
+    """
     methods = {short_name(name): find_method(name) for name in study.methods}
     names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, PUBLIC, *LEVELS])]
     if len(set(names)) < len(names):
         raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
     check_tables(study.settings, methods)
+    check_tables(study.grid, methods, "grid")
     if not any(variant in method.variants for method in methods.values() for variant in study.variants):
         raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
     _check_model(study, dataset)
     seeds = range(study.seed, study.seed + study.repeats)
-    return [cell for seed in seeds for cell in _cells(study, dataset, seed, references)]
+    counts = {**{level: client_count(study, dataset, level) for level in study.privacy}, **(counts or {})}
+    return [cell for seed in seeds for cell in _cells(study, dataset, seed, references, counts)]
 
 
-def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[PlannedCell]:
+def replanned(study: Study, cell: PlannedCell, candidate: Candidate) -> PlannedCell:
+    """With a grid's values in place of the study's settings. A control's own settings still win."""
+    return _planned(study, cell, in_plain_values(candidate, cell.settings))
+
+
+def _cells(
+    study: Study, dataset: Dataset, seed: int, references: bool, counts: Mapping[Level, int]
+) -> list[PlannedCell]:
     network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
     records, public = (
         records_of(dataset),
         Streams.from_seed(seed).public("curvature").permutation(dataset.splits.public),
     )
     curvature = largest_curvature(network, records.x[public], records.y[public])
-    partition_for = cache(lambda clients: _partition(study, dataset, clients, seed))
+    partition_for = cache(lambda clients: partition_of(study, dataset, clients, seed))
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
     def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
@@ -80,9 +102,7 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
             )
             is_attacked = method in study.methods and seed < study.seed + (study.attacked_repeats or study.repeats)
             attacks = tuple(study.attacks) if is_attacked else ()
-            aggregate = (
-                level != "record" and "client" in study.privacy and clients == _client_count(study, dataset, "client")
-            )
+            aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
             bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, attacks, aggregate)
             cells[key] = _planned(study, bare)
 
@@ -91,10 +111,10 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
             [("sound", math.inf)] if level == "none" else list(product(study.variants, study.epsilons))
         )
         for variant, epsilon in settings:
-            add(method, variant, level, epsilon, _client_count(study, dataset, level), is_reference=False)
+            add(method, variant, level, epsilon, counts[level], is_reference=False)
     public_only = [PUBLIC] if any(find_method(name).learns_from_public_data for name in study.methods) else []
     for level, method in product(study.privacy, [*study.methods, LOCAL, *public_only] if references else []):
-        add(method, "sound", "none", math.inf, _client_count(study, dataset, level), is_reference=True)
+        add(method, "sound", "none", math.inf, counts[level], is_reference=True)
     plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
     controls = [
         _planned(study, replace(cell, is_reference=True, attacks=(), control=control))
@@ -104,7 +124,7 @@ def _cells(study: Study, dataset: Dataset, seed: int, references: bool) -> list[
     return [*cells.values(), *controls]
 
 
-def _planned(study: Study, cell: PlannedCell) -> PlannedCell:
+def _planned(study: Study, cell: PlannedCell, tuned: Candidate | None = None) -> PlannedCell:
     kind, level = find_method(cell.method), cell.facts.level
     if cell.variant not in kind.variants:
         return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
@@ -112,7 +132,11 @@ def _planned(study: Study, cell: PlannedCell) -> PlannedCell:
         return replace(cell, unsupported=f"{cell.name} does not run at privacy level {level}.")
     if cell.variant == "published" and level not in kind.published_levels:
         return replace(cell, unsupported=f"{cell.name} has no published variant at {level} level.")
-    given = {**settings_for(study.settings, cell.name, kind, level), **kind.controls.get(cell.control or "", {})}
+    given = {
+        **settings_for(study.settings, cell.name, kind, level),
+        **(tuned or {}),
+        **kind.controls.get(cell.control or "", {}),
+    }
     try:
         method = kind(cell.facts, given, cell.variant)
         for model in method.other_models():
@@ -144,43 +168,6 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
     )
     notes = (*cell.notes, large_delta) if facts.delta * units >= 1 else cell.notes
     return replace(cell, plans=plans, guarantee=guarantee, notes=notes)
-
-
-def _client_count(study: Study, dataset: Dataset, level: Level) -> int:
-    """Client-level noise needs a crowd to hide in, so that level has more clients unless the study says otherwise."""
-    private = dataset.splits.private
-    rows = len(private if dataset.persons is None else np.unique(dataset.persons[private]))
-    if dataset.clients is not None:
-        return len(np.unique(dataset.clients.codes[dataset.splits.private]))
-    if study.clients is not None:
-        return study.clients
-    few = min(FEW_CLIENTS, rows)
-    return max(few, min(MANY_CLIENTS, rows // max(4, study.min_client_size))) if level == "client" else few
-
-
-def _partition(study: Study, dataset: Dataset, clients: int, seed: int) -> partitions.Partition:
-    """A person's rows are dealt out together, by the class of the first."""
-    if dataset.clients is not None:
-        return partitions.by_column(dataset, study.min_client_size)
-    private = dataset.splits.private
-    leaders = first_rows(None if dataset.persons is None else dataset.persons[private], len(private))
-    units, places = np.unique(leaders, return_inverse=True)
-    dealt = _dealt(study, dataset.y[private[units]], clients, Streams.from_seed(seed).public("partition"))
-    return replace(dealt, owners=dealt.owners[places])
-
-
-def _dealt(study: Study, labels: np.ndarray, clients: int, generator: np.random.Generator) -> partitions.Partition:
-    least = study.min_client_size
-    if study.partition == "dirichlet":
-        return partitions.dirichlet(labels, clients, study.dirichlet_alpha, least, generator)
-    if study.partition == "classes":
-        disjoint = partitions.by_classes(labels, clients, study.classes_per_client, least, generator)
-        return (
-            disjoint
-            if study.entanglement is None
-            else partitions.entangled(disjoint, labels, study.entanglement, generator)
-        )
-    return partitions.iid(len(labels), clients, least, generator)
 
 
 @cache

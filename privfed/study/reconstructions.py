@@ -7,7 +7,7 @@ import numpy as np
 from attacks.inversion import psnr
 from attacks.inversion.quality import matching
 from privfed.data.dataset import Dataset
-from privfed.data.encoding import TableEncoding
+from privfed.data.encoding import FeatureEncoding, TableEncoding
 from reports.results import Guess
 
 _VICTIMS = 8
@@ -31,7 +31,9 @@ def class_means(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
     return np.stack([means[label] for label in labels])
 
 
-def displayed(dataset: Dataset, inputs: np.ndarray) -> str | list[list[str]]:
+def displayed(dataset: Dataset, inputs: np.ndarray) -> str | list[list[str]] | None:
+    if isinstance(dataset.encoding, FeatureEncoding):
+        return None
     if isinstance(dataset.encoding, TableEncoding):
         return [dataset.encoding.decode(row) for row in inputs[:1]]
     from reports.figures.reconstructions import encode_images  # matplotlib is slow to import

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import reports
-from privfed.engine.devices import DEVICES, resolve_device
+from privfed.engine.devices import DEVICES, computing_on, device_named, resolve_device
 from privfed.errors import InputError, unknown
 from privfed.study.assembly import describe_data
 from privfed.study.bundles import bundles_of, pinned
@@ -20,6 +20,7 @@ from privfed.study.planning import load_dataset, plan_cells
 from privfed.study.store import Store
 from privfed.study.study import Study
 from privfed.study.tasks import Execute, run_cells
+from privfed.study.tuning import Tuner, with_choice
 from privfed.study.version import versions
 from reports.folder import save, write_file
 
@@ -48,17 +49,23 @@ def run(
     if folder is not None:
         check_folder(folder)
     study = study.located()
-    dataset = load_dataset(study)
+    with computing_on(device_named(device if executor == "local" else "cpu")):
+        dataset = load_dataset(study)
     setting, workers = Setting(device, bundles_of([study.model, *study.methods])), workers or default_workers()
     execute: Execute = partial(run_locally, dataset=dataset, setting=setting, workers=workers)
     if executor == "ray":
         execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)
     with one_thread(), pinned(setting.bundles), ExitStack() as stack:
         planned = plan_cells(study, dataset)
+        tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
             stack.enter_context(held(folder))
         store = Store(folder, dataset, setting.bundles, fresh)
-        cells = run_cells(study, dataset, planned, store, execute, progress or (lambda _: None))
+        tunings = tuner.run(store, execute, progress or _ignore) if tuner else {}
+        planned = [with_choice(study, cell, tunings.get(cell.key)) for cell in planned]
+        cells = run_cells(study, dataset, planned, store, execute, progress or _ignore)
+        for cell, plan in zip(cells, planned, strict=True):
+            cell.tuning = None if plan.control else tunings.get(plan.key)
         mark_controls(cells)
         results = reports.Results(
             study=study.resolved(),
@@ -74,6 +81,10 @@ def run(
             if not study.shows_records:
                 store.forget_records()
     return results
+
+
+def _ignore(share: float) -> None:
+    pass
 
 
 def _check_machines(workers: int | None, executor: str, ray_address: str | None, device: str) -> None:

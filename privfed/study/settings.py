@@ -18,19 +18,19 @@ def settings_for(tables: Mapping[str, Any], name: str, method: type[Method], lev
     return {**applicable, **_values(own), **_values(own.get(level, {}))}
 
 
-def check_tables(tables: Mapping[str, Any], methods: Mapping[str, type[Method]]) -> None:
+def check_tables(tables: Mapping[str, Any], methods: Mapping[str, type[Method]], title: str = "settings") -> None:
     """Refuse any key that would be ignored without a word."""
     shared = sorted({key for method in methods.values() for key in method.Settings.model_fields})
     known = {**METHODS, **methods}
-    _check(tables, "settings", shared, [*LEVELS, *known])
+    _check(tables, title, shared, [*LEVELS, *known])
     for name, table in tables.items():
         if name in LEVELS:
-            _check(table, f"settings.{name}", shared, [])
+            _check(table, f"{title}.{name}", shared, [])
         elif name in known:
             own = list(known[name].Settings.model_fields)
-            _check(table, f"settings.{name}", own, list(LEVELS))
+            _check(table, f"{title}.{name}", own, list(LEVELS))
             for level in set(LEVELS) & set(table):
-                _check(table[level], f"settings.{name}.{level}", own, [])
+                _check(table[level], f"{title}.{name}.{level}", own, [])
 
 
 def _values(table: Mapping[str, Any]) -> dict[str, Any]:

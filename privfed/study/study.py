@@ -70,6 +70,7 @@ class Study(BaseModel):
     columns: dict[str, Any] = {}
     test_share: Share = 0.2
     public_share: Share | None = None
+    private_rows: Annotated[int, Field(ge=4)] | None = None
     split_seed: Seed = 0
 
     clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = None
@@ -80,6 +81,8 @@ class Study(BaseModel):
     corruptions: Annotated[list[str], *OneOrMore] | None = None
     min_client_size: Count = 1
 
+    front_end: str | None = None
+    front_end_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     model: str = "mlp"
     methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap", "feddistr", "crfed", "fedl2g"]
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
@@ -95,6 +98,11 @@ class Study(BaseModel):
     repeats: Annotated[int, Field(ge=1, le=1000)] = 3
     attacked_repeats: Count | None = None
     settings: dict[str, Any] = {}
+
+    grid: dict[str, Any] = {}
+    tuning_budget: Annotated[int, Field(ge=2)] | None = None
+    tune_for: Literal["accuracy", "balanced_accuracy", "own_accuracy"] = "accuracy"
+    validation_share: Share = 0.2
 
     def __init__(self, /, **fields: Any) -> None:
         try:
@@ -164,6 +172,10 @@ class Study(BaseModel):
         for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
             if getattr(self, file) is not None and getattr(self, share) != default:
                 raise ValueError(f"{share} and {file} both set that split; keep one")
+        if self.front_end_size is not None and self.front_end in (None, "scattering"):
+            raise ValueError("front_end_size needs a pretrained encoder as front_end")
+        if not self.grid and (self.tuning_budget, self.tune_for, self.validation_share) != (None, "accuracy", 0.2):
+            raise ValueError("tuning_budget, tune_for and validation_share need a [grid]")
         for attack in self.attacks:
             least = LEAST_SHADOWS.get(attack, 0)
             if least and (self.shadows < least or self.shadows % 2):

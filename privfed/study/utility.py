@@ -35,9 +35,9 @@ class Utility:
     entanglement: float
 
 
-def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = False) -> Utility:
+def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = False, run: str = "utility") -> Utility:
     recipe, records, test = cell.recipe(), records_of(dataset), dataset.splits.test
-    holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets("utility"))
+    holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets(run))
     shared, started = SharedRecords(cell), time.perf_counter()
     (outcome,) = run_stack(recipe, records, [holding], shared.subscriptions)
     seconds = time.perf_counter() - started

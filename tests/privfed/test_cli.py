@@ -78,7 +78,7 @@ def test_methods_and_inspect_list_what_there_is(cli, tmp_path):
 )
 def test_bad_input_exits_with_status_2_before_any_training(cli, tmp_path, monkeypatch, command, named):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runner, "run_jobs", lambda *_: pytest.fail("training started"))
+    monkeypatch.setattr(runner, "run_cells", lambda *_: pytest.fail("training started"))
     write(tmp_path)
     status, output, errors = cli(*command.split())
     assert (status, output) == (2, "")

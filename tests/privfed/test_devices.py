@@ -63,7 +63,7 @@ def test_inversion_works_on_a_device(device):
         attacks = run_inversions(*planned("fedavg", attacks="cosine"), False).attacks
         attacks += run_batch_inversions(*planned("fedavg", attacks="imprint"), False).attacks
         attacks += invert_warm_up(*planned("fedl2g", **wide), False).attacks[1:]
-    assert [attack.psnr > attack.nearest_public.psnr + 3 for attack in attacks] == [True] * 3
+    assert [attack.psnr > attack.nearest_public.psnr + 3 for attack in attacks] == [True] * 4
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

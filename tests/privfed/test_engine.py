@@ -17,6 +17,7 @@ from accounting.clipping import Contributed
 from accounting.sampling import BlockLimits
 from privfed.engine.architectures import network_for
 from privfed.engine.channel import SERVER, Kind
+from privfed.engine.convolutional import ConvolutionalNetwork
 from privfed.engine.dense import DenseNetwork
 from privfed.engine.generic import GenericNetwork
 from privfed.engine.selection import most_rounds_taken, schedule
@@ -24,8 +25,20 @@ from privfed.engine.simulation import largest_curvature, run_stack
 from privfed.models.building import build_model, seeded_torch
 from tests.privfed.federations import CLASSES, SHAPE, holding, recipe, records, run
 
+KINDS = {
+    **dict.fromkeys(("linear", "mlp", "tanh"), DenseNetwork),
+    **dict.fromkeys(("convnet-small", "alexnet-like"), ConvolutionalNetwork),
+    "dilated": GenericNetwork,
+}
+
 
 def module_named(name):
+    if name in ("alexnet-like", "dilated"):
+        with seeded_torch(0):
+            first = nn.Conv2d(1, 6, (2, 3), (1, 2), (1, 2), dilation=1 + (name == "dilated"))
+            middle = nn.GroupNorm(2, 6), nn.ReLU(), nn.Conv2d(6, 5, (3, 2), (2, 1), (1, 0)), nn.Tanh()
+            last = nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(20, 4), nn.ELU(), nn.Linear(4, CLASSES)
+            return nn.Sequential(first, *middle, *last)
     if name != "tanh":
         return build_model(name, SHAPE, CLASSES, seed=0)
     with seeded_torch(0):
@@ -59,11 +72,11 @@ def by_opacus(module, x, y, clip):
     return parameters_to_vector([parameter.grad for parameter in module.parameters()])
 
 
-@pytest.mark.parametrize("name", ["linear", "mlp", "tanh", "convnet-small"])
+@pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("clip", [0.1, 2.5, 1e3])
 def test_clipped_sums_equal_opacus_and_a_one_record_loop(name, clip):
     network, data, counts = network_for(module_named(name)), records(27), (9, 4, 1)
-    assert isinstance(network, GenericNetwork if "conv" in name else DenseNetwork)
+    assert type(network) is KINDS[name]
     weights = network.initial_weights + 0.1 * torch.randn(3, network.size, generator=torch.Generator().manual_seed(1))
     x, y, mask = data.x.view(3, 9, *SHAPE), data.y.view(3, 9), torch.arange(9) < torch.tensor(counts)[:, None]
     stacked = clipped_sums(network, weights, x, y, clip, mask)

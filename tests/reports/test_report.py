@@ -38,11 +38,11 @@ def test_the_folder_has_every_file_and_redraws_the_same(folder, cli):
         ]
     ]
     assert {path.name for path in (folder / "figures").iterdir()} == {f"{n}.{s}" for n in names for s in ("svg", "pdf")}
-    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
+    before = {path: path.read_bytes() for path in folder.rglob("?*.*")}
     assert {"report.html", "results.json", "results.csv", "study.toml"} <= {path.name for path in before}
     (folder / "report.html").unlink()
     assert cli("report", folder)[0] == 0
-    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+    assert {path: path.read_bytes() for path in folder.rglob("?*.*")} == before
 
 
 def test_results_are_strict_json_with_the_promised_keys(folder):

@@ -19,6 +19,7 @@ from privfed.methods.crfed.indicator import adaptive_rates, class_ratios
 from privfed.methods.crfed.settings import CrFedSettings
 from privfed.methods.fedavg import FedAvg
 from privfed.methods.histogram import HISTOGRAM, noisy_histogram
+from privfed.methods.server import Server
 from privfed.methods.sgd import UPDATE
 from privfed.methods.small_networks import normal
 
@@ -93,6 +94,7 @@ class CrFed(FedAvg):
             everyone = federation.everyone()
             histograms = noisy_histogram(everyone).clamp(min=1)
             everyone.upload("size", Kind.STATISTICS, histograms.sum(1))
+        server = Server(settings, weights, settings.rounds)
         for cohort in federation.rounds(settings.rounds, settings.participation):
             clients = self._clients(federation, cohort, weights, thresholds)
             told = cohort.upload(
@@ -122,15 +124,16 @@ class CrFed(FedAvg):
             else:
                 trained = clients.train(self.sgd, factors, targets)
             updates, sizes = cohort.upload(UPDATE, Kind.UPDATE, trained - clients.start), told[:, 3:]
-            weights = weights + settings.server_learning_rate * cohort.total(updates * sizes) / cohort.total(
-                sizes
-            ).clamp(min=1)
-        return Models(weights)
+            weights = server.step(
+                settings.server_learning_rate * cohort.total(updates * sizes) / cohort.total(sizes).clamp(min=1)
+            )
+        return Models(server.model)
 
     def _run_behind_an_aggregator(self, federation: Federation) -> Models:
         """One release a round holds the updates and the statistics. Clients guide themselves by the previous one."""
         settings, guidance, weights = self.settings, Guidance(federation, self.settings), federation.initial_weights()
         thresholds, moments = weights.new_full((federation.count,), settings.threshold), None
+        server = Server(settings, weights, settings.rounds)
         for cohort in federation.rounds(settings.rounds, settings.participation):
             clients = self._clients(federation, cohort, weights, thresholds)
             means = clients.bounded_means()
@@ -146,14 +149,14 @@ class CrFed(FedAvg):
             bounded = cohort.upload(STATISTICS, Kind.STATISTICS, torch.cat([means, means[:, :1] ** 2], 1))
             joined = torch.cat([clip_rows(update, settings.clip), _KAPPA * settings.clip * bounded], 1)
             released = cohort.noisy_mean(UPDATE, joined, settings.clip * math.sqrt(1 + 4 * _KAPPA**2))
-            weights = weights + settings.server_learning_rate * released[:, :-4]
+            weights = server.step(settings.server_learning_rate * released[:, :-4])
             first, weighted_loss, weight, square = (released[:, -4:] / (_KAPPA * settings.clip)).clamp(-1, 1).T
             moments = torch.stack(
                 [2 * first, (2 * (square - first**2).clamp(min=0).sqrt()).clamp(min=_LEAST_SPREAD)], 1
             )
             if (federation.round + 1) % settings.threshold_every == 0:
                 thresholds = _threshold(5 * weighted_loss, weight.clamp(min=0.05 / math.e))
-        return Models(weights)
+        return Models(server.model)
 
     def _clients(self, federation: Federation, cohort: Cohort, weights: Tensor, thresholds: Tensor) -> Clients:
         start = cohort.broadcast("weights", Kind.WEIGHTS, weights)

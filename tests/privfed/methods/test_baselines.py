@@ -6,6 +6,7 @@ import torch
 from accounting import Tape
 from privfed.engine.channel import Kind
 from privfed.methods import FedAvg
+from privfed.methods.server import Server, ServerSettings
 from tests.privfed.federations import holding, recipe, records, run
 
 SAME = {"learning_rate": 0.1, "sample_rate": 0.5}
@@ -130,3 +131,18 @@ def test_an_exact_mean_is_refused_at_client_level():
 
     with pytest.raises(RuntimeError, match="only noisy means"):
         run(recipe(Careless, "client"))
+
+
+def test_server_momentum_and_averaging_follow_their_formulas():
+    server = Server(ServerSettings(server_momentum=0.5, averaged_share=0.5), torch.zeros(1), steps=4)
+    assert [float(server.step(torch.ones(1))) for _ in range(4)] == [1, 2.5, 4.25, 6.125]
+    assert float(server.model) == (4.25 + 6.125) / 2
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedprox", "scaffold", "pooled", "crfed"])
+@pytest.mark.parametrize("level", ["record", "client"])
+def test_they_change_the_model_and_not_the_plan(method, level):
+    plain, *others = (recipe(method, level, **own) for own in ({}, {"server_momentum": 0.5}, {"averaged_share": 0.9}))
+    for other in others:
+        assert other.plans == plain.plans
+        assert not torch.allclose(run(other)[0].weights, run(plain)[0].weights)

@@ -1,0 +1,32 @@
+"""What a server does with each round's mean change. It reads only what was released, so it costs no privacy."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from privfed.methods.base import Settings, Share
+
+
+class ServerSettings(Settings):
+    server_momentum: Share = 0.0
+    averaged_share: Share = 0.0
+
+
+class Server:
+    """v ← β·v + change, and w ← w + v. The model is the mean of w over the last `averaged_share` of the steps."""
+
+    def __init__(self, settings: ServerSettings, weights: Tensor, steps: int) -> None:
+        self.weights, self._momentum = weights, settings.server_momentum
+        self._velocity, self._mean = torch.zeros_like(weights), weights
+        self._averaged = math.ceil(settings.averaged_share * steps) - steps
+
+    def step(self, change: Tensor) -> Tensor:
+        self._velocity = change.add(self._velocity, alpha=self._momentum) if self._momentum else change
+        self.weights, self._averaged = self.weights + self._velocity, self._averaged + 1
+        self._mean = self._mean.lerp(self.weights, 1 / self._averaged) if self._averaged > 1 else self.weights
+        return self.weights
+
+    @property
+    def model(self) -> Tensor:
+        return self._mean
