@@ -41,7 +41,7 @@ class Ledger:
 
         A sample's first release pays for all that its stage allows, since stopping early may depend on the outputs.
         """
-        release, index = self.planned(name), self._planned[name][0]
+        index, release = self._planned.get(name) or (0, self.planned(name))
         if account.stage is None:
             self._open(name, index, account)
         elif account.stage != index:

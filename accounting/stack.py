@@ -38,6 +38,7 @@ class MechanismStack:
         self._always_sampled = always_sampled
         self._units = UnitLists.of([party.units for party in parties])
         self._keys = np.array([party.coin_key for party in parties], dtype=np.uint64)
+        self.one_of_each_plan = list({id(party.ledger.plan): party.ledger for party in parties}.values())
         self._canaries = None
         if any(party.tape is not None and len(party.tape.canaries) for party in parties):
             self._canaries = UnitLists.of([(party.tape or Tape()).canaries + _FIRST_CANARY for party in parties])
@@ -93,7 +94,7 @@ class StackedSample:
         return self._units
 
     def noise_of(self, name: str) -> Noise:
-        kinds = {party.ledger.planned(name).noise for party in self._parties}
+        kinds = {ledger.planned(name).noise for ledger in self._stack.one_of_each_plan}
         if len(kinds) > 1 or "randomised-response" in kinds:
             raise OutsidePlanError(
                 f"release {name!r} is planned as {' and '.join(sorted(kinds))}, not as one noisy sum"

@@ -1,6 +1,6 @@
 """The fast path for chains of convolutions: one backward pass to the layers' outputs, with channels last.
 
-A record's gradient in a convolution is its output gradients times its input patches. Only those are built, and
+Records' gradients are built for the convolutions alone, and
 linear layers are held as outer products.
 """
 
@@ -9,17 +9,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from accounting.clipping import Contributions, Vectors
 from privfed.engine.dense import OuterProducts
 from privfed.engine.generic import GenericNetwork
+from privfed.engine.group_norm import group_norm
 from privfed.engine.network import Outputs, RecordLoss
 
 _TRAINED = (nn.Conv2d, nn.GroupNorm, nn.Linear)
 _ELEMENTWISE = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.LeakyReLU)
 _POOLING = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d)
+_FEW_CHANNELS, _WIDE = 4, 64 * 64
 Tap = tuple[nn.Module, Tensor, Tensor]
-"""A trained layer, what it multiplies by its weight, and its output."""
+"""A trained layer, its input, and its output; for a normalisation, its weights and biases for each record instead."""
 
 
 class ConvolutionalNetwork(GenericNetwork):
@@ -88,11 +91,12 @@ class ConvolutionalNetwork(GenericNetwork):
                 values = functional.conv2d(read, _channels_last(weight), bias, layer.stride, layer.padding)
             elif isinstance(layer, nn.Linear):
                 values = functional.linear(read, weight, bias)
-            elif is_tapped:
-                read = functional.group_norm(read, layer.num_groups, eps=layer.eps)
-                values = torch.addcmul(bias[:, None, None], read, weight[:, None, None])
             else:
-                values = functional.group_norm(read, layer.num_groups, weight, bias, layer.eps)
+                pair = torch.stack([weight, bias]).unsqueeze(1).expand(2, len(x), -1).contiguous()
+                pair = pair.requires_grad_() if is_tapped else pair
+                values = group_norm(read, pair[0], pair[1], layer.num_groups, layer.eps)
+                taps.append((layer, read, pair))
+                continue
             taps.append((layer, read, values.requires_grad_() if is_tapped else values))
         return taps
 
@@ -114,34 +118,34 @@ class _ByLayer:
         return torch.cat([torch.cat([part.weighted_sum(own) for part in parts], 1) for parts, own in pairs])
 
 
-class _Kernels(Vectors):
-    """Rows in the order (output, position, input), whose sum is put in the weights' order."""
-
-    def __init__(self, kernels: Tensor) -> None:
-        super().__init__(kernels.flatten(1)[None])
-        self._shape = kernels.shape[1:]
-
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        return super().weighted_sum(weights).view(self._shape).mT.reshape(1, -1)
-
-
 def _parts(layer: nn.Module, read: Tensor, gradient: Tensor) -> list[Contributions]:
     if isinstance(layer, nn.Linear):
         return [OuterProducts([read[None]], [gradient[None]])]
-    gradient = gradient.permute(0, 2, 3, 1).flatten(1, 2)
-    bias = Vectors(gradient.sum(1)[None])
     if not isinstance(layer, nn.Conv2d):
-        return [Vectors((gradient * read.permute(0, 2, 3, 1).flatten(1, 2)).sum(1)[None]), bias]
+        return [Vectors(part[None]) for part in gradient]
+    return [
+        Vectors(_kernel_gradients(layer, read, gradient).reshape(1, len(read), -1)),
+        Vectors(gradient.sum((2, 3))[None]),
+    ]
+
+
+def _kernel_gradients(layer: nn.Conv2d, read: Tensor, gradient: Tensor) -> Tensor:
+    """Each record's, in whichever way is fastest for a layer of this width."""
     (height, width), (down, across), (top, left) = layer.kernel_size, layer.stride, map(int, layer.padding)
-    if layer.in_channels < 4:
-        # With few channels, whole rows of pixels copy faster than single ones do.
+    if layer.in_channels < _FEW_CHANNELS:
         windows = functional.pad(read, (left, left, top, top)).unfold(2, height, down).unfold(3, width, across)
-        patches = windows.permute(0, 4, 5, 1, 2, 3).reshape(len(read), -1, gradient.shape[1]).mT
-    else:
-        padded = functional.pad(read.permute(0, 2, 3, 1), (0, 0, left, left, top, top))
-        windows = padded.unfold(1, height, down).unfold(2, width, across)
-        patches = windows.permute(0, 1, 2, 4, 5, 3).reshape(len(read), gradient.shape[1], -1)
-    return [_Kernels(torch.bmm(gradient.mT, patches).unflatten(2, (-1, layer.in_channels))), bias]
+        patches = windows.permute(0, 1, 4, 5, 2, 3).reshape(len(read), -1, gradient.shape[2:].numel())
+        return torch.bmm(patches, gradient.permute(0, 2, 3, 1).flatten(1, 2)).mT
+    count, found = len(read) if layer.in_channels * layer.out_channels <= _WIDE else 1, []
+    for x, g in zip(read.split(count), gradient.split(count), strict=True):
+        # Records become the groups of one convolution.
+        x, g, shape = (
+            x.flatten(0, 1)[None],
+            g.flatten(0, 1)[None],
+            (count * layer.out_channels, *layer.weight.shape[1:]),
+        )
+        found.append(conv2d_weight(x, shape, g, layer.stride, layer.padding, groups=count))
+    return torch.cat(found)
 
 
 def _is_plain(layer: nn.Conv2d) -> bool:

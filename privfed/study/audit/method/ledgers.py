@@ -78,11 +78,13 @@ def _samples(target: Target, recording: Recording) -> Iterator[Samples]:
             population = np.setdiff1d(np.arange(clients), forced)
         else:
             population = holding.rows[holding.owners == party] if len(recording.tapes) == clients else holding.rows
+        is_counted = np.zeros(max(len(target.dataset.y), clients), dtype=bool)
+        is_counted[population] = True
         firsts = {entry.draw: entry for entry in reversed(tape.entries) if entry.draw is not None}
         by_name: dict[str, list[Entry]] = defaultdict(list)
         for entry in reversed(firsts.values()):
             by_name[entry.name].append(entry)
         for name, entries in by_name.items():
-            draws = [entry.units[np.isin(entry.units, population)] for entry in entries]
+            draws = [entry.units[is_counted[entry.units]] for entry in entries]
             first = entries[0]
             yield Samples(name, target.party_name(party), round_number(first), first.sample_rate, population, draws)
