@@ -1,54 +1,42 @@
-"""What the benchmarks of accuracy share: 3 repeats of a cell, on the test split or on rows kept for validation."""
+"""What the benchmarks of accuracy share: the repeats of one cell, without a study's references, attacks and page."""
 
-import itertools
-from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-import joblib
-
 from privfed import Study
-from privfed.study.jobs import one_thread
+from privfed.study.executors.local import default_workers, run_locally
+from privfed.study.jobs import Setting, one_thread
 from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.utility import DivergedError, Utility, measure_utility
+from privfed.study.store import Store
+from privfed.study.tasks import run_cells
+from privfed.study.tuning import Tuner, with_choice
+from reports.results import Cell
 
 
-def runs(method: str, validate: bool = False, **fields: Any) -> list[Utility]:
-    """To validate, a fifth of the private rows stand in for the test split, in one repeat."""
-    study = Study(methods=method, attacks="none", **{"privacy": "none", "repeats": 1 if validate else 3, **fields})
+def runs(method: str, grid: dict[str, list[Any]] | None = None, **fields: Any) -> list[Cell]:
+    usual = {"privacy": "none", "attacks": "none", "audit": False, "grid": {method: grid} if grid else {}}
+    study = Study(methods=method, **{**usual, **fields})
     dataset = load_dataset(study)
-    if validate:
-        private = dataset.splits.private
-        kept = private[[index % 5 > 0 for index in range(len(private))]]
-        dataset = replace(dataset, splits=replace(dataset.splits, private=kept, test=private[::5]))
+    execute = partial(run_locally, dataset=dataset, setting=Setting("cpu", ()), workers=default_workers())
+    how = Store(None, dataset, ()), execute, lambda _: None
     with one_thread():
-        return [measure_utility(cell, dataset) for cell in plan_cells(study, dataset, references=False)]
+        planned = plan_cells(study, dataset, references=False)
+        tunings = Tuner(study, dataset, planned).run(*how) if grid else {}
+        cells = run_cells(study, dataset, [with_choice(study, cell, tunings.get(cell.key)) for cell in planned], *how)
+    if failed := [cell.reason for cell in cells if cell.status != "ok"]:
+        raise SystemExit(f"{method}: {failed[0]}")
+    return cells
 
 
-def own_accuracy(run: Utility) -> float:
-    return float(run.client_accuracy.mean())
+def mean(cells: list[Cell], field: str) -> float:
+    return fmean(getattr(cell, field) for cell in cells)
 
 
-def tuned(method: str, grid: dict[str, list[Any]], personal: bool = False, **fields: Any) -> dict[str, Any]:
-    """The settings from the grid that do best on the validation rows."""
-
-    def score(settings: dict[str, Any]) -> float:
-        try:
-            (run,) = runs(method, validate=True, settings=settings, **fields)
-        except DivergedError:
-            return 0.0
-        return own_accuracy(run) if personal else run.accuracy
-
-    candidates = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    scores = joblib.Parallel(-1)(joblib.delayed(score)(settings) for settings in candidates)
-    return candidates[scores.index(max(scores))]
-
-
-def show(title: str, found: list[Utility]) -> None:
-    inter = [run.inter_client_accuracy for run in found if run.inter_client_accuracy is not None]
+def show(title: str, cells: list[Cell]) -> None:
+    inter = "" if cells[0].inter_client_accuracy is None else f"  inter {mean(cells, 'inter_client_accuracy'):.3f}"
     print(
-        f"{title:<58} accuracy {fmean(run.accuracy for run in found):.3f}  own {fmean(map(own_accuracy, found)):.3f}"
-        + (f"  inter {fmean(inter):.3f}" if inter else "")
-        + f"  {fmean(run.bytes_sent for run in found) / 1e6:6.2f} MB  {found[-1].seconds:5.1f} s",
+        f"{title:<58} accuracy {mean(cells, 'accuracy'):.3f}  own {mean(cells, 'own_accuracy'):.3f}{inter}"
+        f"  {mean(cells, 'bytes_sent') / 1e6:6.2f} MB  {mean(cells, 'seconds'):5.1f} s",
         flush=True,
     )

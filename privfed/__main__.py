@@ -1,3 +1,3 @@
-from privfed.cli import main
+from privfed.cli.app import main
 
 main()

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from privfed.cli import main
+from privfed.cli.app import main
 
 settings.register_profile(
     "seeded",

@@ -1,19 +1,38 @@
+import importlib
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from privfed import Claim, Study
+from privfed.data.builtin import DEBIAN_FASHION
 from privfed.methods.registry import METHODS
-from privfed.study.planning import load_dataset, plan_cells
+from privfed.study import planning, runner
+from tests.privfed.data import saved
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SNIPPETS = {
     f"{page.stem}-{index}": code
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 }
+# Lines with placeholders are synopses.
+COMMANDS = sorted(
+    {
+        line
+        for page in PAGES
+        for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", page.read_text(encoding="utf-8"), re.M)
+        if "[" not in line
+    }
+    | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
+)
+REFUTED = ("consortium", "broken", "WithStatistics")
+PUBLIC = ["privfed", "privfed.methods", "accounting", "accounting.testing", "reports"]
+PUBLIC += ["attacks.membership", "attacks.inversion", "attacks.audit"]
 
 
 @pytest.mark.parametrize("name", SNIPPETS)
@@ -43,6 +62,49 @@ def test_every_setting_is_documented(name):
     assert [key for key in METHODS[name].Settings.model_fields if f"`{key}" not in pages] == []
 
 
-def test_the_example_study_can_be_planned():
-    study = Study.from_file(ROOT / "examples/skewed-digits.toml", repeats=1)
-    assert sum(not cell.is_reference for cell in plan_cells(study, load_dataset(study))) == 6
+@pytest.mark.parametrize("package", PUBLIC)
+def test_the_public_names_are_the_documented_ones(package):
+    rows = re.search(rf"^\| `{package}` (\|.*\n(\| \|.*\n)*)", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M)
+    module = importlib.import_module(package)
+    assert sorted(re.findall(r"`(\w+)`", rows[1])) == sorted(module.__all__)
+    assert all(getattr(module, name) for name in module.__all__)
+
+
+class Planned(BaseException):
+    """A study has read its data and calibrated its noise, and would now train for minutes."""
+
+
+def stop(*_):
+    raise Planned
+
+
+@pytest.fixture
+def readers_files(tmp_path, monkeypatch):
+    """The files that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    frame = saved.frame().rename(columns={"site": "hospital"})
+    frame.to_csv("patients.csv", index=False)
+    frame.assign(patient=frame.index // 2).to_excel("visits.xlsx", index=False)
+    pd.concat([frame] * 20).rename(columns={"outcome": "income", "dose": "fnlwgt"}).to_csv("adult.csv", index=False)
+    Path("model.py").write_text("from privfed.models.catalogue import linear as make\n")
+    x, weights = np.random.default_rng(0).random((9, 1, 28, 28)), [np.zeros((2, 784)), np.zeros(2)]
+    np.savez("candidates.npz", x=x, y=np.arange(9) % 2, member=np.arange(9) == 0)
+    np.savez("sent.npz", *weights)
+    np.savez("returned.npz", np.outer([0.5, -0.5], x[0]), np.array([0.5, -0.5]))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manuals_commands_run(command, cli, readers_files, monkeypatch):
+    if "fashion" in command and not DEBIAN_FASHION.is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    words = shlex.split(command, comments=True)[1:]
+    if "study.toml" in words:
+        cli("init")
+    if words[0] != "run":
+        assert cli(*words)[0] == (1 if any(word in command for word in REFUTED) else 0)
+        return
+    monkeypatch.setattr(runner, "held", stop)
+    monkeypatch.setattr(planning, "with_front_end", lambda dataset, *_: dataset)
+    with pytest.raises(Planned):
+        cli(*words, "--repeats", 1, "--epsilon", 3)

@@ -3,9 +3,9 @@
 from attacks.audit.bounds import clopper_pearson_epsilon, gaussian_bound
 from attacks.audit.claims import check_claim
 from attacks.audit.curve import curve_bound
-from attacks.audit.one_run import fdp_epsilon, steinke_epsilon, steinke_p_value
+from attacks.audit.one_run import fdp_epsilon, steinke_epsilon
 from attacks.audit.one_shot import one_shot_estimate
-from attacks.audit.probe import probe_aggregate, probe_step
+from attacks.audit.probe.audit import probe_aggregate, probe_step
 from attacks.audit.scores import check_scores
 from attacks.audit.verdict import Check, Finding, overall_verdict
 
@@ -23,5 +23,4 @@ __all__ = [
     "probe_aggregate",
     "probe_step",
     "steinke_epsilon",
-    "steinke_p_value",
 ]

@@ -1,5 +1,1 @@
 """The command line: a thin layer over the Python interface."""
-
-from privfed.cli.app import main
-
-__all__ = ["main"]

@@ -10,11 +10,11 @@ from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods import defaults
 from privfed.methods.base import Positive
-from privfed.methods.server import Server, ServerSettings
+from privfed.methods.server_step import Server, StepSettings
 from privfed.methods.sgd import UPDATE, SgdMethod, SgdSettings
 
 
-class FedAvgSettings(SgdSettings, ServerSettings):
+class FedAvgSettings(SgdSettings, StepSettings):
     server_learning_rate: Positive = 1.0
 
 

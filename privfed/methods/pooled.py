@@ -9,11 +9,11 @@ from privfed.engine.cohort import LocalSGD
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods import defaults
-from privfed.methods.server import Server, ServerSettings
+from privfed.methods.server_step import Server, StepSettings
 from privfed.methods.sgd import UPDATE, SgdMethod, SgdSettings
 
 
-class PooledSettings(SgdSettings, ServerSettings):
+class PooledSettings(SgdSettings, StepSettings):
     """The curator is the server, so momentum and averaging apply to each of its steps."""
 
 

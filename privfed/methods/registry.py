@@ -4,14 +4,15 @@ import inspect
 
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method
-from privfed.methods.crfed import CrFed
-from privfed.methods.desa import Desa
+from privfed.methods.crfed.method import CrFed
+from privfed.methods.desa.method import Desa
 from privfed.methods.fedavg import FedAvg
-from privfed.methods.feddistr import FedDistr
+from privfed.methods.feddistr.method import FedDistr
 from privfed.methods.feddm import FedDm
 from privfed.methods.fedlap import FedLap
 from privfed.methods.fedprox import FedProx
-from privfed.methods.guided import FedDistill, FedL2g, FedProto
+from privfed.methods.guided.fedl2g import FedL2g
+from privfed.methods.guided.prototypes import FedDistill, FedProto
 from privfed.methods.local import Local
 from privfed.methods.pooled import Pooled
 from privfed.methods.public import PublicOnly

@@ -12,7 +12,7 @@ from privfed.engine.recipe import Models
 from privfed.engine.selection import cohort_size
 from privfed.methods.defaults import tidy
 from privfed.methods.fedavg import FedAvg
-from privfed.methods.server import Server
+from privfed.methods.server_step import Server
 from privfed.methods.sgd import UPDATE
 
 

@@ -1,5 +1,1 @@
 """CRFed (Chen et al., 2024). The indicator is the authors'; the harmoniser and the private forms are ours."""
-
-from privfed.methods.crfed.method import CrFed
-
-__all__ = ["CrFed"]

@@ -19,7 +19,7 @@ from privfed.methods.crfed.indicator import adaptive_rates, class_ratios
 from privfed.methods.crfed.settings import CrFedSettings
 from privfed.methods.fedavg import FedAvg
 from privfed.methods.histogram import HISTOGRAM, noisy_histogram
-from privfed.methods.server import Server
+from privfed.methods.server_step import Server
 from privfed.methods.sgd import UPDATE
 from privfed.methods.small_networks import normal
 

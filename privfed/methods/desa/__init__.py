@@ -1,5 +1,1 @@
 """DeSA (Huang et al., 2024). Both sound forms are ours."""
-
-from privfed.methods.desa.method import Desa
-
-__all__ = ["Desa"]

@@ -21,6 +21,7 @@ from privfed.methods.feddistr.inversion import COUNTS, PROMPT_GRADIENT, Inversio
 from privfed.methods.feddistr.settings import TINY, FedDistrSettings
 from privfed.methods.feddistr.stable_diffusion import StableDiffusionBackbone, load_checkpoint
 from privfed.methods.feddistr.tiny import tiny_backbone
+from privfed.methods.norms import within_norm
 from privfed.methods.small_networks import normal
 
 PROMPTS = "prompts"
@@ -135,7 +136,7 @@ class FedDistr(Method):
             if self.variant == "published":
                 norm = settings.embedding_clip or backbone.prompt_norm
                 prompts = backbone.start + cohort.add_claimed_noise(
-                    PROMPTS, norm * _unit_ball((prompts - backbone.start) / norm), norm
+                    PROMPTS, within_norm(prompts - backbone.start, norm), norm
                 )
             rows, held = torch.cat([prompts, counts[..., None]], 2), counts > 0
             cohort.upload_rows(PROMPTS, Kind.EMBEDDINGS, rows, held)
@@ -159,7 +160,7 @@ class FedDistr(Method):
         settings, is_held = self.settings, (inversion.counts() > 0)[..., None]
         norm = settings.embedding_clip or backbone.prompt_norm
         rows = (
-            torch.nn.functional.pad(_unit_ball((inversion.prompts() - backbone.start) / norm), (0, 1), value=1)
+            torch.nn.functional.pad(within_norm((inversion.prompts() - backbone.start) / norm, 1), (0, 1), value=1)
             * is_held
         )
         totals = self.facts.clients * cohort.noisy_mean(
@@ -208,7 +209,3 @@ class FedDistr(Method):
             optimiser.step()
         weights[usable] = trained
         return weights
-
-
-def _unit_ball(vectors: Tensor) -> Tensor:
-    return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=1)

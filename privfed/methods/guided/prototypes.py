@@ -19,6 +19,7 @@ from privfed.engine.record_sample import Batch
 from privfed.methods import budget
 from privfed.methods.base import Positive, Weight
 from privfed.methods.guided.base import GuidedMethod, GuidedSettings
+from privfed.methods.norms import within_norm
 from privfed.methods.personal import Group, PersonalModels
 
 CLASS_MEANS = "class means"
@@ -118,7 +119,7 @@ class ClassMeanMethod(GuidedMethod):
         return torch.where(totals[..., -1:] > 3 * noise, _with_one(vectors), previous)
 
     def _bounded(self, outputs: Tensor) -> Tensor:
-        return outputs / outputs.norm(dim=-1, keepdim=True).clamp(min=self.settings.output_clip)
+        return within_norm(outputs / self.settings.output_clip, 1)
 
 
 class FedProto(ClassMeanMethod):

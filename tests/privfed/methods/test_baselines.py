@@ -6,7 +6,7 @@ import torch
 from accounting import Tape
 from privfed.engine.channel import Kind
 from privfed.methods import FedAvg
-from privfed.methods.server import Server, ServerSettings
+from privfed.methods.server_step import Server, StepSettings
 from tests.privfed.federations import holding, recipe, records, run
 
 SAME = {"learning_rate": 0.1, "sample_rate": 0.5}
@@ -134,7 +134,7 @@ def test_an_exact_mean_is_refused_at_client_level():
 
 
 def test_server_momentum_and_averaging_follow_their_formulas():
-    server = Server(ServerSettings(server_momentum=0.5, averaged_share=0.5), torch.zeros(1), steps=4)
+    server = Server(StepSettings(server_momentum=0.5, averaged_share=0.5), torch.zeros(1), steps=4)
     assert [float(server.step(torch.ones(1))) for _ in range(4)] == [1, 2.5, 4.25, 6.125]
     assert float(server.model) == (4.25 + 6.125) / 2
 

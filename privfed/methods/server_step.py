@@ -8,7 +8,7 @@ from torch import Tensor
 from privfed.methods.base import Settings, Share
 
 
-class ServerSettings(Settings):
+class StepSettings(Settings):
     server_momentum: Share = 0.0
     averaged_share: Share = 0.0
 
@@ -16,7 +16,7 @@ class ServerSettings(Settings):
 class Server:
     """v ← β·v + change, and w ← w + v. The model is the mean of w over the last `averaged_share` of the steps."""
 
-    def __init__(self, settings: ServerSettings, weights: Tensor, steps: int) -> None:
+    def __init__(self, settings: StepSettings, weights: Tensor, steps: int) -> None:
         self.weights, self._momentum = weights, settings.server_momentum
         self._velocity, self._mean = torch.zeros_like(weights), weights
         self._averaged = math.ceil(settings.averaged_share * steps) - steps
