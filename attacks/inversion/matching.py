@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def match_by_cosine(
     best, met_nan = inputs.detach().clone(), start.new_zeros(len(start), dtype=torch.bool)
     best_objective, best_mismatch = (start.new_full((len(start),), torch.inf) for _ in range(2))
     for step in range(steps + 1):
-        with torch.enable_grad():
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
             matching = mismatch(inputs)
             objective = matching + total_variation * _total_variation(inputs) if total_variation else matching
             (slope,) = torch.autograd.grad(objective.sum(), inputs)

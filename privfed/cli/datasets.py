@@ -46,7 +46,7 @@ def inspect(
     from privfed.data.description import describe
     from privfed.study.study import Study
 
-    study = Study.from_file(path, **options) if path.endswith(".toml") else Study(data=path, **options)
+    study = Study.from_file(path, **options) if path.lower().endswith(".toml") else Study(data=path, **options)
     found = describe(study.read())
     if as_json:
         print_json(found)

@@ -1,4 +1,4 @@
-"""Any other module, one lane at a time, with per-record gradients from Opacus."""
+"""Any other module, one lane at a time, with per-record gradients from Opacus or, where it fails, from a loop."""
 
 import copy
 import warnings
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from accounting.clipping import Contributions, Vectors
 from accounting.sampling import BlockLimits
-from privfed.engine.network import Network, Outputs, RecordLoss
+from privfed.engine.network import Network, Outputs, RecordLoss, cross_entropy
 from privfed.errors import InputError
 from privfed.models.building import seeded_torch
 
@@ -24,6 +25,7 @@ class GenericNetwork(Network):
         super().__init__(module)
         self.limits = BlockLimits(max(1, min(128, _GRADIENT_VALUES_AT_ONCE // self.size)), lanes=1)
         self._plain = _working_copy(module)
+        self._suits_opacus: bool | None = None
 
     @cached_property
     def _hooked(self) -> nn.Module:
@@ -50,12 +52,20 @@ class GenericNetwork(Network):
 
     def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Contributions:
         assert loss is None or len(weights) == 1, "blocks have one lane"
+        if self._suits_opacus is None:
+            # Decided on made-up records, so that every worker decides alike and no private record has a say.
+            with seeded_torch(0):
+                made_up = torch.randn(3, *x.shape[2:]).to(x)
+            self._suits_opacus = self._opacus_fault(made_up, y.new_tensor([0, 1, 0])) is None
+        return Vectors((self._by_opacus if self._suits_opacus else self._one_by_one)(weights, x, y, loss))
+
+    def _by_opacus(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Tensor:
         rows = weights.new_zeros(*y.shape, self.size)
         for lane in range(len(weights)):
             parameters = self._load(self._hooked, weights[lane])
             self._hooked.zero_grad(set_to_none=True)
             with warnings.catch_warnings(), torch.enable_grad():
-                warnings.filterwarnings("ignore", "Full backward hook is firing")
+                warnings.filterwarnings("ignore", "Full backward hook is firing|There is a performance drop")
                 if loss is None:
                     functional.cross_entropy(self._hooked(x[lane]), y[lane], reduction="sum").backward()
                 else:
@@ -63,7 +73,22 @@ class GenericNetwork(Network):
             for parameter, target in zip(parameters, self.unflatten(rows[lane]).values(), strict=True):
                 if (gradients := getattr(parameter, "grad_sample", None)) is not None:
                     target.copy_(gradients)
-        return Vectors(rows)
+        return rows
+
+    @torch.enable_grad()
+    def _one_by_one(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None) -> Tensor:
+        """Slow, and right for any model, since each record goes through it alone."""
+        rows, module = weights.new_zeros(*y.shape, self.size), self._plain.train()
+        for lane in range(len(weights)):
+            parameters = self._load(module, weights[lane])
+            for place, record in enumerate(x[lane]):
+                own = with_features(module, partial(module, record[None].clone()))
+                # The loss expects the whole block, so this record stands in every place, and its own is picked.
+                outputs = Outputs(*(part.expand(1, y.shape[1], -1) for part in own))
+                losses = cross_entropy(outputs.logits, y[lane, None]) if loss is None else loss(outputs)
+                gradients = torch.autograd.grad(losses[0, place], parameters, materialize_grads=True)
+                rows[lane, place] = torch.cat([gradient.flatten() for gradient in gradients])
+        return rows
 
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
         self._plain.train()
@@ -77,20 +102,29 @@ class GenericNetwork(Network):
         return torch.stack(sums)
 
     def check_record_gradients(self, x: Tensor, y: Tensor) -> None:
-        """Opacus gets some layers wrong without an error, so compare it with plain autograd on a few records."""
-        batch = (self.initial_weights[None], x[None], y[None])
-        factors = torch.linspace(1, 2, len(y))[None]
+        """Some of Opacus's faults show only on real inputs, such as an embedding's padding index."""
         fix = "Use standard layers that keep the batch as their first axis, or --privacy client"
         try:
-            with seeded_torch(0):
-                found = self.record_gradients(*batch).weighted_sum(factors)
+            self.record_gradients(self.initial_weights[None], x[None], y[None])
         except Exception as error:
-            raise InputError(f"model: Opacus can't compute its per-record gradients ({error}). {fix}") from error
+            raise InputError(f"model: its per-record gradients can't be computed ({error}). {fix}") from error
+        if self._suits_opacus and (fault := self._opacus_fault(x, y)):
+            raise InputError(f"model: {fault}. {fix}")
+
+    def _opacus_fault(self, x: Tensor, y: Tensor) -> str | None:
+        """Opacus gets some layers wrong without an error, so compare it with plain autograd on a few records."""
+        batch = (self.initial_weights[None], x[None], y[None])
+        factors = torch.linspace(1, 2, len(y)).to(x)[None]
+        try:
+            with seeded_torch(0):
+                found = factors @ self._by_opacus(*batch)[0]
+        except Exception as error:
+            return f"Opacus can't compute its per-record gradients ({error})"
         with seeded_torch(0):
             expected = self.gradient_sum(*batch, factors)
-        for name, difference in self.unflatten(found - expected).items():
-            if not difference.norm() <= 1e-3 * expected.norm():
-                raise InputError(f"model: Opacus computes wrong per-record gradients for {name!r}. {fix}")
+        differences = self.unflatten(found - expected).items()
+        wrong = (name for name, difference in differences if not difference.norm() <= 1e-3 * expected.norm())
+        return next((f"Opacus computes wrong per-record gradients for {name!r}" for name in wrong), None)
 
     def _load(self, module: nn.Module, weights: Tensor) -> list[nn.Parameter]:
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -106,7 +140,8 @@ def with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:
     linear = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
     hooks = [layer.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])) for layer in linear]
     try:
-        logits = call()
+        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+            logits = call()
     finally:
         for hook in hooks:
             hook.remove()

@@ -44,4 +44,9 @@ def _from_factory(reference: str, input_shape: tuple[int, ...], classes: int) ->
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"model: the factory must return a torch.nn.Module, not {type(module).__name__}")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        try:
+            module(torch.zeros(2, *input_shape))
+        except Exception as error:
+            raise InputError(f"model: it fails on inputs shaped {(2, *input_shape)}: {error}") from error
     return module.float()

@@ -4,7 +4,8 @@ from torch import nn
 
 from privfed import InputError
 from privfed.engine.generic import GenericNetwork
-from privfed.models.building import build_model
+from privfed.engine.network import cross_entropy
+from privfed.models.building import build_model, seeded_torch
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 
@@ -86,14 +87,45 @@ def test_harmless_layers_get_per_record_gradients(layer):
     assert (network.record_gradients(network.initial_weights[None], x[None], y[None]).norms() > 1e-3).all()
 
 
-def test_a_weight_that_opacus_does_not_see_is_refused():
-    class Bypass(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 3)
+class Bypass(nn.Module):
+    """Opacus does not see a weight that is used outside its layer."""
 
-        def forward(self, x):
-            return self.second(x @ self.first.weight)
+    def __init__(self, only_on_zeros=False):
+        super().__init__()
+        self.first, self.second, self.only_on_zeros = nn.Linear(4, 4), nn.Linear(4, 3), only_on_zeros
 
+    def forward(self, x):
+        return self.second(self.first(x[:, 0]) if self.only_on_zeros and x.all() else x[:, 0] @ self.first.weight)
+
+
+class Sequence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+        self.recurrent, self.head = nn.LSTM(4, 5, batch_first=True), nn.Linear(5, 3)
+
+    def forward(self, x):
+        return self.head(self.recurrent(self.attention(x))[0][:, -1])
+
+
+@pytest.mark.parametrize("kind", [Bypass, Sequence])
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_a_model_that_opacus_gets_wrong_has_the_right_per_record_gradients(kind, own_loss):
+    with seeded_torch(0):
+        network, x, y = GenericNetwork(kind()), torch.randn(1, 3, 2, 4), torch.arange(3)[None]
+    network.check_record_gradients(x[0], y[0])
+    weights, loss = network.initial_weights[None], lambda outputs: cross_entropy(outputs.logits, y)
+    found = network.record_gradients(weights, x, y, loss if own_loss else None)
+    for picked in torch.eye(3)[:, None]:
+        assert torch.allclose(found.weighted_sum(picked), network.gradient_sum(weights, x, y, picked), atol=1e-5)
+    assert network.derivative_along(weights, weights, x, lambda outputs: outputs.logits).isfinite().all()
+
+
+def test_a_fault_of_opacus_that_only_real_inputs_show_is_refused():
     with pytest.raises(InputError, match=r"first\.weight"):
-        GenericNetwork(Bypass()).check_record_gradients(torch.randn(3, 4), torch.arange(3))
+        GenericNetwork(Bypass(only_on_zeros=True)).check_record_gradients(torch.eye(4)[:3, None], torch.arange(3))
+
+
+def test_lazy_layers_get_their_shapes(tmp_path):
+    (tmp_path / "lazy.py").write_text("from torch import nn\ndef make(): return nn.LazyLinear(3)\n")
+    assert build_model(f"{tmp_path}/lazy.py:make", (7,), 3, 0).weight.shape == (3, 7)

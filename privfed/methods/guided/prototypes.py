@@ -149,7 +149,7 @@ class FedProto(ClassMeanMethod):
             weights, classes = group.weights.clone(), self.facts.classes
             matrix, bias = [weights, *group.network.split(weights)][-2:]
             if matrix.dim() != 3 or matrix.shape[1] != classes or bias.shape[1:] != (classes,):
-                raise ValueError("fedproto needs a model that ends in a trained linear layer with a bias")
+                raise ValueError('prototypes replace a last linear layer with a bias. Set predict_by = "head"')
             pooling = functional.adaptive_avg_pool1d(torch.eye(matrix.shape[2], dtype=matrix.dtype), self.width)
             matrix.copy_(2 * prototypes @ pooling.T)
             bias.copy_(torch.where(known, -prototypes.square().sum(2), _NEVER))
