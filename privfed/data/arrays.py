@@ -1,6 +1,7 @@
 """From named arrays to a source: which holds the records, which the labels, and in what layout."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +40,8 @@ def from_arrays(name: str, arrays: Arrays, options: Options, is_held_out: bool =
     limits.check_values(name, len(records), records[0].size)
     features, named = _features(names["records"], records), {key: _names(names[key], found[key]) for key in found}
     is_test = np.arange(len(records)) >= len(parts[0][0]) if len(parts) == 2 else None
-    labels, clients, persons = named["label_column"], named.get("client_column"), named.get("person_column")
+    labels = replace(named["label_column"], name=names["label_column"].removesuffix("_train"))
+    clients, persons = named.get("client_column"), named.get("person_column")
     return Source(name, features, labels, clients, is_test, persons=persons)
 
 

@@ -83,12 +83,12 @@ def _declarations(source: Source) -> str:
     lines += [f"classes = {_listed(source.labels.names)}", "[columns]"]
     if isinstance(source.features, Images):
         pixels = source.features.pixels
-        lines.append(f"pixels = {{ min = {pixels.min():g}, max = {pixels.max():g} }}")
+        lines.append(f"pixels = {{ min = {pixels.min():.12g}, max = {pixels.max():.12g} }}")
     for column in source.features[:_MOST_COLUMNS] if isinstance(source.features, list) else ():
         if isinstance(column, Numbers):
             known = column.values[~np.isnan(column.values)]
             has_span = len(known) and known.min() < known.max()
-            value = f"{{ min = {known.min():g}, max = {known.max():g} }}" if has_span else '"number"'
+            value = f"{{ min = {known.min():.12g}, max = {known.max():.12g} }}" if has_span else '"number"'
         else:
             value = _listed(column.names) if len(column.names) <= _MOST_CATEGORIES else '"text"'
         lines.append(f"{tomli_w.dumps({column.name: 0}).removesuffix('0' + chr(10))}{value}")
