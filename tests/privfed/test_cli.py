@@ -140,7 +140,7 @@ def test_the_wheel_runs_the_main_job_by_itself(tmp_path):
     assert python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path).returncode == 0
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    script = "import reports, privfed.cli; print(reports.__file__); privfed.cli.main()"
+    script = "import reports, privfed.cli.app; print(reports.__file__); privfed.cli.app.main()"
     flags = ["--method", "fedavg", "--privacy", "none", "--attack", "none", "--repeats", 1, "--workers", 1]
     done = python("-c", script, "run", *flags, cwd=tmp_path / "site")
     assert done.returncode == 0, done.stderr

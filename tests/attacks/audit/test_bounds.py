@@ -11,6 +11,7 @@ from accounting.gaussian import gaussian_epsilon
 from accounting.statistics import Trials
 from attacks import audit
 from attacks.audit.canaries import CanaryScores, check_canaries
+from attacks.audit.one_run import steinke_p_value
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 
@@ -45,7 +46,7 @@ def test_estimators_agree_with_public_implementations(name, estimator, tolerance
 
 def test_p_values_agree_with_public_implementations():
     for row in REFERENCE["steinke_p_value"]:
-        found = audit.steinke_p_value(row["canaries"], row["guesses"], row["correct"], row["eps"], row["delta"])
+        found = steinke_p_value(row["canaries"], row["guesses"], row["correct"], row["eps"], row["delta"])
         assert found == pytest.approx(row["p"], rel=1e-6)
 
 

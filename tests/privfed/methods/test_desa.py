@@ -10,8 +10,9 @@ import torch
 import privfed
 from privfed.engine.channel import Kind
 from privfed.engine.recipe import Records
+from privfed.methods.desa import losses, method
 from privfed.methods.desa.gossip import Graph
-from privfed.methods.desa.method import Desa, losses, method
+from privfed.methods.desa.method import Desa
 from privfed.methods.desa.training import Lesson
 from privfed.study.planning import load_dataset, plan_cells
 from privfed.study.utility import measure_utility
