@@ -76,6 +76,7 @@ def fedl2g() -> None:
     ours = personal("fedl2g", warmup_rounds=10)
     others = {
         "FedProto": personal("fedproto"),
+        "FedProto predicting with its head": personal("fedproto", predict_by="head"),
         "FedDistill": personal("feddistill"),
         "local training": personal("feddistill", pull_weight=0.0),
         "frozen guiding vectors": personal("fedl2g", warmup_rounds=0, server_rate=0.0),
