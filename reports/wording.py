@@ -158,7 +158,7 @@ def _membership(series: Series) -> str:
     view = " on the final model" if series.points[0].strongest("final-model") else ""
     text = f"The strongest membership attack{view} has an AUC of {' and '.join(parts)}, where 0.5 is guessing."
     if series.plain and (best := series.plain.strongest_membership) and best.first.inconclusive:
-        text += " It did not beat chance even without DP, so this is inconclusive."
+        text += " It did not clearly beat chance even without DP, so this is inconclusive."
     return text
 
 

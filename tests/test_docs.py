@@ -20,13 +20,13 @@ SNIPPETS = {
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 }
-# Lines with placeholders are synopses.
+# Lines with placeholders are synopses. Ray is tested on a cluster of our own, and never at an example's address.
 COMMANDS = sorted(
     {
         line
         for page in PAGES
         for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", page.read_text(encoding="utf-8"), re.M)
-        if "[" not in line
+        if "[" not in line and "--ray-address" not in line
     }
     | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
 )

@@ -16,7 +16,8 @@ def mark_controls(cells: Sequence[Cell]) -> None:
         for attack in cell.attacks:
             groups[cell.method, cell.clients, attack.name, attack.observer].append((cell, attack))
     for group in groups.values():
-        undefended = [_margin(attack) for cell, attack in group if cell.privacy == "none"]
+        # An attack that only just leaves the chance band would often stay inside it on another undefended run.
+        undefended = [_margin(attack, bands=2) for cell, attack in group if cell.privacy == "none"]
         passed = bool(undefended) and fmean(undefended) > 0
         for _, attack in group:
             attack.control = "passed" if passed else "failed" if undefended else None
@@ -28,10 +29,10 @@ def has_succeeded(attack: Attack) -> bool:
     return _margin(attack) > 0
 
 
-def _margin(attack: Attack) -> float:
+def _margin(attack: Attack, bands: int = 1) -> float:
     """Above 0 where the attack clearly beats what needs no access to the run."""
     if attack.auc is not None and attack.chance_band is not None:
-        return attack.auc - attack.chance_band[1]
+        return attack.auc - 0.5 - bands * (attack.chance_band[1] - 0.5)
     if attack.share_error is not None and attack.share_error_of_guess is not None:
         return max(
             attack.share_error_of_guess - attack.share_error - _CLEAR_SHARE, (attack.presence_auc or 0) - _CLEAR_AUC

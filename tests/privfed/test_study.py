@@ -10,6 +10,7 @@ import reports
 from privfed import InputError, Study
 from privfed.data.builtin import BUILT_IN
 from privfed.data.options import BUILT_IN_NAMES
+from privfed.study.controls import mark_controls
 from privfed.study.planning import load_dataset, plan_cells
 from tests.privfed.tables import patients, write
 
@@ -77,6 +78,15 @@ def test_non_members_are_drawn_like_members():
 def test_an_attack_that_fails_without_dp_is_inconclusive():
     (cell,) = run(privacy="record", attacks="loss", settings={"rounds": 1, "learning_rate": 1e-9}).cells
     assert (attack(cell, "loss").control, attack(cell, "loss").inconclusive) == ("failed", True)
+
+
+@pytest.mark.parametrize(("undefended", "is_inconclusive"), [(0.505, True), (0.514, True), (0.53, False)])
+def test_an_attack_that_barely_works_without_dp_shows_nothing_about_dp(undefended, is_inconclusive):
+    cells = run(privacy=["none", "record"], attacks="loss", settings=BRIEF).cells
+    for cell, auc in zip(cells, (undefended, 0.5), strict=True):
+        attack(cell, "loss").auc, attack(cell, "loss").chance_band = auc, (0.489, 0.511)
+    mark_controls(cells)
+    assert attack(cells[1], "loss").inconclusive == is_inconclusive
 
 
 def test_inversion_succeeds_exactly_where_no_noise_protects():
