@@ -26,6 +26,7 @@ class FrontEnd:
     features: Callable[[nn.Module, Tensor], Tensor]
     images_at_once: int
     description: str
+    needs_centring: bool = False
 
 
 def front_end(name: str, shape: tuple[int, ...], side: int | None) -> FrontEnd:
@@ -64,7 +65,8 @@ def _pretrained(name: str, side: int | None) -> FrontEnd:
         return functional.layer_norm(pooled, pooled.shape[1:])
 
     description = f"the frozen encoder {name} at {size}×{size} pixels. No ε covers the data that it was pretrained on"
-    return FrontEnd(model, features, 16, description)
+    # Most of a feature vector is common to all images, and would use up the clip norm and the learning rate.
+    return FrontEnd(model, features, 16, description, needs_centring=True)
 
 
 def _load_encoder(name: str) -> tuple[nn.Module, dict[str, Any]]:

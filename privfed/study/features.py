@@ -38,13 +38,16 @@ def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
         _LOG.info(f"Computing the features of {len(pixels):,} images, to be kept in {path.parent}.")
         features = _computed(dataset.name, front, pixels)
         keep(path, safetensors.numpy.save({"features": features}))
-    public = features[dataset.splits.public]
+    x = features.astype(np.float32)
+    if front.needs_centring:
+        x -= x[dataset.splits.public].mean(0)
+    public = x[dataset.splits.public]
     notes = (
         f"Every method sees {features.shape[1]:,} features from {front.description}. Inversion is scored on those "
         "features. Whoever recovers them can recognise the image, and may be able to rebuild it.",
     )
     encoding = FeatureEncoding(float(public.min()), float(public.max()))
-    return replace(dataset, x=features.astype(np.float32), encoding=encoding, notes=dataset.notes + notes)
+    return replace(dataset, x=x, encoding=encoding, notes=dataset.notes + notes)
 
 
 @torch.no_grad()

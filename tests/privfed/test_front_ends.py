@@ -35,14 +35,22 @@ def load(front_end, pixels=PIXELS, **fields):
 
 
 @pytest.mark.parametrize(("kind", "width"), [("scattering", 81 * 2 * 2), ("encoder", 32)])
-def test_a_records_features_depend_on_no_other_record_and_are_cached(kind, width, encoder, monkeypatch):
+def test_a_records_features_depend_on_no_other_private_record_and_are_cached(kind, width, encoder, monkeypatch):
     name = encoder if kind == "encoder" else kind
-    first, others = load(name), load(name, np.concatenate([PIXELS[:1], 16 - PIXELS[1:]]))
+    first, changed = load(name), PIXELS.copy()
+    kept, *rest = first.splits.private
+    changed[rest] = 16 - PIXELS[rest]
+    others = load(name, changed)
     assert first.x.shape == (300, width)
-    assert np.array_equal(first.x[0], others.x[0])
-    assert not np.allclose(first.x[1], others.x[1], atol=0.1)
+    assert np.array_equal(first.x[kept], others.x[kept])
+    assert not np.allclose(first.x[rest[0]], others.x[rest[0]], atol=0.1)
     monkeypatch.setattr(features, "_computed", None)
-    assert np.array_equal(load(name, split_seed=1).x, first.x)
+    assert np.ptp(load(name, split_seed=1).x - first.x, axis=0).max() < 1e-6
+
+
+def test_an_encoders_features_are_centred_on_the_public_split(encoder):
+    dataset = load(encoder)
+    assert np.abs(dataset.x[dataset.splits.public].mean(0)).max() < 1e-5
 
 
 def test_scattering_is_normalised_in_27_groups():
