@@ -83,6 +83,8 @@ class ConvolutionalNetwork(GenericNetwork):
         values, parameters = _channels_last(x), iter(tensors)
         taps: list[Tap] = []
         for layer in self._plain.children():
+            if isinstance(layer, nn.Flatten) and values.requires_grad:
+                values.register_hook(_channels_last)  # or the last block's gradients have channels first
             if not isinstance(layer, _TRAINED):
                 values = layer(values)
                 continue
