@@ -2,16 +2,20 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Annotated, Any
 
 import typer
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+_WORD = re.compile(r"(?:not )?\S+")  # on a line of its own, "refuted" would mislead
 
 
 class Status(IntEnum):
@@ -34,11 +38,24 @@ def say(text: str, stderr: bool = False) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
     table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    console().print(table)
+    texts, out = [[str(value) for value in row] for row in rows], console()
+    widths = _widths(list(zip(headings, *texts, strict=True)), out.width - 3 * len(headings) - 1)
+    for heading, width in zip(headings, widths, strict=True):
+        table.add_column(heading, overflow="fold", width=width)
+    for row in texts:
+        table.add_row(*row)
+    out.print(table)
+
+
+def _widths(columns: Sequence[Sequence[str]], room: int) -> Sequence[int | None]:
+    """Rich narrows columns evenly, and so breaks words that there is room for."""
+    least = [max(map(cell_len, _WORD.findall(" ".join(column))), default=1) for column in columns]
+    if sum(least) > room:
+        return [None] * len(columns)
+    widths = [min(room, max(1, *map(cell_len, column))) for column in columns]
+    while sum(widths) > room:
+        widths[max(range(len(widths)), key=lambda index: widths[index] - least[index])] -= 1
+    return widths
 
 
 def print_json(answer: dict[str, Any]) -> None:

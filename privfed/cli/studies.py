@@ -95,9 +95,7 @@ def _print_summary(results: "Results") -> None:
             for point in series.points:
                 attack, guarantee = point.strongest_membership, point.first.guarantee
                 auc = (
-                    f"{attack.mean('auc'):.3f}{' (inconclusive)' if attack.first.inconclusive else ''}"
-                    if attack
-                    else "–"
+                    f"{attack.mean('auc'):.3f}{' inconclusive' if attack.first.inconclusive else ''}" if attack else "–"
                 )
                 if attack and point.first.privacy != "none" and not attack.first.covered:
                     auc += " (not covered)"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import accounting
+from privfed.cli.output import print_table
 from privfed.study import runner
 from tests.privfed.tables import write
 
@@ -146,3 +147,11 @@ def test_the_wheel_runs_the_main_job_by_itself(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(str(tmp_path))
     assert (tmp_path / "site/privfed-run/report.html").stat().st_size > 10_000
+
+
+def test_a_table_breaks_no_word_that_there_is_room_for(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "50")
+    row = ("messages, personal-models", "0.517 inconclusive", "not refuted")
+    print_table(("covers", "AUC", "audit"), [row])
+    printed = capsys.readouterr().out
+    assert [word for word in ("personal-models", "inconclusive", "not refuted") if word not in printed] == []
