@@ -37,15 +37,18 @@ def load(front_end, pixels=PIXELS, **fields):
 @pytest.mark.parametrize(("kind", "width"), [("scattering", 81 * 2 * 2), ("encoder", 32)])
 def test_a_records_features_depend_on_no_other_private_record_and_are_cached(kind, width, encoder, monkeypatch):
     name = encoder if kind == "encoder" else kind
-    first, changed = load(name), PIXELS.copy()
-    kept, *rest = first.splits.private
-    changed[rest] = 16 - PIXELS[rest]
+    first, changed = load(name), 16 - PIXELS
+    kept, other = first.splits.private[:2]
+    unchanged = [kept, *first.splits.public] if kind == "encoder" else [kept]
+    changed[unchanged] = PIXELS[unchanged]
     others = load(name, changed)
     assert first.x.shape == (300, width)
     assert np.array_equal(first.x[kept], others.x[kept])
-    assert not np.allclose(first.x[rest[0]], others.x[rest[0]], atol=0.1)
+    assert not np.allclose(first.x[other], others.x[other], atol=0.1)
     monkeypatch.setattr(features, "_computed", None)
-    assert np.ptp(load(name, split_seed=1).x - first.x, axis=0).max() < 1e-6
+    assert np.array_equal(load(name).x, first.x)
+    shift = load(name, split_seed=1).x - first.x
+    assert np.ptp(shift, axis=0).max() < 1e-6 if kind == "encoder" else not shift.any()
 
 
 def test_an_encoders_features_are_centred_on_the_public_split(encoder):
