@@ -53,7 +53,7 @@ def check_sensitivity(check: Check, target: Target, thorough: bool) -> None:
             "No probe moved any release, so nothing was tested. The method must use small clients' records."
         )
     check.evidence |= {"neighbours": runs, "releases": releases, "longest_probe": longest}
-    found_length = f"reached {longest:.5f} clip norms" if longest else "was never seen, so only sums were compared"
+    found_length = f"reached {longest:.5f} clip norms" if longest else "was zero or not recorded"
     check.summary = f"In {releases:,} releases on {runs} neighbours, a probe's own vector {found_length}."
     check.limits.append(
         f"Neighbours were small, with 2 steps to an inner loop and mostly {_ROUNDS} rounds. A fault that needs other "
