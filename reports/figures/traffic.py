@@ -26,7 +26,7 @@ def traffic_figure(section: Section) -> Figure | None:
         panel.set(title="no DP" if epsilon == epsilons[-1] else f"ε = {epsilon:g}", xscale="log", xlabel="bytes sent")
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
         panel.xaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
-        panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
         panel.grid(axis="y", linewidth=0.4, alpha=0.5, color=GREY)
     low, high = axes[0].get_xlim()
     axes[0].set_xlim(low / 4, high * 4)
