@@ -23,7 +23,7 @@ class CheckRecord(BaseModel):
     """`doubts` say what a verdict would take, and `limits` what the check could not have detected."""
 
     name: str
-    verdict: Verdict
+    verdict: Verdict | Literal["not run"]
     refutes: Refuted | None = None
     summary: str = ""
     findings: list[FindingRecord] = []

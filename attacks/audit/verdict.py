@@ -1,14 +1,21 @@
 """What a check found, and the verdict that follows."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["refuted", "not refuted", "inconclusive"]
+CheckVerdict = Verdict | Literal["not run"]
 Refuted = Literal["epsilon", "mechanism"]
 
 ALPHA = 1e-3
 """The chance that the statistical checks of one audit of code, taken together, refute a true claim."""
+
+_OURS = [Path(__file__).parents[2] / package for package in ("accounting", "attacks", "privfed", "reports")]
+_NOT_USERS = [*_OURS, Path(sysconfig.get_path("stdlib"))]
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,11 @@ class Finding:
 
 @dataclass
 class Check:
-    """`doubts` say what a verdict would take, and `limits` what the check could not have detected."""
+    """One test of a claim, and what it found.
+
+    `doubts` say what a verdict would take, and `limits` what the check could not have detected. If it did not run,
+    `summary` says why.
+    """
 
     name: str
     summary: str = ""
@@ -34,10 +45,20 @@ class Check:
     warnings: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
+    ran: bool = True
+
+    def skip(self, reason: str) -> "Check":
+        """Mark the check as not run. That alone leaves the audit's verdict to the other checks."""
+        self.ran, self.summary = False, reason
+        return self
 
     @property
-    def verdict(self) -> Verdict:
-        return "refuted" if self.findings else "inconclusive" if self.doubts else "not refuted"
+    def verdict(self) -> CheckVerdict:
+        if self.findings:
+            return "refuted"
+        if not self.ran:
+            return "not run"
+        return "inconclusive" if self.doubts else "not refuted"
 
     @property
     def refutes(self) -> Refuted | None:
@@ -45,10 +66,31 @@ class Check:
 
 
 def overall_verdict(checks: Iterable[Check]) -> Verdict:
-    verdicts = {check.verdict for check in checks} or {"inconclusive"}
-    return "refuted" if "refuted" in verdicts else "inconclusive" if "inconclusive" in verdicts else "not refuted"
+    """Refuted by any finding, and otherwise inconclusive if a doubt is left or no check ran."""
+    checks = list(checks)
+    if any(check.findings for check in checks):
+        return "refuted"
+    if any(check.doubts for check in checks) or not any(check.ran for check in checks):
+        return "inconclusive"
+    return "not refuted"
 
 
 def raised(error: BaseException) -> str:
     """A doubt for audited code that fails: a crash is no evidence against a claim."""
-    return f"The audited code raised {type(error).__name__}: {str(error)[:500]}. Fix that, and audit it again."
+    return f"The audited code raised {described(error)}. Fix that, and audit it again."
+
+
+def described(error: BaseException) -> str:
+    """An exception's type and message, with the last line of the user's own code that it passed through."""
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}".rstrip(": .")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text
+
+
+def is_users_file(file: str) -> bool:
+    """Whether a source file is neither ours, nor Python's, nor an installed library's."""
+    path = Path(file)
+    if path.suffix != ".py":
+        return False
+    is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return not is_installed and not any(path.is_relative_to(folder) for folder in _NOT_USERS)

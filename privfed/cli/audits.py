@@ -25,7 +25,11 @@ def audit(
     label_column: Annotated[str | None, Option(help="With --data FILE: the column to predict.")] = None,
     client_column: Annotated[str | None, Option(help="With --data FILE: the column that names clients.")] = None,
     clients: Annotated[int | None, Option(help="With --method: as for `privfed run`.")] = None,
-    model: Annotated[str | None, Option(help="With --method: as for `privfed run`.")] = None,
+    model: Annotated[str | None, Option(help="With --method or --step: a name, or FILE.py:FACTORY.")] = None,
+    input_shape: Annotated[
+        str | None, Option(help="With --step and --model: one record's shape, such as 1,28,28.")
+    ] = None,
+    canaries: Annotated[int | None, Option(help="With --method: how many to plant; by default 200,000.")] = None,
     observer: Annotated[
         str | None, Option(help="With --method: also ask about server, participant or final-model.")
     ] = None,

@@ -92,8 +92,8 @@ _DEFAULTED = {"sampler", "neighbours", "rows_per_person"}
 _RUN_KEYS = set(Run.model_fields)
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
 _KEYS: dict[Kind, set[str]] = {
-    "method": {"method", "variant", "privacy", "observer", "timeout", *_STUDY_KEYS},
-    "step": {"step", "timeout", "watch_seconds", *_RUN_KEYS},
+    "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", *_STUDY_KEYS},
+    "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
     "scores": {"scores", *_RUN_KEYS},
     "arithmetic": {"clients", *_RUN_KEYS},
@@ -110,8 +110,10 @@ class Claim(Run):
     seed: Seed = 0
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     watch_seconds: NonNegative | None = None
+    canaries: Annotated[int, Field(ge=100, le=10**8)] | None = None
 
     step: str | None = None
+    input_shape: str | list[Count] | None = None
     aggregate: str | None = None
     scores: str | None = None
 
