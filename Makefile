@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: report test lint benchmark
+.PHONY: report test sweep lint benchmark
 
 report: $(INSTALLED)
 	$(BIN)/privfed run
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+sweep: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 -m sweep
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
