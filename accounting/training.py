@@ -14,8 +14,9 @@ from accounting.plan import Event, merge
 from accounting.pld import MOST_EVENTS, within_range
 from accounting.validation import InvalidValueError, check_count, check_delta
 
-Sampler = Literal["poisson", "shuffle", "fixed-size"]
-Neighbours = Literal["add-remove", "replace-one"]
+Sampler = Literal["poisson", "shuffle", "fixed-size", "balls-in-bins"]
+Neighbours = Literal["add-remove", "replace-one", "zero-out"]
+Noise = Literal["gaussian", "laplace"]
 MOST_ROWS = 1000
 
 
@@ -30,7 +31,10 @@ class EpsilonRange(NamedTuple):
 
 @dataclass(frozen=True)
 class Training:
-    """Gaussian noise of `noise_multiplier` clip norms on each of `steps` sums, whatever the neighbours."""
+    """A training run: `steps` sums of clipped rows, each with noise of `noise_multiplier` clip norms.
+
+    That is the standard deviation over the L2 clip norm, or for Laplace noise the scale over the L1 clip norm.
+    """
 
     sample_rate: float
     noise_multiplier: float
@@ -38,24 +42,28 @@ class Training:
     sampler: Sampler = "poisson"
     neighbours: Neighbours = "add-remove"
     rows_per_person: int = 1
+    noise: Noise = "gaussian"
 
     def __post_init__(self) -> None:
         Event(self.sample_rate, self.noise_multiplier, self.steps)
         if check_count("rows_per_person", self.rows_per_person, least=1) > MOST_ROWS:
             raise InvalidValueError("rows_per_person", f"must be at most {MOST_ROWS}, not {self.rows_per_person}")
-        for field, allowed in (("sampler", get_args(Sampler)), ("neighbours", get_args(Neighbours))):
-            if getattr(self, field) not in allowed:
+        for field, choice in (("sampler", Sampler), ("neighbours", Neighbours), ("noise", Noise)):
+            if getattr(self, field) not in (allowed := get_args(choice)):
                 raise InvalidValueError(field, f"must be one of {', '.join(allowed)}, not {getattr(self, field)!r}")
 
     @property
     def event(self) -> Event:
-        return Event(self.sample_rate, self.noise_multiplier, self.steps)
+        return Event(self.sample_rate, self.noise_multiplier, self.steps, self.noise == "laplace")
 
     def epsilon_range(self, delta: float = 1e-5) -> EpsilonRange:
         delta, rows, replaced = check_delta(delta), self.rows_per_person, self.neighbours == "replace-one"
+        if self.noise == "laplace":
+            upper = 2 * rows * self.steps / self.noise_multiplier if self.noise_multiplier else math.inf
+            return EpsilonRange(0.0, upper, "the sum of each step's pure ε")
         if self.sampler == "poisson" or self.sample_rate == 1 or not merge([self.event]):
             return poisson_range(merge([self.event]), delta, rows, replaced)
-        if self.sampler == "shuffle":
+        if self.sampler in ("shuffle", "balls-in-bins"):
             epochs = math.ceil(self.steps / math.floor(min(1 / self.sample_rate + 1e-9, self.steps)))
             upper = _unsampled([Event(1, self.noise_multiplier, epochs)], delta, rows * (1 + replaced))
             # Whatever the order, the first batch holds a given row with this chance.

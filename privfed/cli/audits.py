@@ -43,8 +43,11 @@ def audit(
     expected_batch: Annotated[
         float | None, Option(help="The expected number of records, or clients, in a step.")
     ] = None,
-    sampler: Annotated[str | None, Option(help="poisson, shuffle or fixed-size.")] = None,
-    neighbours: Annotated[str | None, Option(help="add-remove (the default) or replace-one.")] = None,
+    sampler: Annotated[str | None, Option(help="poisson, shuffle, fixed-size or balls-in-bins.")] = None,
+    neighbours: Annotated[str | None, Option(help="add-remove (the default), replace-one or zero-out.")] = None,
+    noise: Annotated[
+        str | None, Option(help="gaussian (the default), or laplace: then the multiplier is scale over L1 clip norm.")
+    ] = None,
     rows_per_person: Annotated[int | None, Option(help="The most rows that one person has; by default 1.")] = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for a FILE.py; by default 60, or 180 for a method.")] = None,

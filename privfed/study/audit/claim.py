@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from accounting.training import MOST_ROWS, Neighbours, Sampler, Training
+from accounting.training import MOST_ROWS, Neighbours, Noise, Sampler, Training
 from accounting.validation import MAX_COUNT
 from privfed.errors import InputError
 from privfed.study.files import explain, read_toml
@@ -37,6 +37,7 @@ class Run(BaseModel):
     neighbours: Neighbours | None = None
     rows_per_person: Annotated[int, Field(ge=1, le=MOST_ROWS)] | None = None
     clip: Positive | None = None
+    noise: Noise | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -75,7 +76,7 @@ class Run(BaseModel):
             **{field: getattr(self, field) for field in also if field != "sampler"},
         }
         if "sampler" in also and self.rate != 1:
-            needed["sampler (poisson, shuffle or fixed-size)"] = self.sampler
+            needed["sampler (poisson, shuffle, fixed-size or balls-in-bins)"] = self.sampler
         return [f"{self._whose}{name}" for name, value in needed.items() if value is None]
 
     def training(self) -> Training:
@@ -88,7 +89,7 @@ class Run(BaseModel):
         return f"client {self.name}: " if self.name and type(self) is Run else ""
 
 
-_DEFAULTED = {"sampler", "neighbours", "rows_per_person"}
+_DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise"}
 _RUN_KEYS = set(Run.model_fields)
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
 _KEYS: dict[Kind, set[str]] = {

@@ -14,11 +14,12 @@ from privfed import __version__
 from privfed.study.audit.claim import Claim
 from reports.audits import CheckRecord
 
-_NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing"}
+_NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
 _SAMPLERS = {
     "poisson": "Each unit joins each batch by its own secret coin. Shuffled batches would not support the same ε.",
     "shuffle": "Each epoch uses each row at most once, in batches that don't depend on the other rows.",
     "fixed-size": "Each batch is a fresh, secret, uniform draw without replacement.",
+    "balls-in-bins": "Each row picks one batch of each epoch by its own secret coin.",
 }
 UNSEEN = "Tuning on private data, other releases from the same data, and floating-point artefacts of the noise."
 

@@ -54,8 +54,8 @@ def _check_scores(claim: Claim) -> Check:
 
     scores, members = read_scores(Path(claim.scores or "").expanduser())
     training = claim.training() if claim.given else None
-    plain = ("poisson", "add-remove", 1)
-    fits = training and (training.sampler, training.neighbours, training.rows_per_person) == plain
+    plain = ("poisson", "add-remove", 1, "gaussian")
+    fits = training and (training.sampler, training.neighbours, training.rows_per_person, training.noise) == plain
     mechanism = [training.event] if training and fits else []
     return check_scores(scores, members, claim.claimed_epsilon, claim.delta, mechanism=mechanism, seed=claim.seed)
 
