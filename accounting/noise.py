@@ -2,8 +2,12 @@
 
 torch's CPU generator keeps 32 bits of its seed, so among thousands of parties two would share their noise, and
 NumPy's normal sampler is four times slower. Floating-point noise is still not fit for cryptographic claims.
+
+Noise with a largest value would make some outputs impossible on a neighbour, which costs δ. Both kinds of noise come
+from exponential values, whose tail is again exponential. So a value far out is drawn anew, and the tail has no end.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +17,9 @@ from accounting.streams import Streams
 
 _BLOCK_BYTES = 16
 _VALUES_IN_CACHE = 2**15
+_RARE_WORDS = 2**10
+_RARE_UNIFORM = 2.0**-20
+_SPARE_BLOCKS = 2**127  # counters that the stream itself never reaches
 
 
 class NoiseStream:
@@ -24,8 +31,7 @@ class NoiseStream:
 
     def seek(self, position: int) -> None:
         self.position = position
-        counter = modes.CTR(position.to_bytes(_BLOCK_BYTES, "big"))
-        self._cipher: CipherContext = Cipher(algorithms.AES(self._key), counter).encryptor()
+        self._cipher = self._cipher_at(position)
 
     def read(self, zeros: bytes, out: memoryview) -> None:
         self.position += len(zeros) // _BLOCK_BYTES
@@ -35,18 +41,39 @@ class NoiseStream:
         """Float64 values strictly between 0 and 1."""
         blocks = -(-count // 2)
         self.position += blocks
-        words = np.frombuffer(self._cipher.update(bytes(blocks * _BLOCK_BYTES)), "<u8", count)
-        return ((words >> np.uint64(12)) + 0.5) * 2.0**-52
+        return _uniform(self._cipher.update(bytes(blocks * _BLOCK_BYTES)))[:count]
+
+    def spare_exponential(self, word: int) -> float:
+        """An exponential value with no upper limit, which belongs to one 32-bit word of the stream and to no other.
+
+        It leaves the position alone, so no other value depends on whether it was asked for.
+        """
+        cipher, total = self._cipher_at(_SPARE_BLOCKS + (word << 32)), 0.0
+        while (value := _uniform(cipher.update(bytes(8)))[0]) < _RARE_UNIFORM:
+            total -= math.log(_RARE_UNIFORM)
+        return total - math.log(value)
+
+    def _cipher_at(self, block: int) -> CipherContext:
+        return Cipher(algorithms.AES(self._key), modes.CTR(block.to_bytes(_BLOCK_BYTES, "big"))).encryptor()
+
+
+def _uniform(data: bytes) -> np.ndarray:
+    return ((np.frombuffer(data, "<u8") >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 def fill_with_laplace_noise(out: np.ndarray, streams: Sequence[NoiseStream], scales: np.ndarray) -> None:
+    """Overwrite each row of `out` with Laplace noise from its own stream: the difference of two exponential values."""
     for row, stream, scale in zip(out, streams, scales, strict=True):
-        first, second = stream.uniform(2 * len(row)).reshape(2, -1)
-        row[:] = scale * np.log(first / second)
+        first_word = 4 * stream.position
+        uniform = stream.uniform(2 * len(row))
+        exponential = -np.log(uniform)
+        for place in np.flatnonzero(uniform < _RARE_UNIFORM).tolist():
+            exponential[place] = stream.spare_exponential(first_word + 2 * place) - math.log(_RARE_UNIFORM)
+        row[:] = scale * (exponential[len(row) :] - exponential[: len(row)])
 
 
 def fill_with_noise(out: np.ndarray, streams: Sequence[NoiseStream], deviations: np.ndarray) -> None:
-    """Overwrite each row of `out` with Gaussian noise from its own stream alone. It reaches 6.7 deviations."""
+    """Overwrite each row of `out` with Gaussian noise from its own stream alone."""
     size = out.shape[1]
     pairs = 2 * -(-size // 4)
     step = min(len(out), max(1, _VALUES_IN_CACHE // max(1, size)))
@@ -63,9 +90,14 @@ def fill_with_noise(out: np.ndarray, streams: Sequence[NoiseStream], deviations:
         radius, angle, wave = work[:, :count]
         np.copyto(radius, bits[:count, 0], casting="unsafe")
         np.abs(radius, out=radius)
+        rare = _rare_places(radius)
         radius += 0.25
         radius *= 2.0**-31
         np.log(radius, out=radius)
+        for row, place in rare:
+            stream = streams[first + row]
+            spare = stream.spare_exponential(4 * stream.position - 2 * pairs + place)
+            radius[row, place] = _refined_log(radius[row, place], spare)
         radius *= -2
         np.sqrt(radius, out=radius)
         radius = radius * scales[rows]
@@ -74,3 +106,20 @@ def fill_with_noise(out: np.ndarray, streams: Sequence[NoiseStream], deviations:
         for turn, half in ((np.cos, out[rows, :pairs]), (np.sin, out[rows, pairs:])):
             width = half.shape[1]
             np.multiply(radius[:, :width], turn(angle, out=wave)[:, :width], out=half)
+
+
+def _rare_places(sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Where a word's size is too coarse for u = size/2³¹, from which the radius is √(−2 ln u).
+
+    Near u = 0 it would end the tail. Near u = 1 float32 would round the radius to 0, and leave two values bare.
+    """
+    if not sizes.size or (sizes.min() >= _RARE_WORDS and sizes.max() <= 2**31 - _RARE_WORDS):
+        return []
+    places = np.flatnonzero((sizes < _RARE_WORDS) | (sizes > 2**31 - _RARE_WORDS))
+    return [divmod(place, sizes.shape[1]) for place in places.tolist()]
+
+
+def _refined_log(log: float, exponential: float) -> float:
+    """ln u for a fresh u among the rare values at the same end as this one."""
+    share = (_RARE_WORDS - 0.5) * 2.0**-31
+    return math.log(share) - exponential if log < -1 else math.log1p(-share * math.exp(-exponential))
