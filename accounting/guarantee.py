@@ -19,7 +19,7 @@ _COVERED_IN_WORDS: dict[Covered, str] = {
     "global-model": "the global model",
     "personal-models": "the clients' own models",
 }
-_UNIT_IN_WORDS: dict[Unit, str] = {"record": "any one record", "client": "any one client, with all its records,"}
+_UNIT_IN_WORDS: dict[Unit, str] = {"record": "any one record{}", "client": "any one client, with all its records{},"}
 # PLD takes up to a second for each distinct plan.
 _MOST_PLANS_FOR_PLD = 16
 
@@ -65,21 +65,22 @@ class Guarantee:
             covers=tuple(covers),
         )
 
-    def describe(self) -> str:
-        """The guarantee in plain words."""
+    def describe(self, data: str | None = None) -> str:
+        """The guarantee in plain words. `data` names the records that it protects, if those are not all."""
         if self.basis == "none" or self.unit is None or self.epsilon == math.inf:
             return "No differential-privacy guarantee: nothing limits what is revealed about a record or a client."
         tight = "" if self.epsilon_pld is None else f", or {format_epsilon(self.epsilon_pld)} by the tighter PLD method"
         figures = f"ε = {format_epsilon(self.epsilon)} by RDP{tight}, at δ = {self.delta:g}"
         factor = f"{math.exp(self.epsilon):,.3g}" if self.epsilon < 6.9 else f"e^{format_epsilon(self.epsilon)}"
         opening = "Claimed, and not enforced: adding" if self.basis == "claimed" else "Adding"
+        unit = _UNIT_IN_WORDS[self.unit].format(f" of {data}" if data else "")
         trust = (
             f"It relies on the {_listed(self.trusted)} being honest."
             if self.trusted
             else "The server need not be trusted."
         )
         return (
-            f"{opening} or removing {_UNIT_IN_WORDS[self.unit]} makes no outcome more than {factor} times as likely, "
+            f"{opening} or removing {unit} makes no outcome more than {factor} times as likely, "
             f"apart from a chance of δ ({figures}). "
             f"This covers {_listed([_COVERED_IN_WORDS[item] for item in self.covers])}, and nothing else. {trust}"
         )

@@ -43,6 +43,17 @@ def prepare(
         limits.check_values(source.name, len(labels.codes), encoding.width, fix)
         x = encoding.encode(source.features, len(labels.codes))
     y, persons = labels.codes.astype(np.int64), None if source.persons is None else source.persons.codes
-    return Dataset(
-        source.name, x, y, labels.names, splits, encoding, source.clients, source.credit, tuple(source.notes), persons
-    )
+    notes = (*source.notes, *_unprotected_rows(source, splits))
+    return Dataset(source.name, x, y, labels.names, splits, encoding, source.clients, source.credit, notes, persons)
+
+
+def _unprotected_rows(source: Source, splits: Splits) -> list[str]:
+    """A warning if the public split was cut from the user's own data. Only the built-in data sets have a credit."""
+    if source.is_public is not None or source.credit is not None:
+        return []
+    whose = "" if source.clients is None else ", from all clients,"
+    return [
+        f"{len(splits.public):,} rows of your data{whose} were taken as the public split. No guarantee protects them, "
+        "and the scaling and default settings are fitted on them. Give rows that are really public with --public-data; "
+        "bounds and categories that are declared in [columns] also keep them out of the scaling."
+    ]

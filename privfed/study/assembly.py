@@ -44,7 +44,7 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
         cell.status, cell.reason = "failed", failure.reason
         return cell
     cell.status = "ok"
-    cell.guarantee = results.Guarantee(**asdict(planned.guarantee), statement=planned.guarantee.describe())
+    cell.guarantee = results.Guarantee(**asdict(planned.guarantee), statement=planned.statement)
     cell.guarantee.person = person_guarantee(planned, dataset)
     epsilons = {plan: headline_epsilon(plan.events, facts.delta) for plan in dict.fromkeys(planned.plans)}
     cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))

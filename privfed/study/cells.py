@@ -55,6 +55,11 @@ class PlannedCell:
         """What its repeats and its controls have in common."""
         return self.method, self.variant, self.facts.level, self.facts.epsilon, self.facts.clients
 
+    @property
+    def statement(self) -> str:
+        """The guarantee in words. It does not protect the public split or the test rows."""
+        return self.guarantee.describe("the private split")
+
     def algorithm(self) -> Method:
         return find_method(self.method)(self.facts, self.given, self.variant)
 

@@ -25,7 +25,7 @@ def person_guarantee(cell: PlannedCell, dataset: Dataset) -> PersonGuarantee | N
     by_client = cell.facts.level == "client"
     one_party = len(cell.plans) == 1 or clients == 1
     epsilon = _epsilon(frozenset(cell.plans), cell.facts.delta, clients if by_client else rows, by_client, one_party)
-    who = f"a person with up to {rows:,} row(s) at up to {clients:,} client(s), which is the most in this data"
+    who = f"a person with up to {rows:,} row(s) at up to {clients:,} client(s), the most in the private split"
     claimed = "would follow from the claim" if cell.guarantee.basis == "claimed" else "holds"
     statement = (
         f"No finite ε is known for {who}."

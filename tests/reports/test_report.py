@@ -84,7 +84,12 @@ def test_the_page_is_self_contained_and_opens_with_cost_and_attack(folder):
     cost = 100 * (series.plain.utility().mean - series.private[0].utility().mean)
     assert f"ε = 1 costs {cost:.1f} points" in opening
     assert "strongest membership attack" in opening
-    for phrase in ("not measurable at this size", "outside the guarantee", "not a DP release", "any one client"):
+    for phrase in (
+        "not measurable at this size",
+        "outside the guarantee",
+        "not a DP release",
+        "all its records of the private split",
+    ):
         assert phrase in page
     assert record.local.first.method == "local"
 

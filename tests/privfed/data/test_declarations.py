@@ -37,6 +37,7 @@ def test_declared_columns_do_not_depend_on_the_data():
         place = {"north": "North", "île": "île"}.get(row[2], "(other)")
         assert (dataset.encoding.decode(x), y) == ([str(min(80, int(row[0]))), place, row[3]], row[4] == "ill")
     assert re.search(r"clamped to its bounds.*outside its list", " ".join(dataset.notes))
+    assert f"{len(dataset.splits.public)} rows of your data" in " ".join(dataset.notes)
     assert "inferred" not in " ".join(dataset.notes)
 
 

@@ -64,7 +64,7 @@ def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
     ]
     limits = ["Faults that only other settings, models or data bring out.", UNSEEN]
     subject = f"{cell.name}{variant} at {cell.facts.level} level, on {dataset.name} with {cell.facts.clients} clients"
-    return Statement(subject, cell.guarantee.describe(), assumptions, limits)
+    return Statement(subject, cell.statement, assumptions, limits)
 
 
 def _guarded(name: str, work: Callable[[Check], Check | None]) -> Check:
