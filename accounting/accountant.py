@@ -21,8 +21,8 @@ class Epsilon(NamedTuple):
 def epsilon(sample_rate: float, noise_multiplier: float, steps: int, delta: float = 1e-5) -> Epsilon:
     """ε of `steps` Gaussian releases on Poisson samples, under add/remove neighbours.
 
-    It does not hold for shuffled or fixed-size batches: those earn no amplification here, so pass a rate of 1 and
-    the number of steps that can hold any one record.
+    It does not hold for shuffled or fixed-size batches, in which one row displaces another.
+    `accounting.training.Training` prices those.
     """
     return compose([Event(sample_rate, noise_multiplier, steps)], delta)
 

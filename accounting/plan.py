@@ -15,18 +15,26 @@ Noise = Literal["gaussian", "laplace", "randomised-response"]
 class Event:
     """`steps` releases, each on a fresh Poisson sample, under add/remove neighbours.
 
-    They are Gaussian, or if `pure`, any releases that are (1/noise_multiplier, 0)-DP before sampling.
+    They are Gaussian, or if `pure`, any releases that are (1/noise_multiplier, 0)-DP before sampling. With
+    `laplace` they are known to add Laplace noise to a sum that is clipped in L1, which costs less.
     """
 
     sample_rate: float
     noise_multiplier: float
     steps: int = 1
     pure: bool = False
+    laplace: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sample_rate", check_rate("sample_rate", self.sample_rate))
         object.__setattr__(self, "noise_multiplier", check_non_negative("noise_multiplier", self.noise_multiplier))
         object.__setattr__(self, "steps", check_count("steps", self.steps))
+        object.__setattr__(self, "pure", self.pure or self.laplace)
+
+    @property
+    def has_known_noise(self) -> bool:
+        """Whether the worst case is known: that of Gaussian or of Laplace noise on a sum."""
+        return self.laplace or not self.pure
 
     @property
     def pure_epsilon(self) -> float:
@@ -39,11 +47,12 @@ class Event:
 
 def merge(events: Iterable[Event]) -> tuple[Event, ...]:
     """The same events in one canonical order, with equal ones joined and empty ones left out."""
-    steps: Counter[tuple[float, float, bool]] = Counter()
+    steps: Counter[tuple[float, float, bool, bool]] = Counter()
     for event in events:
         if event.sample_rate > 0 and event.steps > 0:
-            steps[event.sample_rate, event.noise_multiplier, event.pure] += event.steps
-    return tuple(Event(rate, noise, count, pure) for (rate, noise, pure), count in sorted(steps.items()))
+            steps[event.sample_rate, event.noise_multiplier, event.pure, event.laplace] += event.steps
+    ordered = sorted(steps.items())
+    return tuple(Event(rate, noise, count, pure, laplace) for (rate, noise, pure, laplace), count in ordered)
 
 
 @dataclass(frozen=True)
@@ -105,7 +114,8 @@ class Stage:
         return smallest / math.sqrt(sum(r.repeats * (smallest / r.noise_multiplier) ** 2 for r in self.releases))
 
     def event(self, samples: int) -> Event:
-        return Event(self.sample_rate, self.noise_multiplier, samples, self.pure)
+        laplace = all(release.noise == "laplace" for release in self.releases)
+        return Event(self.sample_rate, self.noise_multiplier, samples, self.pure, laplace)
 
 
 @dataclass(frozen=True)

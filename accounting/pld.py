@@ -1,15 +1,17 @@
 """ε from the privacy loss distribution, inside the limits where it is quick and right.
 
-dp-accounting takes seconds to import, so it is kept for what `mixtures` can't price: pure releases and tiny δ.
+dp-accounting takes seconds to import, so it is kept for what `mixtures` can't price: randomised response and tiny δ.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from accounting.composition import MOST_STEPS, rounding_error
 from accounting.gaussian import gaussian_epsilon
-from accounting.mixtures import MOST_STEPS, Profile, rounding_error
+from accounting.mixtures import Profile, least_noise
 from accounting.plan import Event
 
 LEAST_NOISE = 0.3
@@ -35,7 +37,8 @@ def pld_epsilon(events: Sequence[Event], delta: float, rdp_epsilon: float) -> fl
     ):
         return None
     events = [within_range(event) for event in events]
-    if any(event.pure for event in events) or delta < 1000 * rounding_error(sum(event.steps for event in events)):
+    are_mixtures = all(event.has_known_noise and event.noise_multiplier >= least_noise(event) for event in events)
+    if not are_mixtures or delta < 1000 * rounding_error(sum(event.steps for event in events)):
         interval = _grid_interval(events)
         composed = reduce(lambda a, b: a.compose(b), (_distribution(event, interval) for event in events))
         epsilon = float(composed.get_epsilon_for_delta(delta))
@@ -46,7 +49,7 @@ def pld_epsilon(events: Sequence[Event], delta: float, rdp_epsilon: float) -> fl
 
 def within_range(event: Event) -> Event:
     """The arithmetic fails on absurd values. Rounding towards less privacy keeps the answer an upper bound."""
-    return Event(max(event.sample_rate, 1e-12), min(event.noise_multiplier, 1e6), event.steps, event.pure)
+    return replace(event, sample_rate=max(event.sample_rate, 1e-12), noise_multiplier=min(event.noise_multiplier, 1e6))
 
 
 def _grid_interval(events: Sequence[Event]) -> float:
@@ -60,7 +63,11 @@ def _distribution(event: Event, interval: float) -> Any:
     from dp_accounting.pld import common, privacy_loss_distribution
 
     rate, noise = event.sample_rate, event.noise_multiplier
-    if event.pure:
+    if event.laplace and noise >= LEAST_NOISE:
+        step = privacy_loss_distribution.from_laplace_mechanism(
+            noise, sampling_prob=rate, value_discretization_interval=interval
+        )
+    elif event.pure:
         # Not its randomised-response event, whose repeats the library does not count.
         worst = common.DifferentialPrivacyParameters(event.pure_epsilon, 0)
         step = privacy_loss_distribution.from_privacy_parameters(worst, value_discretization_interval=interval)

@@ -55,7 +55,7 @@ def _print_price(sample_rate: float, noise_multiplier: float, steps: int, delta:
     print_table(("noise multiplier", "ε (RDP)", "ε (PLD)", "δ"), [row])
     say(
         f"For adding or removing one sampled unit, over {steps:,} noisy sums on secret Poisson samples at rate "
-        f"{sample_rate:g}. It does not hold for shuffled or fixed-size batches."
+        f"{sample_rate:g}. It does not hold for shuffled or fixed-size batches, which `privfed audit --sampler` prices."
     )
     if price.pld is None:
         say(f"{LIMITS}.")

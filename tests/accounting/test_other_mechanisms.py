@@ -32,8 +32,8 @@ def test_laplace_noise_has_its_scale_on_vectors_clipped_in_l1():
 
 
 def test_pure_releases_cost_their_epsilon_and_compose_below_the_sum():
-    def price(rate, steps):
-        return compose(Plan.repeated("a", sample_rate=rate, steps=steps, noise_multiplier=10, noise="laplace").events)
+    def price(rate, steps, noise="randomised-response"):
+        return compose(Plan.repeated("a", sample_rate=rate, steps=steps, noise_multiplier=10, noise=noise).events)
 
     assert price(1, 1).rdp == pytest.approx(0.1, rel=0.01)
     assert price(0.1, 1).rdp <= math.log1p(0.1 * math.expm1(0.1))
@@ -43,6 +43,15 @@ def test_pure_releases_cost_their_epsilon_and_compose_below_the_sum():
     delta = stats.binom.pmf(agreements, 400, 1 / (1 + math.exp(-0.1))) @ np.maximum(0, 1 - np.exp(found.pld - loss))
     assert delta == pytest.approx(1e-5, rel=1e-6)
     assert found.pld <= found.rdp < 40
+    assert price(1, 400, "laplace") == (found.rdp, pytest.approx(9.739, abs=0.001))
+
+
+def test_laplace_noise_is_priced_as_such_only_if_no_other_pure_release_shares_its_sample():
+    laplace, answer = Release("a", 2, noise="laplace"), Release("b", 2, noise="randomised-response")
+    mixed, both = Stage((laplace, answer), 1, 20), Stage((laplace, Release("b", 2, noise="laplace")), 1, 20)
+    assert compose([both.event(20)], 0.1).pld < 0.9 * compose([mixed.event(20)], 0.1).pld
+    apart = compose(Plan((Stage((laplace,), 0.1, 20), Stage((answer,), 1, 1))).events)
+    assert compose([Stage((laplace,), 0.1, 20).event(20)]).pld < apart.pld < apart.rdp
 
 
 def test_pure_releases_on_one_sample_add_their_epsilon_and_share_it_with_no_gaussian():
