@@ -10,7 +10,7 @@ _EVIDENCE = {
     "supported_epsilon": "ε that can be supported",
     "least_epsilon": "true ε is at least",
     "rdp_epsilon": "ε by RDP",
-    "lower_epsilon": "best lower bound with no assumption",
+    "lower_epsilon": "best lower bound for any mechanism",
     "clopper_pearson_epsilon": "Clopper-Pearson bound",
     "steinke_epsilon": "Steinke's one-run bound",
     "curve_epsilon": "curve bound (for the declared mechanism's curve)",

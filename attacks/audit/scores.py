@@ -13,9 +13,12 @@ from accounting.validation import InvalidValueError, check_delta, check_non_nega
 from attacks.audit.bounds import check_alpha, clopper_pearson_epsilon, held_out_error_limits, mu_from_errors
 from attacks.audit.curve import curve_bound, has_curve
 from attacks.audit.one_run import fdp_epsilon, held_out_guesses, steinke_epsilon
+from attacks.audit.pooling import pool_by_id
+from attacks.audit.repeats import sign_of_repeats
 from attacks.audit.verdict import Check, Finding
 
 LEAST_SCORES = 8
+_INDEPENDENT = "if the rows are independent trials"
 
 
 def check_scores(
@@ -27,19 +30,39 @@ def check_scores(
     mechanism: Sequence[Event] = (),
     alpha: float = 0.05,
     seed: int = 0,
+    ids: ArrayLike | None = None,
+    average: bool = True,
 ) -> Check:
     """Test a claim on scores in which larger means "member". With `mechanism`, test its trade-off curve too.
 
     Membership must have been drawn at random, and the attack fixed without seeing it. α is shared by the bounds that
     can refute. The Gaussian and f-DP bounds assume a curve that the claim does not state, and are only shown.
+
+    The rows must be independent trials. Those with the same value of `ids` are pooled into one: by their mean, or
+    without `average` by taking one at random. Rows that still look like copies leave the check inconclusive.
     """
     epsilon, delta, events = check_non_negative("epsilon", epsilon), check_delta(delta), merge(mechanism)
-    trials, generator = _trials(scores, members), np.random.default_rng(seed)
+    values, is_member = _columns(scores, members)
+    generator = np.random.default_rng(seed)
+    screening, note = generator.spawn(1)[0], None
+    if ids is not None:
+        if np.size(ids) != len(values):
+            raise InvalidValueError("ids", "must hold one id for each score")
+        values, is_member, note = pool_by_id(values, is_member, np.ravel(ids), average, screening)
+    trials = Trials(values[is_member], values[~is_member])
     level = check_alpha(alpha) / (2 + has_curve(events))
     check = Check("scores", evidence={"members": len(trials.members), "non_members": len(trials.others)})
+    check.warnings += [note] if note else []
     if min(len(trials.members), len(trials.others)) < LEAST_SCORES:
         check.doubts.append(
             f"It takes {LEAST_SCORES} scores a side to compute a bound, and hundreds to refute a claim."
+        )
+        return check
+    if sign := sign_of_repeats(values, is_member, screening):
+        check.summary = "No bound was computed: it would hold only if the rows were independent trials."
+        check.doubts.append(
+            f"The rows look like copies, and not like independent trials: {sign}. List each canary once, or name the "
+            "canary of each row in a column 'id'."
         )
         return check
     choose, test = trials.held_out(generator)
@@ -48,7 +71,7 @@ def check_scores(
         "Clopper-Pearson": held_out_epsilon(choose, test, delta, level),
         "Steinke's one-run": steinke_epsilon(*guesses, delta, level),
     }
-    judge_bounds(check, bounds, choose, test, epsilon, delta, events, level)
+    judge_bounds(check, bounds, choose, test, epsilon, delta, events, level, _INDEPENDENT)
     check.evidence |= {
         "steinke_epsilon": bounds["Steinke's one-run"],
         "fdp_epsilon": fdp_epsilon(*guesses, delta, level),
@@ -69,6 +92,13 @@ def check_scores(
         )
     if mu_from_errors(*held_out_error_limits(_negated(choose), _negated(test), 1e-6)) > 0 and not check.findings:
         check.doubts.append("Non-members score higher than members. If the scores are losses, negate them.")
+    if values.min() == values.max():
+        check.doubts.append("All scores are the same, so they test nothing. Check the attack that gave them.")
+    elif check.evidence["lower_epsilon"] == 0 and _is_at_chance(trials):
+        check.warnings.append(
+            "The scores tell members from non-members no better than chance. A broken attack looks the same, so "
+            "try it on a model that was trained without noise."
+        )
     return check
 
 
@@ -81,12 +111,17 @@ def judge_bounds(
     delta: float,
     events: Sequence[Event],
     level: float,
+    assuming: str | None = None,
 ) -> None:
-    """Enter the assumption-free `bounds` in the check, and the bounds under a curve beside them."""
+    """Enter the `bounds`, which hold for any mechanism, in the check, and the bounds under a curve beside them.
+
+    `assuming` is a clause that says what they take on trust about the trials.
+    """
     name, best = max(bounds.items(), key=lambda item: item[1])
-    check.summary = f"The attack shows that ε is at least {format_epsilon(best, down=True)}, with no assumption"
+    shown, end = format_epsilon(best, down=True), f", {assuming}." if assuming else "."
+    check.summary = f"The attack shows that ε is at least {shown}, {assuming or 'with no assumption'}"
     if best > epsilon:
-        text = f"By the {name} bound ε is at least {format_epsilon(best, down=True)}, above the claimed {epsilon:g}."
+        text = f"By the {name} bound ε is at least {shown}, above the claimed {epsilon:g}{end}"
         check.findings.append(Finding(text, "epsilon", size=best))
     limits = held_out_error_limits(choose, test, level)
     check.evidence |= {
@@ -103,7 +138,7 @@ def judge_bounds(
         if curve.refutes:
             text = (
                 f"The attack beats what the declared mechanism allows: the noise is at most {curve.noise_factor:.1%} "
-                f"of the declared one, where ε is {shown}."
+                f"of the declared one, where ε is {shown}{end}"
             )
             check.findings.append(Finding(text, size=curve.noise_factor))
     check.summary += "."
@@ -113,11 +148,18 @@ def _negated(trials: Trials) -> Trials:
     return Trials(-trials.members, -trials.others)
 
 
-def _trials(scores: ArrayLike, members: ArrayLike) -> Trials:
+def _is_at_chance(trials: Trials) -> bool:
+    """Whether the AUC is within three standard errors of a half."""
+    others, counts = np.sort(trials.others), (len(trials.members), len(trials.others))
+    below = np.searchsorted(others, trials.members, "left") + np.searchsorted(others, trials.members, "right")
+    error = np.sqrt((sum(counts) + 1) / (12 * counts[0] * counts[1]))
+    return bool(abs(below.mean() / (2 * counts[1]) - 0.5) < 3 * error)
+
+
+def _columns(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     scores, members = np.ravel(scores).astype(np.float64), np.ravel(members)
     if scores.shape != members.shape or not np.isin(members, (0, 1)).all():
         raise InvalidValueError("members", "must be true or false for each score")
     if np.isnan(scores).any():
         raise InvalidValueError("scores", "must not hold NaN")
-    scores = np.nan_to_num(scores, posinf=1e308, neginf=-1e308)
-    return Trials(scores[members == 1], scores[members == 0])
+    return np.nan_to_num(scores, posinf=1e308, neginf=-1e308), members == 1

@@ -15,11 +15,15 @@ from privfed.study.audit.claim import Claim
 from reports.audits import CheckRecord
 
 _NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
+_NOISES = {"gaussian": "in L2, adds the stated Gaussian noise", "laplace": "in L1, adds the stated Laplace noise"}
 _SAMPLERS = {
     "poisson": "Each unit joins each batch by its own secret coin. Shuffled batches would not support the same ε.",
-    "shuffle": "Each epoch uses each row at most once, in batches that don't depend on the other rows.",
+    "shuffle": (
+        "Each epoch cuts a uniformly random order into batches. Their number is public and the same for all "
+        "neighbours, and no batch spans two epochs."
+    ),
     "fixed-size": "Each batch is a fresh, secret, uniform draw without replacement.",
-    "balls-in-bins": "Each row picks one batch of each epoch by its own secret coin.",
+    "balls-in-bins": "In every epoch, each row picks one batch by a fresh, secret coin of its own.",
 }
 UNSEEN = "Tuning on private data, other releases from the same data, and floating-point artefacts of the noise."
 
@@ -44,6 +48,8 @@ def statement_of(claim: Claim) -> Statement:
     change = " or ".join(dict.fromkeys(_NEIGHBOURS[run.neighbours] for run in runs)) or "adding or removing"
     text = f"ε = {claim.claimed_epsilon:g} at δ = {claim.delta:g}, for {change} any one {unit}."
     assumptions = [_SAMPLERS[sampler] for sampler in dict.fromkeys(r.sampler for r in runs if r.sample_rate < 1)]
+    if any(run.sample_rate == 1 and run.sampler != "poisson" for run in runs):
+        assumptions.append("At a rate of 1 every step takes all rows, however many there are.")
     limits = [UNSEEN]
     if runs:
         assumptions.append(
@@ -52,13 +58,14 @@ def statement_of(claim: Claim) -> Statement:
     if len(runs) > 1:
         assumptions.append("No person has rows at two clients, so the federation's ε is the largest client's.")
     if claim.kind == "arithmetic":
-        assumptions.append("Every step clips each row, adds the stated Gaussian noise, and releases nothing else.")
+        noises = " or ".join(dict.fromkeys(_NOISES[run.noise] for run in runs))
+        assumptions.append(f"Every step clips each row {noises}, and releases nothing else.")
         limits.insert(0, "No code was run, so no fault in clipping, noise or sampling could be found.")
     if claim.kind in ("step", "aggregate"):
         assumptions.append("The audited function is the one that is deployed, and nothing but its output is released.")
     if claim.kind == "scores":
         assumptions.append("Membership was drawn at random, and the attack was fixed without seeing it.")
-        assumptions.append("For the Clopper-Pearson, Gaussian and curve bounds, the rows are independent trials.")
+        assumptions.append("The rows are independent trials: each is another canary, with a coin of its own.")
     if crowded := [run for run in claim.runs().values() if run.records and claim.delta * run.records >= 1]:
         assumptions.append(f"δ is acceptable, although it is not below 1/{crowded[0].records:,}, one over the records.")
     return Statement(subject, text, assumptions, limits)

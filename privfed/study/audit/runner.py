@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import reports
+from accounting.training import Training
 from attacks.audit import Check, check_claim, check_scores
 from privfed.errors import InputError
 from privfed.study.audit.claim import Claim
@@ -52,12 +53,22 @@ def _checks(claim: Claim, isolate: bool) -> Iterator[Check | Statement]:
 def _check_scores(claim: Claim) -> Check:
     from privfed.data.scores_file import read_scores  # pyarrow is slow to import
 
-    scores, members = read_scores(Path(claim.scores or "").expanduser())
+    table = read_scores(Path(claim.scores or "").expanduser())
     training = claim.training() if claim.given else None
-    plain = ("poisson", "add-remove", 1, "gaussian")
-    fits = training and (training.sampler, training.neighbours, training.rows_per_person, training.noise) == plain
-    mechanism = [training.event] if training and fits else []
-    return check_scores(scores, members, claim.claimed_epsilon, claim.delta, mechanism=mechanism, seed=claim.seed)
+    return check_scores(
+        table.scores,
+        table.members,
+        claim.claimed_epsilon,
+        claim.delta,
+        mechanism=[training.event] if training and _has_poissons_curve(training) else [],
+        seed=claim.seed,
+        ids=table.ids,
+        average=table.can_average,
+    )
+
+
+def _has_poissons_curve(training: Training) -> bool:
+    return training.sampler == "poisson" and training.neighbours != "replace-one" and training.rows_per_person == 1
 
 
 def _check_folder(folder: Path) -> None:

@@ -25,9 +25,16 @@ def answer(cli, *arguments):
     [
         (("--steps", 200, "--sampler", "poisson"), "not refuted"),
         (("--steps", 5800, "--sampler", "poisson"), "refuted"),
-        (("--steps", 200, "--sampler", "shuffle"), "inconclusive"),
-        (("--steps", 200, "--sampler", "fixed-size"), "inconclusive"),
-        (("--steps", 5800, "--sampler", "fixed-size"), "refuted"),
+        (("--steps", 200, "--sampler", "shuffle"), "refuted"),
+        (
+            ("--steps", 39, "--sampler", "shuffle", "--neighbours", "zero-out", "--noise-multiplier", 1.45),
+            "inconclusive",
+        ),
+        (("--steps", 200, "--sampler", "balls-in-bins"), "not refuted"),
+        (("--steps", 200, "--sampler", "fixed-size"), "refuted"),
+        (("--steps", 200, "--sampler", "fixed-size", "--noise-multiplier", 2), "not refuted"),
+        (("--steps", 500, "--sampler", "poisson", "--noise", "laplace"), "not refuted"),
+        (("--steps", 5800, "--sampler", "poisson", "--noise", "laplace"), "refuted"),
         (("--steps", 200, "--sampler", "poisson", "--neighbours", "replace-one"), "refuted"),
         (("--steps", 200, "--sampler", "poisson", "--rows-per-person", 2), "refuted"),
         (("--steps", 200, "--sampler", "poisson", "--noise-multiplier", 0), "refuted"),
@@ -133,6 +140,19 @@ def test_scores_in_any_spelling_give_one_bound(cli, tmp_path):
     assert plain["checks"] == other["checks"]
 
 
+@pytest.mark.parametrize(
+    ("header", "words"), [("Canary ID,score,member,row", "mean of 4"), ("id,score,member,run", "one row of each")]
+)
+def test_scores_are_pooled_by_an_id_column_and_never_averaged_over_models(cli, tmp_path, header, words):
+    generator = np.random.default_rng(0)
+    rows = [f"c{c},{generator.normal() + 6 * (c % 2)},{c % 2},{run}" for run in range(4) for c in range(300)]
+    (tmp_path / "scores.csv").write_text("\n".join([header, *rows]))
+    (check,) = answer(cli, "--scores", tmp_path / "scores.csv", "--epsilon", 1)["checks"]
+    assert (check["verdict"], check["evidence"]["members"]) == ("refuted", 150)
+    assert words in check["warnings"][0]
+    assert "independent trials" in check["findings"][0]["text"]
+
+
 def test_scores_test_the_declared_curve_too(cli, tmp_path):
     flags = ("--scores", write_scores(tmp_path / "a.csv", 1.5), "--epsilon", 4.4)
     assert answer(cli, *flags)["verdict"] == "not refuted"
@@ -147,6 +167,7 @@ def test_scores_test_the_declared_curve_too(cli, tmp_path):
         ("score,member\n1,0\nnan,1", "line 3"),
         ("score,member\n1,0\n,1", "line 3"),
         ("score,member\n1,0\n2,2", "1 or 0"),
+        ("id,score,member\na,1,0\n,2,1", "line 3"),
         ("score,member\n1,1\n2,1", "members and non-members"),
     ],
 )
