@@ -48,7 +48,9 @@ def _lower(event: Event, batches: int, delta: float, rows: int, replaced: bool) 
             watched = min(length, MOST_BATCHES)
             view = (attack if watched == batches else replace(attack, rows=1)).view(event, watched)
             releases.append((view.pair(watched / batches), min(copies * epochs, MOST_STEPS)))
-        return attacked_epsilon(releases, delta)
+        # With Laplace noise, the row's absence shows more than its presence.
+        swapped = [(pair.swapped(), times) for pair, times in releases]
+        return max(attacked_epsilon(releases, delta), attacked_epsilon(swapped, delta))
 
     # Rows that each have a coordinate of their own are as many independent runs.
     bounds = [shown_by(Attack("ratio", 1), rows), shown_by(Attack("largest", 1, -replaced), rows)]

@@ -55,5 +55,5 @@ def _unprotected_rows(source: Source, splits: Splits) -> list[str]:
     return [
         f"{len(splits.public):,} rows of your data{whose} were taken as the public split. No guarantee protects them, "
         "and the scaling and default settings are fitted on them. Give rows that are really public with --public-data; "
-        "bounds and categories that are declared in [columns] also keep them out of the scaling."
+        "bounds and categories that are declared in [columns] keep them out of the scaling only."
     ]

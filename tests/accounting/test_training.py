@@ -116,6 +116,11 @@ def test_balls_in_bins_is_priced_tightly(noise, batches, epochs, lower, upper):
     assert max(lower, 0.995 * upper) < found.lower < found.upper
 
 
+def test_balls_in_bins_is_priced_tightly_with_laplace_noise():
+    found = Training(0.1, 1.0, 100, "balls-in-bins", noise="laplace").epsilon_range()
+    assert 0.995 * found.upper < found.lower < found.upper
+
+
 def test_fixed_size_batches_cost_what_poisson_does_at_half_the_noise():
     added, replaced, zeroed = (
         Training(0.01, 2.0, 1000, "fixed-size", neighbours).epsilon_range() for neighbours in get_args(Neighbours)
