@@ -1,25 +1,19 @@
-"""Assertions about a mechanism. A statistical one fails a correct mechanism about once in a million calls."""
+"""Assertions about a numeric mechanism's parts. A statistical one fails a correct one about once in a million calls."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from accounting.statistics import (
-    ROUNDING,
-    Trials,
-    correlated_rows,
-    deviation_limits,
-    epsilon_from_errors,
-    held_out_epsilon,
-)
-from accounting.validation import check_count, check_non_negative, check_positive, check_rate
+from accounting.statistics import ROUNDING, correlated_rows, deviation_limits
+from accounting.testing.deadline import off_the_clock
+from accounting.validation import check_count, check_positive
 
 Mechanism = Callable[[np.ndarray, np.random.Generator], ArrayLike]
-_LEVEL, _SLACK, _FAR = 1e-6, 1e-4, 1e100
+_LEVEL = 1e-6
+_SLACK = 1e-4
 
 
 def assert_sensitivity(mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray], bound: float, norm: int = 2) -> None:
@@ -40,6 +34,7 @@ def assert_sensitivity(mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray]
     _require(moved <= bound * (1 + _SLACK), f"one row moves the output by {moved:.6g}, above the bound of {bound:g}")
 
 
+@off_the_clock()
 def assert_noise_scale(
     mechanism: Mechanism,
     data: np.ndarray,
@@ -64,6 +59,7 @@ def assert_noise_scale(
         )
 
 
+@off_the_clock()
 def assert_independent(mechanism: Mechanism, data: np.ndarray, *, runs: int = 1000) -> None:
     """The output varies, and no two of its values are correlated, within a call or between one call and the next."""
     outputs = _finite_outputs(mechanism, data, 2 * runs)
@@ -77,45 +73,6 @@ def assert_independent(mechanism: Mechanism, data: np.ndarray, *, runs: int = 10
         raise AssertionError(
             f"value {first % size} and value {second % size} {when} have correlation {correlation:.2f}"
         )
-
-
-def assert_private(
-    mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray], epsilon: float, delta: float = 0.0, *, runs: int = 2000
-) -> None:
-    """No simple attack tells the neighbours apart better than (ε, δ)-DP allows.
-
-    It finds gross faults only: 2,000 runs can show at most ε = 4.6, and 1,000 times more add just 6.9 to that.
-    """
-    epsilon, delta, quarter = check_non_negative("epsilon", epsilon), check_rate("delta", delta), runs // 4
-    check_count("runs", runs, least=100)
-    most = float(
-        epsilon_from_errors(*Trials(np.ones(runs - quarter), np.zeros(runs - quarter)).error_limits(0.5, _LEVEL), delta)
-    )
-    if most <= epsilon:
-        raise ValueError(
-            f"{runs:,} runs can show at most ε = {most:.2f}, so this can't fail. Add runs, or lower epsilon"
-        )
-    first, second = (_outputs(mechanism, data, runs, seed) for seed, data in enumerate(pair))
-    _require(first.shape == second.shape, "the output's size depends on the data")
-    first, second = (np.nan_to_num(outputs, nan=_FAR).clip(-_FAR, _FAR) for outputs in (first, second))
-    attacks = [
-        (Trials(sign * ours[:quarter], sign * theirs[:quarter]), Trials(sign * ours[quarter:], sign * theirs[quarter:]))
-        for ours, theirs in _scores(first, second, quarter)
-        for sign in (1, -1)
-    ]
-    choose, test = max(attacks, key=lambda attack: held_out_epsilon(attack[0], attack[0], delta, 0.01))
-    found = held_out_epsilon(choose, test, delta, _LEVEL)
-    _require(found <= epsilon, f"ε is at least {math.floor(found * 100) / 100}, above the claimed {epsilon:g}")
-
-
-def _scores(first: np.ndarray, second: np.ndarray, quarter: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Along the shift, and by distance from each side's centre, all fitted on the first quarter."""
-    centres = [np.median(outputs[:quarter], 0) for outputs in (first, second)]
-    shift = second[:quarter].mean(0) - first[:quarter].mean(0)
-    yield second @ shift, first @ shift
-    distances = [[np.abs(outputs - centre).sum(1) for outputs in (second, first)] for centre in centres]
-    yield from ((ours, theirs) for ours, theirs in distances)
-    yield distances[0][0] - distances[1][0], distances[0][1] - distances[1][1]
 
 
 def _outputs(mechanism: Mechanism, data: np.ndarray, runs: int, seed: int) -> np.ndarray:

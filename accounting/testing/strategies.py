@@ -13,7 +13,7 @@ _FINITE_EXTREMES = (1e4, -1e4, 1e-30, 1e19, -1e19, 1e30, 3e38, -3e38)
 
 
 class Pair(NamedTuple):
-    """`second` is `first` with one row added, or with one row replaced."""
+    """`second` is `first` with one row added, or with one row replaced: under zero-out, a row of zeros."""
 
     first: np.ndarray
     second: np.ndarray
@@ -57,6 +57,8 @@ def neighbours(
     row, place = draw(differing), len(others) - draw(st.integers(0, len(others)))
     if relation == "add-remove":
         return Pair(others, np.insert(others, place, row, axis=0))
+    if relation == "zero-out":
+        return Pair(np.insert(others, place, 0, axis=0), np.insert(others, place, row, axis=0))
     old = -row if records is None and draw(st.booleans()) else draw(differing)
     return Pair(np.insert(others, place, old, axis=0), np.insert(others, place, row, axis=0))
 

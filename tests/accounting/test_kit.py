@@ -155,3 +155,9 @@ def test_planted_faults_fail(assertion, mechanism, words):
 def test_a_test_that_could_not_fail_is_refused():
     with pytest.raises(ValueError, match="can't fail"):
         kit.assert_private(lambda data, rng: len(data), SMALL_PAIR, 8)
+
+
+@given(kit.neighbours(relation="zero-out"))
+def test_a_zeroed_out_row_moves_our_sum_by_one_clip_norm(pair):
+    assert len(pair.first) == len(pair.second)
+    kit.assert_sensitivity(our_sum("gaussian", 4, 1), pair, 4)

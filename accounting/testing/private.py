@@ -1,0 +1,190 @@
+"""The assertion that a mechanism is (ε, δ)-differentially private, on a given pair or on the worst that it finds."""
+
+import logging
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from hypothesis import currently_in_test_context
+
+from accounting.testing.deadline import off_the_clock
+from accounting.testing.evidence import FIRST_SHARE, Claim, PairTest, describe, least_epsilon, show_input
+from accounting.testing.pairs import MEANINGS, Relation, guess_relation, pairs_for
+from accounting.testing.runs import AnyMechanism, Sampler
+from accounting.validation import InvalidValueError, check_count, check_non_negative, check_rate
+
+LEVEL = 1e-6
+"""The chance that one call fails a correct mechanism, over all its pairs, rounds and events."""
+
+_ROUNDS = (2000, 8000, 32_000, 128_000, 512_000)
+_THOROUGH = 32_000
+_SCREENING = 500
+_LOG = logging.getLogger("accounting.testing")
+
+
+class SkippedPairsWarning(Warning):
+    """The search left out pairs of which the mechanism rejects one side."""
+
+
+@off_the_clock()
+def assert_private(
+    mechanism: AnyMechanism,
+    pair: Sequence[Any] | None = None,
+    epsilon: float | None = None,
+    delta: float = 0.0,
+    *,
+    runs: int | None = None,
+    relation: Relation | None = None,
+    size: int | None = None,
+    floating_point: bool = False,
+) -> None:
+    """Fail if some event is likelier on one of two neighbouring inputs than (ε, δ)-DP allows.
+
+    A failure names the pair, the event and its chance on each side. A correct mechanism fails at most once in a
+    million calls. A pass is no proof: an event that is too rare for the runs goes unseen.
+
+    Args:
+        mechanism: `mechanism(data, rng)`. It may return numbers, labels, or lists, sets and dicts of them. Its calls
+            must be independent, and need not use `rng`.
+        pair: Two neighbouring inputs. Without it, the classic pairs are searched.
+        runs: The runs on each side. By default there are 2,000 to 512,000, as the evidence asks.
+        relation: What the search takes for neighbours: "queries", "monotone-queries", "one-query", "add-remove" or
+            "replace-one". By default it is "queries" if the mechanism's first parameter is named for queries or
+            scores, or its output follows the order of its input, and otherwise "add-remove".
+        size: For the search, the number of queries, or of values in a row.
+        floating_point: Also test the last bits of the output's numbers.
+    """
+    claim = Claim(check_non_negative("epsilon", epsilon), check_rate("delta", delta), floating_point)
+    rounds = _ROUNDS if runs is None else _rounds_up_to(check_count("runs", runs, least=100))
+    # The last round of a given number of runs is its best chance, and gets most of the level.
+    levels = [LEVEL / len(rounds)] * len(rounds)
+    if runs is not None and len(rounds) > 1:
+        levels = [0.1 * LEVEL / (len(rounds) - 1)] * (len(rounds) - 1) + [0.9 * LEVEL]
+    schedule = list(zip(rounds, levels, strict=True))
+    if pair is None:
+        _refuse_if_powerless(runs or _THOROUGH, claim, levels[-1] / 4)
+        _search(mechanism, claim, relation, size, schedule, runs)
+        return
+    if relation is not None or size is not None:
+        raise InvalidValueError("pair", "is given, so there is no search for relation or size to steer. Leave them out")
+    _refuse_if_powerless(runs or _ROUNDS[0], claim, levels[-1] if runs else LEVEL)
+    test = PairTest(_sampler_for(mechanism, pair), claim)
+    repeated = currently_in_test_context()
+    for total, level in schedule:
+        test.extend(total, level)
+        _fail_if_refuted(test)
+        enough = total >= _THOROUGH or repeated or test.is_continuous
+        if runs is None and ((enough and not test.worth_more_runs) or (repeated and total >= _THOROUGH)):
+            break
+    _conclude(test, "on the given pair")
+
+
+def _rounds_up_to(runs: int) -> tuple[int, ...]:
+    """Each has four times the runs of the one before, so that a gross fault fails early."""
+    return (*_rounds_up_to(runs // 4), runs) if runs // 4 >= _ROUNDS[0] else (runs,)
+
+
+def _refuse_if_powerless(runs: int, claim: Claim, level: float) -> None:
+    tested = runs - runs // 4
+    if (most := least_epsilon(tested, 0, tested, claim.delta, FIRST_SHARE * level)) <= claim.epsilon:
+        raise ValueError(
+            f"{runs:,} runs can show at most ε = {most:.2f}, so this can't fail. Add runs, or lower epsilon"
+        )
+
+
+def _sampler_for(mechanism: AnyMechanism, pair: Any) -> Sampler:
+    """Sequences of numbers are passed as arrays, and all else as it is. If the mechanism raises, the other is tried."""
+    if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+        raise InvalidValueError("pair", f"must be two neighbouring inputs, or None, not {show_input(pair)}")
+    forms = [list(pair)]
+    try:
+        arrays = [np.array(data) for data in pair]
+    except (ValueError, TypeError, RuntimeError):
+        pass
+    else:
+        numeric = all(data.ndim > 0 and data.dtype.kind in "biuf" for data in arrays)
+        forms.insert(0 if numeric else 1, arrays)
+    samplers = [Sampler(mechanism, inputs) for inputs in forms]
+    rejections = [sum(sampler.rejected()) for sampler in samplers]
+    best = samplers[int(np.argmin(rejections))]
+    if min(rejections) == 2:
+        _raise_its_error(best)
+    return best
+
+
+def _search(
+    mechanism: AnyMechanism,
+    claim: Claim,
+    relation: Relation | None,
+    size: int | None,
+    schedule: list[tuple[int, float]],
+    runs: int | None,
+) -> None:
+    """Every pair gets a few runs, and each round keeps the most promising of those that are left."""
+    if relation is not None and relation not in MEANINGS:
+        raise InvalidValueError("relation", f"must be one of {', '.join(MEANINGS)}, not {relation!r}")
+    size = None if size is None else check_count("size", size, least=1)
+    chosen = relation or guess_relation(mechanism, size)
+    notion = f'relation="{chosen}": {MEANINGS[chosen]}'
+    note = f"\n  The search took neighbours to be {notion}."
+    if relation is None:
+        others = ", ".join(f'"{other}"' for other in MEANINGS if other != chosen)
+        note += f" If yours differ, give a pair, or one of the relations {others}."
+    tests = [PairTest(sampler, claim) for sampler in _accepted(mechanism, pairs_for(mechanism, chosen, size), notion)]
+    tried = len(tests)
+    # Screening and the other rounds have half of the level each.
+    screening = [(min(_SCREENING, schedule[0][0] // 4), LEVEL)]
+    for total, level in screening + schedule:
+        if total == schedule[-1][0]:
+            tests = tests[:2]
+        for test in tests:
+            test.extend(total, level / 2 / len(tests))
+            _fail_if_refuted(test, note)
+        tests = sorted(tests, key=lambda test: -test.likely_epsilon)[: max(2, math.ceil(len(tests) / 3))]
+        if runs is None and total >= _THOROUGH:
+            if not tests[0].worth_more_runs:
+                break
+            tests = [test for test in tests if test.worth_more_runs]
+    _conclude(tests[0], f"on {tried} pairs with {notion}")
+
+
+def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str) -> list[Sampler]:
+    """A made-up input that the mechanism always rejects may lie outside its domain, so it refutes nothing."""
+    samplers = [Sampler(mechanism, pair, seed) for seed, pair in enumerate(pairs)]
+    rejections = [sum(sampler.rejected()) for sampler in samplers]
+    if all(rejections):
+        raise ValueError(
+            f"the mechanism rejects every pair of the search ({notion}), the last with {samplers[-1].error!r}. "
+            "Give a pair, or another relation or size"
+        ) from samplers[-1].error
+    if 1 in rejections:
+        example = samplers[rejections.index(1)]
+        warnings.warn(
+            f"{rejections.count(1)} of {len(pairs)} pairs were skipped, as the mechanism raises on one side, such as "
+            f"{example.error!r} on {' or '.join(map(show_input, example.inputs))}. If both can occur, that is a leak",
+            SkippedPairsWarning,
+            stacklevel=5,
+        )
+    return [sampler for sampler, rejected in zip(samplers, rejections, strict=True) if not rejected]
+
+
+def _fail_if_refuted(test: PairTest, note: str = "") -> None:
+    if found := test.refutation:
+        raise AssertionError(describe(found, test.sampler.inputs, test.claim) + note) from test.sampler.error
+
+
+def _conclude(test: PairTest, where: str) -> None:
+    if test.sampler.error:
+        _raise_its_error(test.sampler)
+    shown = max((found.epsilon for found in test.evidence), default=0.0)
+    _LOG.info(
+        "ε = %g is not refuted %s. %d runs a side show ε ≥ %.2f", test.claim.epsilon, where, len(test.sides[0]), shown
+    )
+
+
+def _raise_its_error(sampler: Sampler) -> NoReturn:
+    error = sampler.error or RuntimeError("the mechanism returned an exception")
+    error.add_note("The mechanism raised this. If refusing is one of its outputs, return a label such as None instead.")
+    raise error

@@ -1,0 +1,187 @@
+"""`assert_private` on outputs of every kind, with a given pair and with its own search."""
+
+import enum
+import logging
+import math
+import runpy
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from accounting.testing import assert_private
+from accounting.testing.evidence import Claim, PairTest
+from accounting.testing.pairs import MEANINGS, guess_relation, pairs_for
+from accounting.testing.private import SkippedPairsWarning
+from accounting.testing.runs import Sampler
+
+FORMS = runpy.run_path(str(Path(__file__).parents[2] / "examples/discrete_mechanisms.py"))
+Answer = enum.Enum("Answer", "NO YES")
+ENCODINGS = {
+    "boolean": bool,
+    "string": lambda bit: "yes" if bit else "no",
+    "enum": lambda bit: Answer.YES if bit else Answer.NO,
+    "none": lambda bit: 3 if bit else None,
+    "length": lambda bit: [False] * (1 + bit),
+    "mixed": lambda bit: (False, 2.5 if bit else True),
+    "set": lambda bit: {"a", 7} if bit else {"a"},
+    "nested": lambda bit: {"a": [{"b": np.int64(bit)}], 3: None},
+    "torch": lambda bit: torch.tensor([1, bit], dtype=torch.bfloat16),
+    "strings": lambda bit: np.array(["a", "bc"[bit]]),
+    "not finite": lambda bit: [math.nan if bit else math.inf, -math.inf],
+    "generator": lambda bit: (index for index in range(bit)),
+}
+
+
+def response(bit, rng):
+    return int(bit) ^ (rng.random() < 1 / (1 + math.e))
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+def test_every_kind_of_output_passes_at_its_epsilon_and_fails_below(encode):
+    assert_private(lambda bit, rng: encode(response(bit, rng)), (0, 1), 1, runs=2000)
+    with pytest.raises(AssertionError, match=r"above the claimed 0\.4"):
+        assert_private(lambda bit, rng: encode(response(bit, rng)), (0, 1), 0.4, runs=2000)
+
+
+def cases(forms, quick):
+    return [pytest.param(*forms[name], id=name, marks=() if quick in name else pytest.mark.sweep) for name in forms]
+
+
+@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["WRONG"], quick="vector, algorithm"))
+def test_the_search_refutes_the_wrong_forms(mechanism, delta):
+    with pytest.raises(AssertionError, match="took neighbours to be relation="):
+        assert_private(mechanism, epsilon=1, delta=delta)
+
+
+@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["CORRECT"], quick="algorithm"))
+def test_the_search_passes_the_correct_forms(mechanism, delta, caplog):
+    with caplog.at_level(logging.INFO):
+        assert_private(mechanism, epsilon=1, delta=delta)
+    assert "not refuted on" in caplog.text
+
+
+@pytest.mark.parametrize("winner", [0, 5, 11])
+def test_a_wrong_exponential_mechanism_fails_wherever_its_winner_stands(winner):
+    second = np.eye(12)[winner]
+    assert_private(FORMS["exponential"], (1 - second, second), 1, runs=2000)
+    with pytest.raises(AssertionError, match=f"event: the output is 'candidate {winner}'"):
+        assert_private(partial(FORMS["exponential"], factor=1), (1 - second, second), 1)
+
+
+def test_a_failure_names_the_pair_the_event_and_its_chances():
+    pair = ["a"], ["a", "b"]
+    assert_private(FORMS["CORRECT"]["histogram with a threshold"][0], pair, 1, FORMS["DELTA"], runs=8000)
+    with pytest.raises(AssertionError) as failure:
+        assert_private(FORMS["histogram"], pair, 1, FORMS["DELTA"])
+    assert str(failure.value).splitlines()[1:] == [
+        "  event: 'b' is in the output",
+        "  chance 0 (0 of 1,500 runs) on the first input, ['a']",
+        "  chance 1 (1,500 of 1,500 runs) on the second input, ['a', 'b']",
+    ]
+
+
+def test_false_alarms_stay_under_the_level_on_a_mechanism_with_no_slack():
+    def refuted(seed, epsilon):
+        sampler = Sampler(lambda value, rng: [response(value, rng), rng.integers(9)], (0, 1), seed)
+        test = PairTest(sampler, Claim(epsilon, 0, floating_point=False))
+        test.extend(400, level=0.2)
+        return test.refutation is not None
+
+    assert sum(refuted(seed, 1) for seed in range(30)) <= 6
+    assert sum(refuted(seed, 0.3) for seed in range(10)) >= 8
+
+
+def test_floating_point_artefacts_are_tested_only_on_request():
+    def laplace(value, rng):
+        return value + rng.laplace()
+
+    assert_private(laplace, (0.0, 1.0), 1, runs=8000)
+    assert_private(lambda value, rng: round(laplace(value, rng)), (0.0, 1.0), 1, runs=2000, floating_point=True)
+    with pytest.raises(AssertionError, match="The cause is a floating-point artefact"):
+        assert_private(laplace, (0.0, 1.0), 1, floating_point=True)
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "relation"),
+    [
+        (lambda data, rng: FORMS["sparse_vector"](data, rng, threshold=500), "queries"),
+        (lambda scores, rng: scores.max() + rng.laplace(), "queries"),
+        (lambda data, rng: data.clip(0, 1).sum() + rng.laplace(), "add-remove"),
+        (lambda data, rng: data[:, 2].clip(0, 1).sum() + rng.laplace(), "add-remove"),
+    ],
+)
+def test_the_default_relation_follows_the_mechanism(mechanism, relation):
+    assert guess_relation(mechanism, None) == relation
+
+
+@pytest.mark.parametrize("relation", MEANINGS)
+def test_the_searched_pairs_are_neighbours(relation):
+    pairs = pairs_for(FORMS["noisy_max"] if "quer" in relation else FORMS["histogram"], relation, None)
+    assert len(pairs) > 10
+    for first, second in pairs:
+        if relation == "add-remove":
+            assert np.array_equal(first, second[:-1])
+        elif relation in ("replace-one", "one-query"):
+            assert np.count_nonzero(second - first) == 1
+        if "quer" in relation:
+            assert np.abs(second - first).max() == 1
+            assert relation == "queries" or (second >= first).all()
+
+
+def test_the_relation_decides_whether_a_mechanism_is_private():
+    half_the_noise = partial(FORMS["noisy_max"], scale=1)
+    assert_private(half_the_noise, epsilon=1, relation="monotone-queries", size=5, runs=2000)
+    with pytest.raises(AssertionError, match='relation="queries"'):
+        assert_private(half_the_noise, epsilon=1, size=5)
+
+
+def test_raising_on_one_side_is_a_leak_and_on_both_an_error():
+    def mean(rows, rng):
+        return rng.laplace(1 / len(rows), 10)
+
+    with pytest.raises(AssertionError, match="the mechanism raises ZeroDivisionError"):
+        assert_private(mean, ([], [1]), 1)
+    with pytest.raises(ZeroDivisionError):
+        assert_private(mean, ([], []), 1)
+    with pytest.warns(SkippedPairsWarning, match="raises on one side"):
+        assert_private(mean, epsilon=1, runs=400)
+    with pytest.raises(ValueError, match="rejects every pair"):
+        assert_private(lambda rows, rng: rows["age"], epsilon=1)
+
+
+def test_a_mechanism_may_change_its_input_and_ignore_rng():
+    own, pair = np.random.default_rng(5), ([0], [1])
+    assert_private(lambda bits, rng: response(bits.pop(), own), pair, 1, runs=2000)
+    assert pair == ([0], [1])
+
+
+def test_the_runs_do_not_count_towards_the_deadline(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def slow(bit, rng):
+        clock[0] += 1
+        return response(bit % 2, rng)
+
+    @settings(deadline=200, max_examples=3, suppress_health_check=[])
+    @given(st.integers(0, 9))
+    def check(bit):
+        assert_private(slow, (bit, bit + 1), 1, runs=200)
+
+    check()
+    assert clock[0] >= 1200
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({"pair": (1, 2, 3)}, "pair must be two"), ({"relation": "near"}, "relation must be"), ({"size": 0}, "size must")],
+)
+def test_bad_arguments_are_named(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        assert_private(response, epsilon=1, **arguments)
