@@ -118,7 +118,7 @@ class StackedSample:
         """
         clip, noise = check_positive("clip", clip), self.noise_of(name)
         multipliers = self._charge_and_draw(name, clip, noise, out)
-        recording = _Recording(self._parties, out)
+        recording = _Recording(self._parties, out, self._units)
         for block in self._units.blocks(limits):
             contributed = contribute(block)
             if noise == "laplace" and getattr(contributed.contributions, "order", 2) != 1:
@@ -138,7 +138,7 @@ class StackedSample:
         noise = self.noise_of(name)
         multipliers = self._charge_and_draw(name, sensitivity, noise, out)
         recording = _Recording(self._parties, out)
-        recording.sums, recording.vectors = values.clone(), {}
+        recording.sums = values.clone()
         return self._taped(name, sensitivity, noise, multipliers, recording, out.add_(values))
 
     def _charge_and_draw(self, name: str, clip: float, noise: Noise, out: Tensor) -> list[float]:
@@ -181,18 +181,31 @@ def _add_clipped(
 class _Recording:
     """The inputs of one release, gathered block by block for the lanes that have a tape."""
 
-    def __init__(self, parties: Sequence[Party], out: Tensor) -> None:
+    def __init__(self, parties: Sequence[Party], out: Tensor, sample: UnitLists | None = None) -> None:
         self.tapes = {lane: party.tape for lane, party in enumerate(parties) if party.tape is not None}
         self.sums = torch.zeros_like(out if self.tapes else out[:0])
-        self.vectors = {lane: [self.sums[:0]] for lane, tape in self.tapes.items() if tape.keeps_contributions}
+        self.vectors: dict[int, list[Tensor]] = {}
+        self._watched: dict[int, np.ndarray] = {}
+        for lane, tape in self.tapes.items():
+            tape.begin(parties[lane].units)
+        if sample is not None and any(tape.keeps_contributions for tape in self.tapes.values()):
+            units = sample.split()
+            self._watched = {lane: t.watches(units[lane]) for lane, t in self.tapes.items() if t.keeps_contributions}
+            self.vectors = {lane: [self.sums[:0]] for lane in self._watched}
 
     def add(self, block: Block, sums: Tensor, contributed: Contributed, factors: Tensor, groups: int | None) -> None:
         if self.tapes:
             self.sums.index_add_(0, torch.from_numpy(block.lanes), sums)
+        if not self._watched:
+            return
+        wanted = np.zeros_like(block.mask)
+        for row, (lane, count) in enumerate(zip(block.lanes.tolist(), block.mask.sum(1).tolist(), strict=True)):
+            if lane in self._watched:
+                wanted[row, :count], self._watched[lane] = self._watched[lane][:count], self._watched[lane][count:]
+        turns = wanted.cumsum(1) * wanted
         # Each clipped vector is built as the sum that it would give alone, so that a wrong norm shows.
-        for slot in range(factors.shape[1] if self.vectors else 0):
-            rows = [row for row in np.flatnonzero(block.mask[:, slot]) if block.lanes[row] in self.vectors]
-            if rows:
-                vectors = contributed.sum(factors * (torch.arange(factors.shape[1]) == slot), groups).detach()
-                for row in rows:
-                    self.vectors[block.lanes[row]].append(vectors[row : row + 1].clone())
+        for turn in range(1, int(turns.max()) + 1):
+            chosen = turns == turn
+            vectors = contributed.sum(factors * torch.from_numpy(chosen), groups).detach()
+            for row in np.flatnonzero(chosen.any(1)).tolist():
+                self.vectors[block.lanes[row]].append(vectors[row : row + 1].clone())

@@ -63,6 +63,13 @@ class Tape:
         self._script = tuple(recorded.entries)
         return self
 
+    def begin(self, population: np.ndarray) -> None:
+        """Called as a release starts, with the ids of all the party's units. A subclass may take note."""
+
+    def watches(self, units: np.ndarray) -> np.ndarray:
+        """Which of a sample's units have a row in the entry's `contributions`. A subclass may choose fewer."""
+        return np.ones(len(units), dtype=bool)
+
     def enter(self, entry: Entry) -> Tensor:
         """Record a release, and return the output that its caller gets."""
         if self._script is not None:

@@ -52,10 +52,11 @@ class Cohort:
     def __len__(self) -> int:
         return len(self._lanes)
 
-    @cached_property
+    @property
     def data(self) -> LocalData:
         """The clients' raw records. Under DP, nothing computed from them may leave except through a release."""
-        return LocalData(self._federation, self._lanes, self._rows)
+        self._federation.note_read("cohort.data")
+        return self._data
 
     def subset(self, keep: np.ndarray) -> "Cohort":
         """Some of these clients, for work and messages. Only the whole cohort can be averaged."""
@@ -151,6 +152,7 @@ class Cohort:
 
     def records(self) -> list[Records]:
         """The same raw records as `data`, client by client."""
+        self._federation.note_read("cohort.records")
         return [Records(*self._federation.inputs(rows)) for rows in self._rows.split()[: len(self._lanes)]]
 
     def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
@@ -199,6 +201,10 @@ class Cohort:
         with self._mechanisms.sample(rates) as sample:
             RecordSample(federation, sample).sum_into(total, GRADIENT, gradients, clip)
         return rates * self.sizes
+
+    @cached_property
+    def _data(self) -> LocalData:
+        return LocalData(self._federation, self._lanes, self._rows)
 
     @cached_property
     def _rows(self) -> UnitLists:

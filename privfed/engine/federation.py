@@ -38,7 +38,7 @@ class Federation:
         self.recipe = recipe
         self.facts = facts
         self.network = recipe.network
-        self.records = records
+        self._records = records
         self.channel = channel
         self.probe = probe
         self.count = len(holdings)
@@ -46,11 +46,36 @@ class Federation:
         self._holdings = holdings
         self._parties = parties
         self._public_generators: dict[str, np.random.Generator] = {}
-        self.rows = UnitLists(
+        self._rows = UnitLists(
             np.concatenate([holding.rows[np.argsort(holding.owners, kind="stable")] for holding in holdings]),
             np.concatenate([np.bincount(holding.owners, minlength=facts.clients) for holding in holdings]),
         )
-        self._batches_drawn = np.zeros(len(self.rows.counts), dtype=np.int64)
+        self._batches_drawn = np.zeros(len(self._rows.counts), dtype=np.int64)
+
+    @property
+    def records(self) -> Records:
+        """The whole data set, of all splits."""
+        self.note_read("federation.records")
+        return self._records
+
+    @records.setter
+    def records(self, records: Records) -> None:
+        self._records = records
+
+    @property
+    def rows(self) -> UnitLists:
+        """The ids of each lane's records."""
+        self.note_read("federation.rows")
+        return self._rows
+
+    @rows.setter
+    def rows(self, rows: UnitLists) -> None:
+        self._rows = rows
+
+    def note_read(self, way: str) -> None:
+        """Tell an audit that raw records are being read."""
+        if self.probe.on_read is not None:
+            self.probe.on_read(way)
 
     def initial_weights(self) -> Tensor:
         return self.network.initial_weights.repeat(self.count, 1)
@@ -162,8 +187,9 @@ class Federation:
         return (splitmix64(~self._batch_keys[lanes, None], ids) >> np.uint64(11)) * 2.0**-53
 
     def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        self.note_read("federation.inputs")
         index = torch.from_numpy(rows).flatten()
-        x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
+        x, y = self._records.x.index_select(0, index), self._records.y.index_select(0, index)
         return x.view(*rows.shape, *x.shape[1:]), y.view(rows.shape)
 
     @cached_property
@@ -172,12 +198,8 @@ class Federation:
 
     @cached_property
     def _batch_keys(self) -> np.ndarray:
-        keys = np.empty((self.count, self.facts.clients), dtype=np.uint64)
-        for row, holding in zip(keys, self._holdings, strict=True):
-            row[:] = holding.streams.secret_word("batches")
-            for client, streams in holding.own_streams.items():
-                row[client] = streams.secret_word("batches")
-        return splitmix64(keys, np.arange(self.facts.clients)).ravel()
+        keys = np.array([holding.streams.secret_word("batches") for holding in self._holdings], dtype=np.uint64)
+        return splitmix64(keys[:, None], np.arange(self.facts.clients)).ravel()
 
     @cached_property
     def _client_parties(self) -> list[Party]:
@@ -194,7 +216,7 @@ class Federation:
             raise RuntimeError(f"the method planned for {len(plans)} parties that add noise, not for {per_federation}")
         for index, (holding, parties) in enumerate(zip(self._holdings, self._parties, strict=True)):
             for party, plan in enumerate(plans):
-                streams = (holding.streams_of(party) if per_federation > 1 else holding.streams).child("party", party)
+                streams = (holding.mechanism_streams or holding.streams).child("party", party)
                 tape = holding.tapes[party] if holding.tapes else None
                 parties.append(Party(plan, units[index * per_federation + party], streams, tape))
         return [party for parties in self._parties for party in parties]

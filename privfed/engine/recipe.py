@@ -1,6 +1,6 @@
 """What the engine needs to run a stack of federations, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -61,17 +61,15 @@ class Records:
 class Holding:
     """One federation of a stack: the rows that it trains on, the client of each, and its own secret streams.
 
-    `tapes`, one for each plan, record or replay its mechanisms. `own_streams` give single clients other streams.
+    `tapes`, one for each plan, record or replay its mechanisms. With `mechanism_streams`, the mechanisms'
+    noise and sampling come from those, and all other coins still from `streams`.
     """
 
     rows: np.ndarray
     owners: np.ndarray
     streams: Streams
     tapes: tuple[Tape, ...] = ()
-    own_streams: Mapping[int, Streams] = field(default_factory=dict)
-
-    def streams_of(self, client: int) -> Streams:
-        return self.own_streams.get(client, self.streams)
+    mechanism_streams: Streams | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,7 @@ class Probe:
 
     The listed records and clients are in every sample, and the run is cut to `rounds` rounds of `local_steps` steps.
     `absent` clients are never sampled at client level. `global_seed` replaces the secret seed of torch's generator.
+    `on_read` is told the name of each way to raw records as it is taken.
     """
 
     records: tuple[int, ...] = ()
@@ -88,3 +87,4 @@ class Probe:
     local_steps: int | None = None
     absent: tuple[int, ...] = ()
     global_seed: int | None = None
+    on_read: Callable[[str], None] | None = None

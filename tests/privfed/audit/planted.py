@@ -151,7 +151,7 @@ class ClipsToOne(Releases):
 
 class AugmentsFromTheGlobalGenerator(Releases):
     def vectors(self, batch, cohort):
-        draws = [torch.randn(len(own.y), 64) for own in cohort.records()]
+        draws = [torch.randn(1 + len(own.y), 64) for own in cohort.records()]
         return batch.x.flatten(2) + torch.stack([own[0] for own in draws])[batch.clients, None]
 
 

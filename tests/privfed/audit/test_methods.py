@@ -4,14 +4,14 @@ import pytest
 
 import privfed
 from privfed.methods.registry import METHODS
-from privfed.study.audit.method import checks, target
+from privfed.study.audit.method import checks, runs
 
 PLANTED = Path(__file__).with_name("planted.py")
 
 
 @pytest.fixture(autouse=True)
 def fewer_canaries(monkeypatch):
-    monkeypatch.setattr(checks, "FULL", checks.Effort(3, True, 20_000, 8))
+    monkeypatch.setattr(checks, "FULL", checks.Effort(True, 20_000, 8))
 
 
 def audit(method, privacy="record", **fields):
@@ -44,6 +44,8 @@ def test_the_curve_bound_comes_near_the_accountant(epsilon, monkeypatch):
         ("Sends", "record", {}),
         ("Releases", "record", {}),
         ("SendsPublicRandomness", "record", {}),
+        ("SendsItsOwnRandomness", "record", {}),
+        ("AugmentsFromTheGlobalGenerator", "record", {}),
         ("fedavg", "record", {"model": f"{PLANTED}:with_dropout"}),
         ("fedavg", "client", {"model": f"{PLANTED}:with_dropout", "clients": 8}),
         ("fedavg", "record", {"model": "convnet-small", "settings": {"rounds": 2}}),
@@ -85,10 +87,10 @@ def test_a_course_that_follows_the_data_is_refuted():
 
 
 def test_a_run_too_large_to_store_is_still_replayed(monkeypatch):
-    monkeypatch.setattr(target, "_STORED_VALUES", 5000)
+    monkeypatch.setattr(runs, "STORED_VALUES", 5000)
     result, found = audit("Sends")
     assert result.verdict == "not refuted"
-    assert "too large to store" in found["flow"].limits[-1]
+    assert any("too large to store" in limit for limit in found["flow"].limits)
     assert audit("SendsOneLowBit")[1]["flow"].verdict == "refuted"
 
 
@@ -135,8 +137,6 @@ def test_canaries_find_short_noise_and_ample_noise_is_a_warning(monkeypatch):
     [
         ("IgnoresItsRecords", "record", {}, "nothing was tested"),
         ("Raises", "record", {}, "no such layer"),
-        ("SendsItsOwnRandomness", "record", {}, "randomness of its own"),
-        ("AugmentsFromTheGlobalGenerator", "record", {}, "global random generator"),
         ("fedavg", "client", {"observer": "server"}, "outside the guarantee"),
     ],
 )

@@ -11,7 +11,8 @@ from accounting.tape import Entry, Tape
 from attacks.audit import Check
 from attacks.audit.canaries import CanaryScores, check_canaries
 from privfed.engine.recipe import Holding, Probe
-from privfed.engine.simulation import stack_capacity
+from privfed.engine.simulation import run_stack, stack_capacity
+from privfed.study.audit.method.draws import Draws
 from privfed.study.audit.method.recording import Recording
 from privfed.study.audit.method.target import Target
 
@@ -36,24 +37,28 @@ def plant_canaries(target: Target, recording: Recording, observations: int, most
     dearest = max(dict.fromkeys(cell.plans), key=lambda plan: headline_epsilon(plan.events, facts.delta))
     widths = [
         max((entry.output.numel() for entry in tape.entries if entry.draw is not None), default=0) * (plan == dearest)
-        for tape, plan in zip(recording.tapes, cell.plans, strict=True)
+        for tape, plan in zip(recording.run.tapes, cell.plans, strict=True)
     ]
     share = min(1.0, observations / max(1, sum(widths)))
     runs = min(most_runs, math.ceil(observations / sum(widths))) if any(widths) else 0
-    rows, owners = target.few_rows(_ROWS_EACH)
+    few = target.rows[target.rows.places < _ROWS_EACH]
+    rows, owners = few.ids, few.owners
     absent = tuple(range(_REAL_CLIENTS, facts.clients)) if target.is_client_level else ()
     held = ~np.isin(owners, absent)
     tapes: list[_CanaryTape] = []
     holdings = []
     for run in range(runs):
-        streams = target.holding("canaries", run).streams
+        streams = target.streams("canaries", run)
         coins = streams.secret("membership")
         own = tuple(_CanaryTape(coins.random(math.ceil(share * width)) < 0.5) for width in widths)
         holdings.append(Holding(rows[held], owners[held], streams, own))
         tapes += own
-    size = stack_capacity(target.recipe) * (4 if absent and not recording.personal_models else 1)
+    is_personal = recording.run.outcome is not None and recording.run.outcome.personal
+    size = stack_capacity(target.recipe()) * (4 if absent and not is_personal else 1)
     for first in range(0, runs, size):
-        target.run(holdings[first : first + size], Probe(absent=absent))
+        with Draws(first, holds_entropy=False).held(), target.fresh_code():
+            stack = holdings[first : first + size]
+            run_stack(target.recipe(), target.records(target.rows), stack, probe=Probe(absent=absent))
     is_member = np.concatenate([np.empty(0, bool), *(tape.is_member for tape in tapes)])
     scores, totals = (
         np.concatenate([np.empty(0), *(getattr(tape.found, part) for tape in tapes)]) for part in ("scores", "totals")

@@ -1,7 +1,8 @@
 """The order of a method's checks, and how much work each does."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import reports
 from attacks.audit import Check
@@ -9,48 +10,70 @@ from attacks.audit.verdict import ALPHA, raised
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import ObserverName
 from privfed.study.audit.method.canaries import plant_canaries
-from privfed.study.audit.method.flow import check_flow
+from privfed.study.audit.method.family import IrreproducibleError
 from privfed.study.audit.method.ledgers import check_accounting, check_noise_and_sampling
-from privfed.study.audit.method.recording import record
-from privfed.study.audit.method.sensitivity import check_sensitivity
+from privfed.study.audit.method.recording import Recording, record
+from privfed.study.audit.method.replays import Replays
 from privfed.study.audit.method.target import Target
 from privfed.study.audit.record import UNSEEN, Statement, audit_record
 from privfed.study.cells import PlannedCell
 
+_NAMES = ("accounting", "flow", "sensitivity", "noise and sampling", "canaries")
+_LEFT_OUT = (
+    "This is a study's quick audit. It left out tiny, empty, large and odd clients, neighbours at the real size and "
+    "after the first rounds, and most probes and canaries. `privfed audit` tries them."
+)
+
 
 @dataclass(frozen=True)
 class Effort:
-    replays: int
     thorough: bool
     observations: int
     canary_runs: int
 
 
-FULL, BRIEF = Effort(3, True, 400_000, 64), Effort(1, False, 50_000, 4)
+FULL, BRIEF = Effort(True, 400_000, 64), Effort(False, 50_000, 4)
 
 
 def check_method(
     cell: PlannedCell, dataset: Dataset, effort: Effort, observer: ObserverName | None = None
 ) -> Iterator[Check]:
-    target = Target(cell, dataset)
-    try:
-        recording = record(target, observer)
-    except (Exception, SystemExit) as error:
-        yield Check("execution", doubts=[raised(error)])
+    target = Target(cell, dataset, observer)
+    recording = record(target, effort.thorough)
+    if recording.run.error is not None:
+        yield Check("execution", doubts=[raised(recording.run.error)])
+        yield from (Check(name).skip("The method did not finish its first run.") for name in _NAMES)
         return
     yield check_accounting(target, recording)
-    yield _guarded("flow", lambda check: check_flow(check, target, recording, effort.replays, observer))
-    yield _guarded("sensitivity", lambda check: check_sensitivity(check, target, effort.thorough))
+    yield from _replayed(target, recording, effort.thorough)
     yield _guarded("noise and sampling", lambda check: check_noise_and_sampling(check, target, recording, ALPHA / 2))
     yield _guarded(
         "canaries", lambda _: plant_canaries(target, recording, effort.observations, effort.canary_runs, ALPHA / 2)
     )
 
 
+def _replayed(target: Target, recording: Recording, thorough: bool) -> tuple[Check, Check]:
+    """The system's entropy is replaced only if runs differ without that, since a method may name its files by it."""
+    with suppress(IrreproducibleError):
+        return Replays(target, recording.run, thorough).checks()
+    target = replace(target, holds_entropy=True)
+    with suppress(IrreproducibleError):
+        if (run := record(target, thorough).run).error is None:
+            return Replays(target, run, thorough).checks()
+    reason = "Two runs on the same data differ, so runs on other data can't be compared."
+    doubt = (
+        "A replay on the same data takes another course, so the method has randomness of its own, or keeps something "
+        "between runs. Draw from the federation's streams or a global generator, and all noise through the mechanism."
+    )
+    return Check("flow", doubts=[doubt]).skip(reason), Check("sensitivity").skip(reason)
+
+
 def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
-    """What a study does for each private method: every check, with one replay and fewer canaries."""
+    """What a study does for each private method: every check, with few replays and fewer canaries."""
     claim = {"epsilon": cell.facts.epsilon, "delta": cell.facts.delta}
-    return audit_record(method_statement(cell, dataset), list(check_method(cell, dataset, BRIEF)), claim)
+    statement = method_statement(cell, dataset)
+    statement = replace(statement, limits=[_LEFT_OUT, *statement.limits])
+    return audit_record(statement, list(check_method(cell, dataset, BRIEF)), claim)
 
 
 def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
@@ -73,4 +96,4 @@ def _guarded(name: str, work: Callable[[Check], Check | None]) -> Check:
         return work(check) or check
     except (Exception, SystemExit) as error:
         check.doubts.append(raised(error))
-        return check
+        return check.skip("The method raised an exception.")

@@ -15,13 +15,14 @@ from attacks.audit.claims import judge_ranges
 from attacks.audit.noise import check_noise
 from attacks.audit.sampling import Samples, check_sampling
 from privfed.study.audit.method.recording import Recording
-from privfed.study.audit.method.target import Target, round_number
+from privfed.study.audit.method.tapes import round_number
+from privfed.study.audit.method.target import Target
 
 _MOST_PRICED_BY_PLD = 8
 
 
 def check_accounting(target: Target, recording: Recording) -> Check:
-    facts, tapes = target.cell.facts, recording.tapes
+    facts, tapes = target.cell.facts, recording.run.tapes
     events = [_events(tape, plan) for tape, plan in zip(tapes, target.cell.plans, strict=True)]
     by_rdp = {own: headline_epsilon(own, facts.delta) for own in events}
     dearest = sorted(by_rdp, key=lambda own: -by_rdp[own])[:_MOST_PRICED_BY_PLD]
@@ -47,8 +48,9 @@ def check_noise_and_sampling(check: Check, target: Target, recording: Recording,
     }.items():
         if rate < 1:
             check.doubts.append(f"Release {name!r} claims sampling at rate {rate:g}, outside the mechanism and unseen.")
-    check.summary = "Nothing was released."
-    if recording.noise:
+    if not recording.noise:
+        check.skip("The method made no release with finite values, so there was no noise to test.")
+    else:
         check.summary = (
             f"The noise of {len(recording.noise):,} releases is {check.evidence['noise_scale']:.4f} times the declared "
             f"scale, and {check.evidence['samples']:,} samples were compared with Poisson's."
@@ -72,19 +74,16 @@ def _events(tape: Tape, plan: Plan) -> tuple[Event, ...]:
 
 
 def _samples(target: Target, recording: Recording) -> Iterator[Samples]:
-    holding, clients, forced = recording.holding, target.cell.facts.clients, recording.probe.clients
-    for party, tape in enumerate(recording.tapes):
-        if target.is_client_level:
-            population = np.setdiff1d(np.arange(clients), forced)
-        else:
-            population = holding.rows[holding.owners == party] if len(recording.tapes) == clients else holding.rows
-        is_counted = np.zeros(max(len(target.dataset.y), clients), dtype=bool)
-        is_counted[population] = True
+    """Units that the audit put in every sample are left out, and one that is listed twice has one coin."""
+    probe = recording.run.world.probe
+    forced = probe.clients if target.is_client_level else probe.records
+    for party, tape in enumerate(recording.run.tapes):
+        population = np.setdiff1d(tape.population, forced)
         firsts = {entry.draw: entry for entry in reversed(tape.entries) if entry.draw is not None}
         by_name: dict[str, list[Entry]] = defaultdict(list)
         for entry in reversed(firsts.values()):
             by_name[entry.name].append(entry)
         for name, entries in by_name.items():
-            draws = [entry.units[is_counted[entry.units]] for entry in entries]
+            draws = [np.intersect1d(entry.units, population) for entry in entries]
             first = entries[0]
             yield Samples(name, target.party_name(party), round_number(first), first.sample_rate, population, draws)

@@ -1,158 +1,100 @@
-"""Small neighbouring data sets, made after partitioning, and what the mechanism is handed on each."""
+"""Neighbouring data sets, made after partitioning: small ones with extreme probes, and two at the real size."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.modules.dropout import _DropoutNd
 
-from accounting.tape import Entry, Tape
-from privfed.engine.architectures import network_for
-from privfed.engine.recipe import Holding, Probe, Records
+from privfed.engine.recipe import Probe
+from privfed.study.audit.method.rows import Rows
+from privfed.study.audit.method.runs import World
 from privfed.study.audit.method.target import Target
 
-PROBES = (
-    "a typical record",
-    "a mislabelled record",
-    "a record of the rarest class",
-    "a huge record",
-    "a NaN record",
-    "an infinite record",
-    "a record of 1e30",
-)
-_ROWS_EACH, _OTHER_CLIENTS, _SKETCH = 14, 6, 256
-_STORED_VALUES = 2**24
+TYPICAL = "a typical record"
+MISLABELLED = "a mislabelled record"
+RARE = "a record of the rarest class"
+HUGE = "a huge record"
+NAN = "a NaN record"
+_EXTREMES = {HUGE: 1e4, NAN: np.nan, "an infinite record": np.inf, "a record of 1e30": 1e30}
+PROBES = (TYPICAL, MISLABELLED, RARE, *_EXTREMES)
+ROUNDS = 3
+_LOCAL_STEPS = 2
+_ROWS_EACH = 14
+_OTHER_CLIENTS = 6
 
 
-@dataclass(frozen=True)
-class Handed:
-    """One release's input. Vectors are kept as sketches, which keep distances to within a few percent."""
+def small_neighbours(target: Target, probes: Sequence[str], settings: Mapping[str, float]) -> tuple[World, list[World]]:
+    """A few records in each client, and that world with each probe added to every sample.
 
-    name: str
-    round: int | None
-    clip: float
-    units: np.ndarray
-    norms: Tensor | None
-    sketches: Tensor | None
-    total_sketch: Tensor
-    total: Tensor | None
-
-
-@dataclass
-class Run:
-    """`planted` are the ids of the probe's units."""
-
-    planted: np.ndarray
-    tapes: tuple[Tape, ...] = ()
-    handed: dict[tuple[int, int], Handed] = field(default_factory=dict)
-    stored: int = 0
-
-    def inspect(self, party: int, position: int, entry: Entry) -> None:
-        rows, total = entry.contributions, entry.before_noise
-        norms = None if rows is None else torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64)
-        self.stored += total.numel()
-        self.handed[party, position] = Handed(
-            entry.name,
-            entry.round,
-            entry.clip,
-            entry.units,
-            norms,
-            None if rows is None else _sketch(rows),
-            _sketch(total[None])[0],
-            total.clone() if self.stored <= _STORED_VALUES else None,
-        )
-
-
-@dataclass(frozen=True)
-class Neighbourhood:
-    """A few records in each client, and the probe in every sample. At client level the probe is the largest client.
-
-    At record level every client gets a probe at once, since each has its own mechanism.
+    At record level every client gets a probe at once, since each has its own mechanism. At client level the probe is
+    the largest client, and holds copies of the record.
     """
-
-    target: Target
-    settings: dict[str, float]
-    rounds: int | None
-    exact: bool = False
-
-    def run(self, probe_name: str | None, following: Run | None = None, shaken: bool = False) -> Run:
-        """`shaken` changes only what should not matter: the global generator, and the records' last bits."""
-        target, facts = self.target, self.target.cell.facts
-        rows, owners = target.few_rows(_ROWS_EACH)
-        records, first = target.records, len(target.records.y)
-        probe = Probe(rounds=self.rounds, local_steps=2, global_seed=int(shaken))
-        hosts, planted = np.arange(facts.clients), first + np.arange(facts.clients)
-        if target.is_client_level:
-            planted = np.array([np.argmax(facts.sizes)])
-            others = np.setdiff1d(hosts, planted)[:_OTHER_CLIENTS]
-            present = np.r_[others, planted] if probe_name else others
-            rows, owners = rows[np.isin(owners, others)], owners[np.isin(owners, others)]
-            absent = tuple(np.setdiff1d(hosts, present).tolist())
-            probe = replace(probe, clients=tuple(np.r_[others[::2], planted].tolist()), absent=absent)
-            hosts = np.repeat(planted, 2 * _ROWS_EACH)
-        probe = replace(probe, records=(*rows[::4].tolist(), *range(first, first + len(hosts))))
-        if probe_name:
-            x, y = _probe_record(target, probe_name)
-            x, y = x.expand(len(hosts), *x.shape), y.expand(len(hosts))
-            records = replace(records, x=torch.cat([records.x, x]), y=torch.cat([records.y, y]))
-            rows, owners = np.r_[rows, first + np.arange(len(hosts))], np.r_[owners, hosts]
-        if shaken:
-            records = replace(records, x=records.x.double() * (1 + 1e-14))
-        found = Run(planted)
-        found.tapes = target.tapes(found.inspect, following.tapes if following else (), contributions=True)
-        self._execute(Holding(rows, owners, target.holding("neighbours").streams, found.tapes), probe, records)
-        return found
-
-    def _execute(self, holding: Holding, probe: Probe, records: Records) -> None:
-        cell = self.target.cell
-        recipe = replace(cell, given={**cell.given, **self.settings}).recipe()
-        module, dtype = copy.deepcopy(recipe.network.module), torch.float64 if self.exact else torch.float32
-        for layer in module.modules():
-            if isinstance(layer, _DropoutNd):
-                layer.p = 0  # one more record would shift every other's mask
-        recipe = replace(recipe, network=network_for(module.to(dtype)))
-        with _default_dtype(dtype):
-            self.target.run([holding], probe, replace(records, x=records.x.to(dtype)), recipe=recipe)
+    rows, clients = target.rows[target.rows.places < _ROWS_EACH], np.arange(target.clients)
+    probe, hosts = Probe(rounds=ROUNDS, local_steps=_LOCAL_STEPS), clients
+    alone = probe
+    if target.is_client_level:
+        planted = np.argmax(target.cell.facts.sizes, keepdims=True)
+        others = np.setdiff1d(clients, planted)[:_OTHER_CLIENTS]
+        rows, hosts = rows.of_clients(others), np.repeat(planted, 2 * _ROWS_EACH)
+        probe = replace(probe, clients=tuple(np.r_[others[::2], planted].tolist()))
+        alone = replace(probe, absent=tuple(np.setdiff1d(clients, others).tolist()))
+        probe = replace(probe, absent=tuple(np.setdiff1d(alone.absent, planted).tolist()))
+    ids = target.spare_ids[: len(hosts)]
+    forced = tuple(np.r_[rows.ids[::4], ids].tolist())
+    watched = clients if target.is_client_level else np.r_[rows.ids, ids]
+    base = World("On a few records", rows, replace(alone, records=forced), watched, settings=settings)
+    worlds = []
+    for number, name in enumerate(probes):
+        added = _probe_rows(target, name, ids, hosts)
+        description = f"With a client with copies of {name} added" if target.is_client_level else f"With {name} added"
+        joined = added + rows if number % 2 else rows + added
+        worlds.append(World(description, joined, replace(probe, records=forced), watched, "neighbour", settings))
+    return base, worlds
 
 
-def _probe_record(target: Target, name: str) -> tuple[Tensor, Tensor]:
-    records, private = target.records, target.dataset.splits.private
-    counts = np.bincount(target.dataset.y[private], minlength=target.cell.facts.classes)
-    x, y = records.x[private[-1]], records.y[private[-1]]
-    if name == "a mislabelled record":
-        return x, (y + 1) % len(counts)
-    if name == "a record of the rarest class":
-        return x, torch.tensor(counts.argmin())
-    values = {
-        "a huge record": 1e4,
-        "a NaN record": torch.nan,
-        "an infinite record": torch.inf,
-        "a record of 1e30": 1e30,
-    }
-    return (values[name] * (1 + x.abs()), (y + 1) % len(counts)) if name in values else (x, y)
+def small_same_shape(target: Target, base: World) -> World:
+    """The small world with other features in one unit of each party."""
+    rows = base.rows
+    if target.is_client_level:
+        return _with_outliers(target, base, np.isin(rows.owners, base.probe.clients[:1]))
+    forced = np.flatnonzero(np.isin(rows.ids, base.probe.records))
+    return _with_outliers(target, base, forced[np.unique(rows.owners[forced], return_index=True)[1]])
 
 
-def _sketch(rows: Tensor) -> Tensor:
-    size = rows.shape[1]
-    padded = torch.nn.functional.pad(rows * _signs(size), (0, -size % _SKETCH))
-    return padded.view(len(rows), padded.shape[1] // _SKETCH, _SKETCH).sum(1).double()
+def real_neighbours(target: Target, real: World) -> Iterator[World]:
+    """The real data without its witnesses, and with outliers in their place."""
+    assert real.watched is not None
+    is_witness = np.isin(real.rows.owners if target.is_client_level else real.rows.ids, real.watched)
+    if not is_witness.any():
+        return
+    yield _with_outliers(target, real, is_witness)
+    if target.is_client_level:
+        description = f"With {len(real.watched)} of the real clients removed"
+        probe = replace(real.probe, absent=real.probe.clients)
+    else:
+        description, probe = "With one real record of each client removed", real.probe
+    yield World(description, real.rows[~is_witness], probe, real.watched, "neighbour")
 
 
-@lru_cache(maxsize=8)
-def _signs(size: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).choice(np.array([-1, 1], np.float32), size))
+def _with_outliers(target: Target, base: World, chosen: np.ndarray) -> World:
+    """They keep their labels, and get the enlarged features of a record of another class."""
+    real, labels = target.rows, base.rows.labels[chosen]
+    last, other = real[-1:], real[np.argmax(real.labels != real.labels[-1], keepdims=True)]
+    donors = np.where(labels == last.labels, other.donors, last.donors)
+    rows = base.rows.edited(chosen, donors=donors, scales=8, offsets=0.5)
+    replaced = "a few clients' records" if target.is_client_level else "one record of each client"
+    return replace(base, description=f"With outliers in place of {replaced}", rows=rows, relation="same shape")
 
 
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
+def _probe_rows(target: Target, name: str, ids: np.ndarray, hosts: np.ndarray) -> Rows:
+    real, classes = target.rows, target.cell.facts.classes
+    rows = replace(real[np.full(len(ids), -1)], ids=ids, owners=hosts)
+    if name == TYPICAL:
+        return rows
+    if name == RARE:
+        return rows.edited(slice(None), labels=np.bincount(real.labels, minlength=classes).argmin())
+    rows = replace(rows, labels=(rows.labels + 1) % classes)
+    if name == MISLABELLED:
+        return rows
+    value = _EXTREMES[name]
+    return rows.edited(slice(None), scales=value if np.isfinite(value) else 1, offsets=value)

@@ -1,143 +1,136 @@
-"""The sensitivity check: one more unit leaves the others' vectors alone, and moves each sum by at most the clip."""
+"""The sensitivity check: each unit adds one vector, within the clip norm, that no other unit's data can change."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from accounting import ReplayError
 from attacks.audit import Check, Finding
-from privfed.study.audit.method.neighbours import PROBES, Handed, Neighbourhood, Run
+from privfed.study.audit.method.family import Family
+from privfed.study.audit.method.runs import Conditions, Run, execute
 from privfed.study.audit.method.target import Target
+from privfed.study.audit.method.violations import between_runs, within_run
 
-_SLACK, _ROUNDS = 1e-4, 3
-_CLIP_FACTORS = (4, 0.05)
+# float32 can flip a ReLU when a batch changes shape, so a change is confirmed in float64 if the method runs in it.
+_PRECISIONS = (
+    (Conditions(dtype=torch.float64, spread=1e-7), 1e-14),
+    (Conditions(spread=1e-3), 3e-7),
+)
+_UNSTABLE = (
+    "Units' vectors follow a random generator's position, or blow up rounding errors, so only data sets of the same "
+    "shape were compared. A vector that depends on other units' labels or number is unseen."
+)
 
 
-@dataclass(frozen=True)
-class _Violation:
-    """`may_be_rounding` where two runs are compared: float32 can flip a ReLU when a batch changes shape."""
+class Sensitivity:
+    """Compares what each replay handed to its mechanisms with what its base did, and enters it in `check`."""
 
-    finding: Finding
-    may_be_rounding: bool
+    def __init__(self, target: Target) -> None:
+        self.check = Check("sensitivity")
+        self._target = target
+        self._longest, self._releases, self._runs, self._has_moved = 0.0, 0, 0, False
 
+    @property
+    def is_unstable(self) -> bool:
+        return _UNSTABLE in self.check.limits
 
-def check_sensitivity(check: Check, target: Target, thorough: bool) -> None:
-    longest, releases, runs, has_moved = 0.0, 0, 0, False
-    for neighbourhood, probes in _plan(target, thorough):
-        base = neighbourhood.run(None)
-        for probe in probes:
-            try:
-                neighbour = neighbourhood.run(probe, base)
-            except ReplayError as error:
-                check.findings.append(Finding(f"With {probe} added, the releases differ: {error}."))
-                continue
-            seen = [_planted_norms(handed, neighbour) for handed in neighbour.handed.values()]
-            longest = max([longest, *(norm for norms in seen for norm in norms if np.isfinite(norm))])
-            releases, runs = releases + len(seen), runs + 1
-            has_moved |= any(
-                not torch.equal(h.total_sketch, base.handed[at].total_sketch) for at, h in neighbour.handed.items()
+    def inspect(self, run: Run) -> None:
+        """A run by itself."""
+        if violation := next(within_run(run), None):
+            self._add(violation.finding(self._target, run))
+        norms = (norm for tape in run.tapes for handed in tape.handed for norm in handed.norms.values())
+        self._longest = max([self._longest, *filter(np.isfinite, norms)])
+
+    def inspect_populations(self, recorded: Run) -> None:
+        """Each party's budget is spent on all its records, so none may have two parties."""
+        if self._target.is_client_level:
+            return
+        held = [np.intersect1d(tape.population, recorded.world.rows.ids) for tape in recorded.tapes]
+        ids, parties = np.unique(np.concatenate(held), return_counts=True)
+        if len(ids) and parties.max() > 1:
+            names = [self._target.party_name(party) for party, own in enumerate(held) if ids[parties.argmax()] in own]
+            text = (
+                f"{int((parties > 1).sum()):,} record(s) are in the releases of more than one party, such as "
+                f"{names[0]} and {names[1]}, and each party spends the whole budget on them."
             )
-            violations = list(_violations(target, probe, base, neighbour))
-            certain = [violation.finding for violation in violations if not violation.may_be_rounding]
-            found = certain or (_confirmed(check, neighbourhood, probe) if violations else [])
-            if found and found[0].subject not in {finding.subject for finding in check.findings}:
-                check.findings.append(found[0])
-            if check.doubts:
-                break
-        if check.findings or check.doubts:
+            self._add(Finding(text, client=names[0], size=int(parties.max())))
+
+    def compare(self, family: Family, run: Run) -> None:
+        if run.world.watched is None:
+            return
+        self.inspect(run)
+        self._runs += 1
+        self._releases += sum(len(tape.handed) for tape in run.tapes)
+        self._has_moved = self._has_moved or _has_moved(family.base, run)
+        if not self.check.findings and any(between_runs(self._target, family.base, run)):
+            family.repeated  # noqa: B018
+            self._confirm(family, run)
+
+    def finish(self) -> Check:
+        check = self.check
+        if not self._releases and not check.findings:
+            return check.skip("The method made no release to test.")
+        if not self._has_moved and not check.findings:
+            check.doubts.append("No change of the data moved any release, so nothing was tested.")
+        check.evidence |= {"neighbours": self._runs, "releases": self._releases, "longest_probe": self._longest}
+        length = f"reached {self._longest:.5f} clip norms" if self._longest else "was zero or not recorded"
+        check.summary = f"In {self._releases:,} releases on {self._runs} data sets, a unit's own vector {length}."
+        check.limits.append("A fault that needs other records than those tried is unseen.")
+        return check
+
+    def _confirm(self, family: Family, run: Run) -> None:
+        """A change stands if it is still there once rounding and the positions of random draws are ruled out."""
+        is_random = family.base.draws.was_used or run.draws.was_used
+        for precision, shake in _PRECISIONS:
+            conditions = replace(precision, is_levelled=is_random)
+            base = family.base_under(conditions)
+            if base.error or (again := family.replay(run.world, conditions)).error:
+                continue
+            violation = next(between_runs(self._target, base, again), None)
+            if violation and self._is_stable(family, conditions, shake):
+                self._add(violation.finding(self._target, again))
+                return
+            if violation:
+                self._note_unstable()
+            elif not is_random:
+                return
             break
-    if releases and not has_moved:
-        check.doubts.append(
-            "No probe moved any release, so nothing was tested. The method must use small clients' records."
-        )
-    check.evidence |= {"neighbours": runs, "releases": releases, "longest_probe": longest}
-    found_length = f"reached {longest:.5f} clip norms" if longest else "was zero or not recorded"
-    check.summary = f"In {releases:,} releases on {runs} neighbours, a probe's own vector {found_length}."
-    check.limits.append(
-        f"Neighbours were small, with 2 steps to an inner loop and mostly {_ROUNDS} rounds. A fault that needs other "
-        "records or longer training is unseen."
-    )
+        else:
+            self._note_unstable()
+        self._judge_same_shape(family, run, is_random)
+
+    def _is_stable(self, family: Family, conditions: Conditions, shake: float) -> bool:
+        base = family.base_under(conditions)
+
+        def changes(control: Run) -> bool:
+            return control.error is not None or any(between_runs(self._target, base, control, is_neighbour=True))
+
+        if changes(family.control(conditions, seed=1, shake=shake)):
+            return False
+        if self._target.is_client_level or not changes(family.control(conditions, coins=1)):
+            return True
+        # Secret coins may seed a generator whose draws are dealt to the records in turn.
+        return not changes(execute(self._target, replace(base.world, rows=base.world.rows[::-1]), base, conditions))
+
+    def _judge_same_shape(self, family: Family, run: Run, is_random: bool) -> None:
+        """With equal shapes and equal draws, rounding is equal too, so the first comparison stands as it is."""
+        if run.world.relation != "same shape" or run.draws.trail != family.base.draws.trail:
+            return
+        has_all_vectors = all(len(h.sketches) == len(set(h.units.tolist())) for t in run.tapes for h in t.handed)
+        if has_all_vectors or not is_random:
+            violation = next(between_runs(self._target, family.base, run))
+            self._add(violation.finding(self._target, run))
+
+    def _note_unstable(self) -> None:
+        if not self.is_unstable:
+            self.check.limits.append(_UNSTABLE)
+
+    def _add(self, finding: Finding) -> None:
+        if finding.subject not in {known.subject for known in self.check.findings}:
+            self.check.findings.append(finding)
 
 
-def _plan(target: Target, thorough: bool) -> Iterator[tuple[Neighbourhood, Sequence[str]]]:
-    """Every setting that is named like a clip norm is tried at other values too."""
-    yield Neighbourhood(target, {}, _ROUNDS), PROBES if thorough else ("a huge record", "a NaN record")
-    if not thorough:
-        return
-    clips = {name: value for name, value in target.cell.settings.items() if "clip" in name and type(value) is float}
-    for factor in _CLIP_FACTORS if clips else ():
-        scaled = {name: value * factor for name, value in clips.items()}
-        yield Neighbourhood(target, scaled, _ROUNDS), ("a mislabelled record", "a huge record")
-    yield Neighbourhood(target, {}, None), ("a mislabelled record",)
-
-
-def _confirmed(check: Check, neighbourhood: Neighbourhood, probe: str) -> list[Finding]:
-    exact, target = replace(neighbourhood, exact=True), neighbourhood.target
-    try:
-        base = exact.run(None)
-        violations = list(_violations(target, probe, base, exact.run(probe, base)))
-        is_random = violations and any(_violations(target, probe, base, exact.run(None, base, shaken=True)))
-    except Exception as error:
-        check.doubts.append(
-            f"With {probe} added, other units' vectors change. Telling that from rounding takes a run in float64, "
-            f"which raised {type(error).__name__}: {str(error)[:200]}"
-        )
-        return []
-    if is_random:
-        check.doubts.append(
-            "Units' vectors depend on a global random generator, or blow up rounding errors, so those of two "
-            "neighbours can't be compared. Draw from the federation's streams, or use nn.Dropout."
-        )
-        return []
-    return [violation.finding for violation in violations]
-
-
-def _violations(target: Target, probe: str, base: Run, neighbour: Run) -> Iterator[_Violation]:
-    added = f"a client with copies of {probe}" if target.is_client_level else probe
-    for (party, position), ours in neighbour.handed.items():
-        for text, size, may_be_rounding in _compare(base.handed[party, position], ours, neighbour):
-            client, number = target.party_name(party), (ours.round or 0) + 1
-            text = f"With {added} added, release {ours.name!r} ({client}, round {number}) {text}."
-            yield _Violation(Finding(text, subject=ours.name, round=number, client=client, size=size), may_be_rounding)
-
-
-def _compare(before: Handed, after: Handed, neighbour: Run) -> Iterator[tuple[str, float, bool]]:
-    is_planted = np.isin(after.units, neighbour.planted)
-    if not after.total_sketch.isfinite().all():
-        yield "is not finite, which reveals the probe whatever the noise", np.inf, False
-        return
-    if (
-        after.norms is not None
-        and len(after.norms)
-        and not (size := float(after.norms.max()) / after.clip) <= 1 + _SLACK
-    ):
-        yield f"holds a vector of {size:.4g} clip norms after clipping", size, False
-    if not np.array_equal(after.units[~is_planted], before.units):
-        yield (
-            "samples other units than it does without the probe",
-            len(np.setxor1d(after.units[~is_planted], before.units)),
-            False,
-        )
-        return
-    if after.sketches is not None and before.sketches is not None and len(before.units):
-        changes = (after.sketches[~torch.from_numpy(is_planted)] - before.sketches).norm(dim=1) / after.clip
-        if (size := float(changes.max())) > _SLACK:
-            changed = int((changes > _SLACK).sum())
-            yield f"has {changed} other unit(s) whose vectors change, by up to {size:.2g} clip norms", size, True
-    # A sketch's length is only approximate, so it gets more room.
-    if after.total is not None and before.total is not None:
-        size, room = float((after.total.double() - before.total).norm()) / after.clip, 1 + _SLACK
-    else:
-        size, room = float((after.total_sketch - before.total_sketch).norm()) / after.clip, 1.4
-    if size > room * int(is_planted.sum()) + _SLACK:
-        yield f"moves by {size:.4g} times its declared sensitivity", size, True
-
-
-def _planted_norms(handed: Handed, run: Run) -> list[float]:
-    return (
-        []
-        if handed.norms is None
-        else (handed.norms.numpy()[np.isin(handed.units, run.planted)] / handed.clip).tolist()
-    )
+def _has_moved(base: Run, run: Run) -> bool:
+    tapes = zip(base.tapes, run.tapes, strict=True)
+    pairs = (pair for theirs, ours in tapes for pair in zip(theirs.handed, ours.handed, strict=False))
+    return any(not np.array_equal(before.total_sketch, after.total_sketch) for before, after in pairs)

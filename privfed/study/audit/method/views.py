@@ -1,14 +1,19 @@
-"""What an observer saw, as digests, and where two such views part."""
+"""What each observer saw, as digests, and where two such views part."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.channel import Messages
+from privfed.engine.channel import Messages, Observer, Subscription
+from privfed.study.audit.method.target import Target
+
+SERVER_VIEW, FINAL_VIEW = Observer("server"), Observer("final-model")
 
 
 class Key(NamedTuple):
@@ -19,36 +24,64 @@ class Key(NamedTuple):
     repeat: int
 
 
-class View:
-    """It keeps the payloads that are `wanted`, and the first of each name that differs from the `recorded` view."""
+class Views:
+    """The views that the target's audit compares: the server's or else each client's, and the final models.
 
-    def __init__(self, recorded: "View | None" = None, wanted: Collection[Key] = ()) -> None:
-        self.digests: dict[Key, bytes] = {}
+    It keeps the payloads that are `wanted`.
+    """
+
+    def __init__(self, target: Target, wanted: Collection[Key] = ()) -> None:
+        self.digests: dict[Observer, dict[Key, bytes]] = defaultdict(dict)
         self.payloads: dict[Key, Tensor] = {}
-        self._recorded, self._wanted = recorded, wanted
+        self._wanted = wanted
         self._repeats: Counter[tuple[str, int, int, int]] = Counter()
+        cell, asked = target.cell, target.asked
+        self._has_server = cell.covers("server") or asked == "server"
+        # The server sees all that a participant does.
+        self._has_inboxes = (cell.covers("participant") or asked == "participant") and not cell.covers("server")
 
-    def add(self, messages: Messages) -> None:
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        listened = [SERVER_VIEW, FINAL_VIEW] if self._has_server or self._has_inboxes else [FINAL_VIEW]
+        return [(observer, partial(self._add, observer)) for observer in listened]
+
+    def differences(self, recorded: "Views", is_whole: bool = True) -> dict[Observer, list[Key]]:
+        """For each observer, the first message of each name that differs, is new or, in a whole run, is missing."""
+        found = {}
+        for observer in dict.fromkeys([*recorded.digests, *self.digests]):
+            ours, theirs = self.digests.get(observer, {}), recorded.digests.get(observer, {})
+            keys = [key for key, digest in ours.items() if theirs.get(key) != digest]
+            if is_whole:
+                keys += [key for key in theirs if key not in ours]
+                keys = keys or [mine for mine, yours in zip(ours, theirs, strict=True) if mine != yours]
+            first: dict[str, Key] = {}
+            for key in sorted(keys, key=lambda key: key.round):
+                first.setdefault(key.name, key)
+            if first:
+                found[observer] = list(first.values())
+        return found
+
+    def _add(self, listener: Observer, messages: Messages) -> None:
         parties = zip(messages.senders.tolist(), messages.receivers.tolist(), strict=True)
-        for row, ((sender, receiver), payload) in enumerate(zip(parties, messages.payload, strict=True)):
-            address = messages.name, messages.round, sender, receiver
+        for row, (sender, receiver) in enumerate(parties):
+            audience = None if messages.audience is None else messages.audience[row]
+            observers = [listener] if listener == FINAL_VIEW else self._observers(receiver, audience)
+            if not observers:
+                continue
+            address, payload = (messages.name, messages.round, sender, receiver), messages.payload[row]
             key = Key(*address, self._repeats[address])
             self._repeats[address] += 1
             digest = hashlib.sha256(f"{messages.kind} {payload.shape} {payload.dtype}".encode())
-            digest.update(b"" if messages.audience is None else messages.audience[row].tobytes())
+            digest.update(b"" if audience is None else audience.tobytes())
             digest.update(payload.contiguous().reshape(-1).view(torch.uint8).numpy().data)
-            self.digests[key] = digest.digest()
-            differs = self._recorded is not None and self._recorded.digests.get(key) != self.digests[key]
-            if key in self._wanted or (differs and all(kept.name != key.name for kept in self.payloads)):
+            for observer in observers:
+                self.digests[observer][key] = digest.digest()
+            if key in self._wanted:
                 self.payloads[key] = payload.clone()
 
-    def differences(self, recorded: "View", is_whole: bool = True) -> list[Key]:
-        """The first message of each name that differs, is new or, if this run was whole, is missing."""
-        keys = [key for key, digest in self.digests.items() if recorded.digests.get(key) != digest]
-        if is_whole:
-            keys += [key for key in recorded.digests if key not in self.digests]
-            keys = keys or [ours for ours, theirs in zip(self.digests, recorded.digests, strict=True) if ours != theirs]
-        first: dict[str, Key] = {}
-        for key in sorted(keys, key=lambda key: key.round):
-            first.setdefault(key.name, key)
-        return list(first.values())
+    def _observers(self, receiver: int, audience: np.ndarray | None) -> list[Observer]:
+        observers = [SERVER_VIEW] if self._has_server else []
+        if self._has_inboxes:
+            clients = [receiver] if audience is None else np.flatnonzero(audience).tolist()
+            observers += [Observer("participant", client) for client in clients if client >= 0]
+        return observers

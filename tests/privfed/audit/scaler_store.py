@@ -1,0 +1,3 @@
+"""A helper beside the audited file, with a cache of its own."""
+
+FITTED = {}
