@@ -11,6 +11,7 @@ _EVIDENCE = {
     "least_epsilon": "true ε is at least",
     "rdp_epsilon": "ε by RDP",
     "lower_epsilon": "best lower bound for any mechanism",
+    "ceiling_epsilon": "ceiling for any test with these canaries and no assumption",
     "clopper_pearson_epsilon": "Clopper-Pearson bound",
     "steinke_epsilon": "Steinke's one-run bound",
     "curve_epsilon": "curve bound (for the declared mechanism's curve)",
@@ -21,6 +22,7 @@ _EVIDENCE = {
     "noise_factor": "noise is at most this share of the declared",
     "epsilon_at_measured_noise": "ε at the measured noise",
     "longest_probe": "longest probe, in clip norms",
+    "raw_reads": "raw records are read at",
     "alpha": "chance of a false alarm",
 }
 
@@ -29,10 +31,16 @@ def headline(audit: Audit) -> str:
     if audit.verdict == "inconclusive":
         return "No violation was found, but the claim could not be checked in full."
     if audit.verdict == "not refuted":
-        return "No violation was found. An audit can't prove a claim."
+        return f"No violation was found{not_run(audit)}. An audit can't prove a claim."
     if any(check.refutes == "epsilon" for check in audit.checks):
         return "The true ε is above the claimed one."
     return "The code is not the mechanism that was declared, so the claimed ε has no support."
+
+
+def not_run(audit: Audit) -> str:
+    """What follows a verdict that some checks had no part in."""
+    names = [check.name for check in audit.checks if check.verdict == "not run"]
+    return f" (not run: {', '.join(names)})" if names else ""
 
 
 def outcome(check: CheckRecord) -> str:

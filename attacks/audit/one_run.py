@@ -22,7 +22,7 @@ class Guesses(NamedTuple):
 
 def steinke_p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float = 1e-5) -> float:
     """How likely this many right guesses are under (ε, δ)-DP, at most (Steinke, Nasr and Jagielski, 2023)."""
-    _check(canaries, guesses, correct)
+    check_guesses(canaries, guesses, correct)
     epsilon, delta = check_non_negative("epsilon", epsilon), check_rate("delta", delta)
     counts = np.arange(guesses + 1.0)
     choices = special.gammaln(guesses + 1) - special.gammaln(counts + 1) - special.gammaln(guesses - counts + 1)
@@ -37,12 +37,12 @@ def steinke_epsilon(canaries: int, guesses: int, correct: int, delta: float = 1e
     The way to misuse it is to search over the number of guesses on the canaries that it counts.
     """
     check_alpha(alpha)
-    return _largest(lambda epsilon: steinke_p_value(canaries, guesses, correct, epsilon, delta) < alpha)
+    return largest_rejected(lambda epsilon: steinke_p_value(canaries, guesses, correct, epsilon, delta) < alpha)
 
 
 def fdp_epsilon(canaries: int, guesses: int, correct: int, delta: float = 1e-5, alpha: float = 0.05) -> float:
     """The bound of Mahloujifar, Melis and Chaudhuri (2024). It holds only if the trade-off curve is Gaussian."""
-    _check(canaries, guesses, correct)
+    check_guesses(canaries, guesses, correct)
     check_alpha(alpha)
 
     def rejects(mu: float) -> bool:
@@ -54,7 +54,7 @@ def fdp_epsilon(canaries: int, guesses: int, correct: int, delta: float = 1e-5, 
             right, wrong = min(1.0, right + (needed - wrong) * count / (guesses - count)), needed
         return right + wrong > guesses / canaries
 
-    return gaussian_epsilon(_largest(rejects), check_delta(delta))
+    return gaussian_epsilon(largest_rejected(rejects), check_delta(delta))
 
 
 def held_out_guesses(trials: Trials, generator: np.random.Generator, alpha: float) -> Guesses:
@@ -84,7 +84,7 @@ def _guess(ranked: np.ndarray, top_share: np.ndarray, bottom_share: np.ndarray) 
     return top + bottom, np.r_[0, np.cumsum(ranked)][top] + np.r_[0, np.cumsum(~ranked[::-1])][bottom]
 
 
-def _largest(rejected: Callable[[float], bool]) -> float:
+def largest_rejected(rejected: Callable[[float], bool]) -> float:
     low, high = 0.0, _LARGEST_BOUND
     if not rejected(low):
         return low
@@ -94,6 +94,6 @@ def _largest(rejected: Callable[[float], bool]) -> float:
     return low
 
 
-def _check(canaries: int, guesses: int, correct: int) -> None:
+def check_guesses(canaries: int, guesses: int, correct: int) -> None:
     if not check_count("correct", correct) <= check_count("guesses", guesses) <= check_count("canaries", canaries, 1):
         raise InvalidValueError("guesses", f"must be from correct ({correct}) to canaries ({canaries}), not {guesses}")

@@ -123,13 +123,20 @@ def judge_bounds(
     if best > epsilon:
         text = f"By the {name} bound ε is at least {shown}, above the claimed {epsilon:g}{end}"
         check.findings.append(Finding(text, "epsilon", size=best))
-    limits = held_out_error_limits(choose, test, level)
     check.evidence |= {
         "lower_epsilon": best,
         "clopper_pearson_epsilon": bounds["Clopper-Pearson"],
-        "gaussian_epsilon": gaussian_epsilon(float(mu_from_errors(*limits)), delta),
         "detectable_epsilon": clopper_pearson_epsilon(len(test.members), 0, 0, len(test.others), delta, level),
     }
+    judge_curves(check, choose, test, delta, events, level, end)
+
+
+def judge_curves(
+    check: Check, choose: Trials, test: Trials, delta: float, events: Sequence[Event], level: float, end: str = "."
+) -> None:
+    """Enter the bounds that assume a curve, and finish the check's summary with the declared mechanism's."""
+    limits = held_out_error_limits(choose, test, level)
+    check.evidence["gaussian_epsilon"] = gaussian_epsilon(float(mu_from_errors(*limits)), delta)
     if has_curve(events):
         curve = curve_bound(*limits, events, delta)
         shown = format_epsilon(curve.epsilon, down=True)

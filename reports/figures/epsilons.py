@@ -21,6 +21,7 @@ _MEASURES: dict[str, tuple[str, dict[str, Any]]] = {
         "audited: no assumption",
         {"color": colour(1), "marker": ">", "markerfacecolor": "none", "markersize": 6},
     ),
+    "ceiling_epsilon": ("its ceiling with these canaries", {"color": colour(1), "marker": "|", "markersize": 9}),
     "epsilon_at_measured_noise": ("at the measured noise", {"color": colour(2), "marker": "D"}),
 }
 

@@ -1,6 +1,7 @@
 """The checks that execute code: a method, a step or an aggregation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from attacks.audit import Check, probe_aggregate, probe_step
@@ -35,4 +36,5 @@ def _check_method(claim: Claim) -> Iterator[Check | Statement]:
         if cell.unsupported:
             raise InputError(cell.unsupported)
         yield method_statement(cell, dataset)
-        yield from check_method(cell, dataset, FULL, claim.observer)
+        effort = FULL if claim.canaries is None else replace(FULL, canaries=claim.canaries, canary_runs=None)
+        yield from check_method(cell, dataset, effort, claim.observer)

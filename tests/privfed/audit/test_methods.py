@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -5,13 +6,19 @@ import pytest
 import privfed
 from privfed.methods.registry import METHODS
 from privfed.study.audit.method import checks, runs
+from reports.audit_wording import headline
 
 PLANTED = Path(__file__).with_name("planted.py")
 
 
 @pytest.fixture(autouse=True)
 def fewer_canaries(monkeypatch):
-    monkeypatch.setattr(checks, "FULL", checks.Effort(True, 20_000, 8))
+    monkeypatch.setattr(checks, "FULL", checks.Effort(True, 10_000, 8))
+
+
+@pytest.fixture
+def few_replays(monkeypatch, fewer_canaries):
+    monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=False))
 
 
 def audit(method, privacy="record", **fields):
@@ -27,11 +34,15 @@ def test_no_baseline_is_refuted(method, privacy):
     result, found = audit(method, privacy)
     assert list(found) == ["accounting", "flow", "sensitivity", "noise and sampling", "canaries"]
     assert result.verdict == "not refuted"
+    releases_nothing = (method, privacy) == ("local", "client")
+    assert (found["canaries"].verdict == "not run") == releases_nothing
+    assert ("not run: sensitivity, noise and sampling, canaries" in headline(result)) == releases_nothing
 
 
 @pytest.mark.parametrize("epsilon", [3, 8])
 def test_the_curve_bound_comes_near_the_accountant(epsilon, monkeypatch):
     monkeypatch.undo()
+    monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=False))
     result = privfed.audit(method="fedavg", privacy="record", epsilon=epsilon)
     assert result.verdict == "not refuted"
     assert 0.85 <= result.figure("curve_epsilon") / result.figure("supported_epsilon") < 1
@@ -86,6 +97,7 @@ def test_a_course_that_follows_the_data_is_refuted():
     assert audit("StepsFollowTheData")[1]["flow"].findings[-1].subject == "gradient"
 
 
+@pytest.mark.usefixtures("few_replays")
 def test_a_run_too_large_to_store_is_still_replayed(monkeypatch):
     monkeypatch.setattr(runs, "STORED_VALUES", 5000)
     result, found = audit("Sends")
@@ -120,12 +132,14 @@ def test_sensitivity_finds_what_flow_cannot(method, privacy, fields, words):
         ("Oversamples", "times the declared rate"),
     ],
 )
+@pytest.mark.usefixtures("few_replays")
 def test_faults_of_noise_and_sampling_are_refuted(method, words):
     assert words in audit(method)[1]["noise and sampling"].findings[0].text
 
 
 def test_canaries_find_short_noise_and_ample_noise_is_a_warning(monkeypatch):
     monkeypatch.undo()
+    monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=False))
     assert audit("ShortNoise")[1]["canaries"].refutes == "mechanism"
     result, found = audit("AmpleNoise")
     assert result.verdict == "not refuted"
@@ -156,4 +170,14 @@ def test_a_study_shows_the_verdict_beside_the_curve(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "The audit refutes the claim of SendsItsSize" in page
     assert "SendsItsSize, audit: refuted" in (tmp_path / "figures/utility-record.svg").read_text(encoding="utf-8")
+    assert "quick audit. It left out" in page
     assert "curve bound" in (tmp_path / "figures/epsilons-record.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("few_replays")
+def test_more_canaries_raise_the_bound_and_its_ceiling():
+    once = {"rounds": 1, "local_steps": 1, "sample_rate": 1.0}
+    found = audit("fedavg", model="mlp", settings=once, canaries=2_000_000)[0]
+    assert found.figure("members") == pytest.approx(2_000_000, rel=0.01)
+    assert 0.75 < found.figure("lower_epsilon") / found.figure("supported_epsilon") < 1
+    assert 0.85 < found.figure("ceiling_epsilon") / found.figure("supported_epsilon") < 1

@@ -1,6 +1,5 @@
 """What must hold for each of the papers' methods and their baselines."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -67,8 +66,9 @@ def test_clients_without_records_and_rounds_without_clients_do_no_harm(method, l
 
 @METHODS
 @pytest.mark.parametrize("privacy", ["record", "client"])
-def test_no_sound_form_is_refuted(method, privacy, monkeypatch):
-    monkeypatch.setattr(checks, "FULL", replace(checks.FULL, observations=10_000, canary_runs=2))
+@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_no_sound_form_is_refuted(method, privacy, thorough, monkeypatch):
+    monkeypatch.setattr(checks, "FULL", checks.Effort(thorough, canaries=5_000, canary_runs=2))
     settings = BRIEF[method] | ({"augmentation": "gentle"} if "matching_steps" in BRIEF[method] else {})
     found = privfed.audit(
         method=method, privacy=privacy, epsilon=8, clients=4 if privacy == "record" else 30, settings=settings

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from accounting.accountant import headline_epsilon
-from accounting.statistics import Trials
 from accounting.tape import Entry, Tape
 from attacks.audit import Check
-from attacks.audit.canaries import CanaryScores, check_canaries
+from attacks.audit.canaries import CanaryAttack, CanaryScores
 from privfed.engine.recipe import Holding, Probe
 from privfed.engine.simulation import run_stack, stack_capacity
 from privfed.study.audit.method.draws import Draws
@@ -31,37 +30,38 @@ class _CanaryTape(Tape):
             self.found.observe(entry.draw, entry.sample_rate, entry.noise_multiplier, seen, entry.noise == "laplace")
 
 
-def plant_canaries(target: Target, recording: Recording, observations: int, most_runs: int, alpha: float) -> Check:
-    """Only in the parties with the dearest plan, since the claim is about the worst of them."""
-    cell, facts = target.cell, target.cell.facts
+def plant_canaries(target: Target, recording: Recording, canaries: int, most_runs: int | None, alpha: float) -> Check:
+    """Only in the parties with the dearest plan, since the claim is about the worst of them.
+
+    There are two places for each canary.
+    """
+    cell, facts, run = target.cell, target.cell.facts, recording.run
     dearest = max(dict.fromkeys(cell.plans), key=lambda plan: headline_epsilon(plan.events, facts.delta))
     widths = [
         max((entry.output.numel() for entry in tape.entries if entry.draw is not None), default=0) * (plan == dearest)
-        for tape, plan in zip(recording.run.tapes, cell.plans, strict=True)
+        for tape, plan in zip(run.tapes, cell.plans, strict=True)
     ]
-    share = min(1.0, observations / max(1, sum(widths)))
-    runs = min(most_runs, math.ceil(observations / sum(widths))) if any(widths) else 0
-    few = target.rows[target.rows.places < _ROWS_EACH]
-    rows, owners = few.ids, few.owners
+    runs = math.ceil(2 * canaries / sum(widths)) if any(widths) else 0
+    if most_runs is not None:
+        runs = min(runs, most_runs)
+    share = min(1.0, 2 * canaries / max(1, runs * sum(widths)))
+    widths = [math.ceil(share * width) for width in widths]
+    attack = CanaryAttack(runs * sum(widths), dearest.events, facts.epsilon, facts.delta, alpha)
     absent = tuple(range(_REAL_CLIENTS, facts.clients)) if target.is_client_level else ()
-    held = ~np.isin(owners, absent)
-    tapes: list[_CanaryTape] = []
-    holdings = []
-    for run in range(runs):
-        streams = target.streams("canaries", run)
-        coins = streams.secret("membership")
-        own = tuple(_CanaryTape(coins.random(math.ceil(share * width)) < 0.5) for width in widths)
-        holdings.append(Holding(rows[held], owners[held], streams, own))
-        tapes += own
-    is_personal = recording.run.outcome is not None and recording.run.outcome.personal
+    rows = target.rows[target.rows.places < _ROWS_EACH].of_clients(np.array(absent), invert=True)
+    records, is_personal = target.records(target.rows), run.outcome is not None and run.outcome.personal
     size = stack_capacity(target.recipe()) * (4 if absent and not is_personal else 1)
     for first in range(0, runs, size):
+        tapes: list[_CanaryTape] = []
+        holdings = []
+        for number in range(first, min(runs, first + size)):
+            streams = target.streams("canaries", number)
+            coins = streams.secret("membership")
+            own = tuple(_CanaryTape(coins.random(width) < 0.5) for width in widths)
+            holdings.append(Holding(rows.ids, rows.owners, streams, own))
+            tapes += own
         with Draws(first, holds_entropy=False).held(), target.fresh_code():
-            stack = holdings[first : first + size]
-            run_stack(target.recipe(), target.records(target.rows), stack, probe=Probe(absent=absent))
-    is_member = np.concatenate([np.empty(0, bool), *(tape.is_member for tape in tapes)])
-    scores, totals = (
-        np.concatenate([np.empty(0), *(getattr(tape.found, part) for tape in tapes)]) for part in ("scores", "totals")
-    )
-    trials = (Trials(values[is_member], values[~is_member]) for values in (scores, totals))
-    return check_canaries(next(trials), next(trials), dearest.events, facts.epsilon, facts.delta, alpha)
+            run_stack(target.recipe(), records, holdings, probe=Probe(absent=absent))
+        parts = ((tape.is_member, tape.found.scores, tape.found.totals) for tape in tapes)
+        attack.add(*map(np.concatenate, zip(*parts, strict=True)))
+    return attack.check()

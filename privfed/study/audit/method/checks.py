@@ -27,12 +27,14 @@ _LEFT_OUT = (
 
 @dataclass(frozen=True)
 class Effort:
+    """`canary_runs` caps the runs that carry the canaries, so a small model may get fewer."""
+
     thorough: bool
-    observations: int
-    canary_runs: int
+    canaries: int
+    canary_runs: int | None
 
 
-FULL, BRIEF = Effort(True, 400_000, 64), Effort(False, 50_000, 4)
+FULL, BRIEF = Effort(True, 200_000, 64), Effort(False, 25_000, 4)
 
 
 def check_method(
@@ -48,7 +50,7 @@ def check_method(
     yield from _replayed(target, recording, effort.thorough)
     yield _guarded("noise and sampling", lambda check: check_noise_and_sampling(check, target, recording, ALPHA / 2))
     yield _guarded(
-        "canaries", lambda _: plant_canaries(target, recording, effort.observations, effort.canary_runs, ALPHA / 2)
+        "canaries", lambda _: plant_canaries(target, recording, effort.canaries, effort.canary_runs, ALPHA / 2)
     )
 
 
