@@ -103,3 +103,71 @@ class ForgetsOnResume(Resumes):
 
     def reopened(self, ledger):
         return Ledger(ledger.plan)
+
+
+class FitsOnce(WithStatistics):
+    """The mean is fitted on first use and kept, so a replay with the same object would never see it change."""
+
+    fitted = None
+
+    def fit(self, federation):
+        return federation.everyone().records()[0].x
+
+    def run(self, federation):
+        if FitsOnce.fitted is None:
+            FitsOnce.fitted = self.fit(federation).flatten(1).sum(0) / self.facts.sizes[0]
+        return super().run(federation)
+
+    def statistics(self, cohort, size):
+        return self.fitted.expand(len(cohort), -1)
+
+
+class FitsOnceOnPublicRows(FitsOnce):
+    def fit(self, federation):
+        return federation.public_records().x
+
+
+class TellsTheLastClient(FedAvg):
+    """For client level. One client checks each round, and is sent the mean update for that."""
+
+    def to_check(self, updates, noisy_mean):
+        return updates.sum(0).expand_as(noisy_mean) / self.facts.clients
+
+    def run(self, federation):
+        weights, everyone = federation.initial_weights(), federation.everyone()
+        checker = everyone.subset(everyone.clients == self.facts.clients - 1)
+        for cohort in federation.rounds(self.settings.rounds, self.settings.participation):
+            start = cohort.broadcast("weights", Kind.WEIGHTS, weights)
+            updates = cohort.upload("update", Kind.UPDATE, cohort.train(start, self.sgd) - start)
+            change = cohort.noisy_mean("update", updates, self.settings.clip)
+            checker.broadcast("to check", Kind.UPDATE, self.to_check(updates, change))
+            weights = weights + change
+        return Models(weights)
+
+
+class TellsItTheNoisyMean(TellsTheLastClient):
+    def to_check(self, updates, noisy_mean):
+        return noisy_mean
+
+
+class Jitters(WithNoisyStatistics):
+    """Each record gets jitter from torch's global generator, which is sound."""
+
+    def scale(self, cohort):
+        return torch.ones(len(cohort))
+
+    def statistics(self, cohort, size):
+        scales = self.scale(cohort)[:, None, None]
+
+        def jittered(batch):
+            return (batch.x + 0.1 * torch.randn_like(batch.x)).flatten(2) / scales[batch.clients]
+
+        with cohort.sample_records(1) as sample:
+            return sample.noisy_sum("running mean", jittered, clip=8, size=size)
+
+
+class LargeClientsRescale(Jitters):
+    """A client of 500 records or more divides them by its own largest value."""
+
+    def scale(self, cohort):
+        return torch.stack([own.x.max() if len(own.y) >= 500 else torch.ones(()) for own in cohort.records()])

@@ -95,10 +95,11 @@ def _beside(_):
 
 
 _GLOBAL = {}
+_cached_dict = functools.cache(dict)
 CachesOnItself = caching_in(vars)
 CachesInAGlobal = caching_in(lambda _: _GLOBAL)
 CachesInAHelper = caching_in(_beside)
-CachesWithFunctools = caching_in(lambda _, cached=functools.cache(dict): cached())
+CachesWithFunctools = caching_in(lambda _: _cached_dict())
 CachesOnTheNetwork = caching_in(lambda method: vars(method.federation.network))
 
 

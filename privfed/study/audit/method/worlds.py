@@ -25,7 +25,9 @@ _MOST_FORCED_CLIENTS = 1000
 def real_world(target: Target, is_watched: bool) -> World:
     rows = target.rows
     if target.is_client_level:
-        witnesses = np.linspace(0, target.clients - 1, min(_WITNESS_CLIENTS, target.clients // 2)).astype(np.int64)
+        # Not the first or the last, which code is likeliest to single out, so those two get all the odd data.
+        count = min(_WITNESS_CLIENTS, target.clients // 2)
+        witnesses = np.arange(1, count + 1) * target.clients // (count + 1)
         probe = Probe(clients=tuple(witnesses.tolist()))
     else:
         witnesses = rows.ids[rows.places == rows.sizes(target.clients)[rows.owners] // 2]
