@@ -25,14 +25,17 @@ from privfed.study.audit.record import Statement
 from privfed.user_code import LoadError
 
 _FUNCTION_SECONDS, _METHOD_SECONDS, _GRACE_SECONDS = 60, 180, 10
+_CANARIES_A_SECOND = 1000
 _CLAIM, _ANSWERS, _STACK = "claim.json", "answers.jsonl", "stack.txt"
 _EXECUTION = "execution"
 
 
 def time_limit(claim: Claim) -> float:
-    return claim.timeout or (
-        _METHOD_SECONDS if claim.kind == "method" else _FUNCTION_SECONDS + (claim.watch_seconds or 0)
-    )
+    if claim.timeout:
+        return claim.timeout
+    if claim.kind == "method":
+        return _METHOD_SECONDS + (claim.canaries or 0) / _CANARIES_A_SECOND
+    return _FUNCTION_SECONDS + (claim.watch_seconds or 0)
 
 
 def run_isolated(claim: Claim) -> Iterator[Check | Statement]:
