@@ -10,7 +10,7 @@ from accounting import Event, InvalidValueError, epsilon
 from accounting.gaussian import gaussian_epsilon
 from accounting.statistics import Trials
 from attacks import audit
-from attacks.audit.canaries import CanaryScores, check_canaries
+from attacks.audit.canaries import CanaryAttack, CanaryScores
 from attacks.audit.one_run import steinke_p_value
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
@@ -122,8 +122,9 @@ def ideal_canaries(event, true_noise, count=100_000):
     for draw in range(event.steps):
         seen = true_noise * generator.normal(size=count) + members * (generator.random(count) < event.sample_rate)
         found.observe(draw, event.sample_rate, event.noise_multiplier, seen)
-    trials = (Trials(values[members], values[~members]) for values in (found.scores, found.totals))
-    return check_canaries(*trials, [event], 99, 1e-5, 0.05)
+    attack = CanaryAttack(count, [event], 99, 1e-5, 0.05)
+    attack.add(members, found.scores, found.totals)
+    return attack.check()
 
 
 @pytest.mark.parametrize("event", [Event(0.25, 2.66, 40), Event(0.25, 1.32, 40), Event(1, 5.0, 20)])
