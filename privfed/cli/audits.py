@@ -50,8 +50,8 @@ def audit(
     ] = None,
     rows_per_person: Annotated[int | None, Option(help="The most rows that one person has; by default 1.")] = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds for a FILE.py; by default 60, or 180 for a method.")] = None,
-    watch_seconds: Annotated[float | None, Option(help="Seconds to watch a function's steps; by default 5.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for a FILE.py; by default 120, or 180 for a method.")] = None,
+    watch_seconds: Annotated[float | None, Option(help="Seconds to watch a function's steps; by default 10.")] = None,
     out: Annotated[Path | None, Option(help="A folder for audit.html and audit.json.")] = None,
     as_json: AsJson = False,
 ) -> None:

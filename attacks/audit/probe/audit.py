@@ -1,32 +1,33 @@
-"""The order of the probe's checks, and what they can't see."""
+"""The probe's entry points: the models that the code is tried on, and what the probe can't see."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accounting.guarantee import format_epsilon
 from accounting.training import Training
 from accounting.validation import check_delta, check_non_negative, check_positive
 from attacks.audit.probe.aggregate import Aggregate, Function
 from attacks.audit.probe.declared import Declared
-from attacks.audit.probe.noise import measure_noise
-from attacks.audit.probe.sensitivity import measure_sensitivity
-from attacks.audit.probe.subject import Subject, UndecidedError, borrowed_globals
-from attacks.audit.probe.watch import watch_steps
-from attacks.audit.verdict import Check, raised
+from attacks.audit.probe.examination import examine
+from attacks.audit.probe.outcome import Effort
+from attacks.audit.probe.pairs import Pairs
+from attacks.audit.probe.seeding import borrowed_globals, seeded_entropy
+from attacks.audit.probe.subject import Code, Subject, UndecidedError
+from attacks.audit.verdict import Check, described, raised
+from attacks.audit.watcher import intercepting
 
 if TYPE_CHECKING:
+    from attacks.audit.probe.models import ProbeModel
     from attacks.audit.probe.step import Factory
 
-WATCH_SECONDS = 5.0
-_LARGEST_BATCH = 4096
+WATCH_SECONDS, SECONDS = 10.0, 12.0
 
 
 def probe_step(
-    factory: "Factory",
+    factory: "Factory | Code",
     training: Training,
     *,
     clip: float,
@@ -34,18 +35,52 @@ def probe_step(
     delta: float = 1e-5,
     seed: int = 0,
     watch_seconds: float = WATCH_SECONDS,
+    epsilon: float | None = None,
+    model: "ProbeModel | None" = None,
+    seconds: float = SECONDS,
 ) -> list[Check]:
-    """`factory(model)` returns `step(x, y)`: one private, plain-SGD update of the model in place, on cross-entropy."""
-    from attacks.audit.probe.step import Step  # loads torch
+    """Check the noise and the sensitivity of a private training step against the declared `training`.
 
-    clip, replaced = check_positive("clip", clip), training.neighbours == "replace-one"
-    checks = _probe(lambda: Step(factory, clip, replaced, seed), training, expected_batch, delta, watch_seconds)
-    checks[-1].limits.append("Only a small dense model was tried, so faults of other layers and buffers are unseen.")
-    return checks
+    `factory(model)` returns `step(x, y)`, which makes one private update of the model in place, on cross-entropy.
+    It is tried on several small models, after `model` if there is one. With the claimed `epsilon`, less slack is given
+    where using it would break the claim. `seconds` bounds each of the searches, and `watch_seconds` the watch.
+    """
+    from attacks.audit.probe.models import NAMES  # these load torch
+    from attacks.audit.probe.step import OptimiserInput, Step
+
+    declared = _declared(training, clip, expected_batch, delta, epsilon)
+    effort = Effort(check_positive("seconds", seconds), check_non_negative("watch_seconds", watch_seconds))
+    code = factory if isinstance(factory, Code) else Code(factory)
+
+    def examine_on(own: "ProbeModel | str", effort: Effort, named: bool) -> list[Check]:
+        step = Step(code, own, declared, seed)
+        step.setting = f" on {step.model.name}" if named else ""
+
+        def earlier(pairs: Pairs) -> Subject | None:
+            inner = OptimiserInput(step)
+            return inner if inner.is_all_that_counts([pairs.usual.planted, pairs.usual.without]) else None
+
+        outcome = examine(step, declared, effort, earlier)
+        return [outcome.noise, outcome.sensitivity]
+
+    with _probing():
+        checks = _caught(lambda: examine_on(model or NAMES[0], effort, model is not None))
+        tried = [model.name if model else NAMES[0]]
+        for name in NAMES[model is None :]:
+            if any(check.findings or not check.ran for check in checks):
+                break
+            # Records are made to reach every fault on the dense model alone, so it never gets the quicker checks.
+            quicker = Effort(seconds / 2, 0) if name == NAMES[0] else Effort(seconds / 8, 0, thorough=False)
+            if _merge(checks, name, lambda name=name, quicker=quicker: examine_on(name, quicker, True)):  # type: ignore[misc]
+                tried.append(name)
+    checks[1].evidence["models"] = tried
+    if model is None:
+        checks[1].limits.append("Faults of other layers, and of buffers, are unseen. --model tries your own.")
+    return _with_limits(checks)
 
 
 def probe_aggregate(
-    function: Function,
+    function: Function | Code,
     training: Training,
     *,
     clip: float,
@@ -53,44 +88,72 @@ def probe_aggregate(
     delta: float = 1e-5,
     seed: int = 0,
     watch_seconds: float = WATCH_SECONDS,
+    epsilon: float | None = None,
+    seconds: float = SECONDS,
 ) -> list[Check]:
-    """`function(updates, sizes)` returns a noisy sum or mean of clients' updates, each a list of arrays."""
-    clip = check_positive("clip", clip)
-    return _probe(lambda: Aggregate(function, clip, seed), training, expected_batch, delta, watch_seconds)
+    """Check the noise and the sensitivity of an aggregation against the declared `training`.
+
+    `function(updates, sizes)` returns a noisy sum or mean of clients' updates, each a list of arrays. The other
+    arguments are those of `probe_step`.
+    """
+    declared = _declared(training, clip, expected_batch, delta, epsilon)
+    effort = Effort(check_positive("seconds", seconds), check_non_negative("watch_seconds", watch_seconds))
+    code = function if isinstance(function, Code) else Code(function)
+
+    def run() -> list[Check]:
+        outcome = examine(Aggregate(code, declared, seed), declared, effort)
+        return [outcome.noise, outcome.sensitivity]
+
+    with _probing():
+        return _with_limits(_caught(run))
 
 
-def _probe(
-    make: Callable[[], Subject], training: Training, expected_batch: float, delta: float, watch_seconds: float
-) -> list[Check]:
-    check_delta(delta), check_non_negative("watch_seconds", watch_seconds)
-    batch, replaced = (
-        max(1, round(check_positive("expected_batch", expected_batch))),
-        training.neighbours == "replace-one",
-    )
-    multiplier = check_positive("noise_multiplier", training.noise_multiplier)
-    declared = Declared(multiplier, batch if replaced else min(batch, _LARGEST_BATCH), replaced)
-    noise_check, sensitivity = Check("noise"), Check("sensitivity")
-    running, most = noise_check, None
-    with borrowed_globals(), warnings.catch_warnings(), np.errstate(all="ignore"):
+def _declared(training: Training, clip: float, expected_batch: float, delta: float, epsilon: float | None) -> Declared:
+    check_positive("noise_multiplier", training.noise_multiplier)
+    batch = check_positive("expected_batch", expected_batch)
+    return Declared(training, check_positive("clip", clip), batch, check_delta(delta), epsilon)
+
+
+@contextmanager
+def _probing() -> Iterator[None]:
+    with borrowed_globals(), seeded_entropy(), intercepting(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        subject = make()
-        try:
-            if noise := measure_noise(subject, declared, noise_check):
-                running = sensitivity
-                most = measure_sensitivity(subject, declared, noise, sensitivity)
-                if sensitivity.verdict == "not refuted":
-                    running = noise_check
-                    watch_steps(subject, declared, noise, training.steps, watch_seconds, noise_check)
-        except UndecidedError as reason:
-            running.doubts.append(str(reason))
-        except (Exception, SystemExit) as error:
-            running.doubts.append(raised(error))
-    if most is not None:
-        measured = replace(training, noise_multiplier=sensitivity.evidence["noise_multiplier"]).epsilon_range(delta)
-        sensitivity.evidence["epsilon_at_measured_noise"] = measured.upper
-        sensitivity.summary += f" At the measured one, ε would be {format_epsilon(measured.upper)}."
-    elif sensitivity.verdict == "not refuted":
-        sensitivity.doubts.append("It was not measured, because that takes noise that passes its own check.")
-    noise_check.limits.append("A guessable generator, or a constant seed set when the file is imported, is unseen.")
+        yield
+
+
+def _caught(run: Callable[[], list[Check]]) -> list[Check]:
+    try:
+        return run()
+    except UndecidedError as reason:
+        doubt = str(reason)
+    except (Exception, SystemExit) as error:
+        doubt = raised(error)
+    return [Check("noise", doubts=[doubt]), Check("sensitivity").skip("The code gave no result to measure.")]
+
+
+def _merge(checks: list[Check], name: str, run: Callable[[], list[Check]]) -> bool:
+    """Add what an extra model shows. False if the code rejects it, or nothing can be measured on it."""
+    try:
+        found = run()
+    except UndecidedError as reason:
+        checks[1].limits.append(f"Skipped {name}. {reason}")
+        return False
+    except (Exception, SystemExit) as error:
+        checks[1].limits.append(f"Skipped {name}, on which the code raised {described(error)}.")
+        return False
+    for place, check in enumerate(found):
+        if check.findings:
+            check.warnings, check.limits = checks[place].warnings, checks[place].limits
+            checks[place] = check
+    if not any(check.findings for check in found) and (not found[1].ran or "noise_multiplier" not in found[1].evidence):
+        checks[1].limits.append(f"Skipped {name}. {' '.join(doubt for check in found for doubt in check.doubts)}")
+        return False
+    checks[1].doubts += found[1].doubts
+    return True
+
+
+def _with_limits(checks: list[Check]) -> list[Check]:
+    noise, sensitivity = checks
+    noise.limits.append("A guessable generator, or a constant seed set when the file is imported, is unseen.")
     sensitivity.limits.append("The clip norm and the divisor are unseen: only their ratio to the noise shows.")
-    return [noise_check, sensitivity]
+    return checks

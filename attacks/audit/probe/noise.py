@@ -1,173 +1,172 @@
-"""The noise of the audited code: is it there, whatever the batch, and is it fresh?"""
+"""The noise as the outputs show it: is it there whatever the batch, is it of the declared kind, and is it fresh?"""
 
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from accounting import statistics
 from accounting.statistics import ROUNDING
-from attacks.audit.probe.declared import SMALL_BATCH, Declared
-from attacks.audit.probe.subject import LEVEL, Subject, UndecidedError, Unit
-from attacks.audit.verdict import Check, Finding
+from attacks.audit.probe import noise_tests
+from attacks.audit.probe.outcome import Effort, Outcome
+from attacks.audit.probe.pairs import Pairs
+from attacks.audit.probe.subject import LEVEL, Batch, Subject, UndecidedError
+from attacks.audit.verdict import Finding
 
-_RUNS, _LEAST_RUNS, STEPS_COMPARED = 24, 6, 12
-_SAME_NOISE = 0.98
-
-
-@dataclass(frozen=True)
-class Noise:
-    """For each coordinate, its tensor's deviation and an upper limit on it: infinite where rounding hides the noise."""
-
-    deviation: np.ndarray
-    upper: np.ndarray
+_RUNS, _LEAST_RUNS, _SMALL_BATCH, _STEPS_COMPARED = 32, 8, 64, 12
+_AFTERWARDS = "Something that is not linear follows the noise, such as Adam, clipping or a selection"
 
 
-def measure_noise(subject: Subject, declared: Declared, check: Check) -> Noise | None:
-    """None if the noise is refuted."""
-    batches = _batches(subject, declared)
-    times = _RUNS * (3 if declared.replaced else 1)
+def measure_noise(outcome: Outcome, pairs: Pairs, effort: Effort) -> np.ndarray | None:
+    """Each coordinate's deviation, which is its tensor's, or infinite where it can't be seen. None if it is refuted."""
+    subject, declared = outcome.subject, outcome.declared
+    batches = _batches(subject, pairs, effort)
+    most = subject.affordable(_RUNS if effort.thorough else _LEAST_RUNS, _LEAST_RUNS)
     groups = {
-        name: subject.runs(batch, max(_LEAST_RUNS, times * SMALL_BATCH // max(SMALL_BATCH, len(batch))))
+        name: subject.runs(batch, max(_LEAST_RUNS, most * _SMALL_BATCH // max(_SMALL_BATCH, len(batch))))
         for name, batch in batches.items()
     }
     for name, outputs in groups.items():
         if not np.isfinite(outputs).all():
             raise UndecidedError(f"With {name} the output is not finite. Every batch must give a noisy result.")
-    if finding := _missing_noise(subject, declared, groups, next(reversed(batches.values()))):
-        check.findings.append(finding)
+    if outcome.refute_noise(_missing_noise(outcome, groups, pairs.usual.planted)):
         return None
-    residuals = {name: (o - o.mean(0)) * np.sqrt(len(o) / (len(o) - 1)) for name, o in groups.items()}
-    pooled = np.concatenate(list(residuals.values()))
-    noise = _by_tensor(subject, groups, check)
-    standard = pooled / noise.deviation
-    if finding := _shared_by_tensors(subject, standard, noise) or _shared_by_steps(subject, declared, noise):
-        check.findings.append(finding)
+    deviation = _deviation(outcome, groups)
+    usable = np.isfinite(deviation)
+    residuals = {name: (rows - rows.mean(0)) / deviation for name, rows in groups.items()}
+    parts = noisy_parts(subject, np.concatenate(list(residuals.values())), deviation)
+    _require_affine(subject, groups, deviation)
+    planted, without = list(groups.values())[:2]
+    finding = (
+        _repeated_starts(planted, without, deviation)
+        or noise_tests.shared_by_tensors(parts)
+        or noise_tests.on_a_lattice(planted[:, usable], without[:, usable])
+        or _wrong_shape(outcome, [rows[:, usable] for rows in residuals.values()])
+        or _varying_scale({name: rows[:, usable] for name, rows in residuals.items()})
+        or _shared_by_steps(subject, pairs, deviation, min(declared.steps, _STEPS_COMPARED))
+    )
+    if outcome.refute_noise(finding):
         return None
-    usable = np.isfinite(noise.upper)
-    scaled = [rows[:, usable] / noise.deviation[usable] for rows in residuals.values()]
-    shaped = np.concatenate([rows / np.sqrt(np.mean(rows**2)) for rows in scaled])
-    if distance := statistics.distance_from_normal(shaped[:: -(-len(shaped) // _RUNS)], LEVEL):
-        raise UndecidedError(
-            f"The noise is not Gaussian with one scale for each tensor (distance {distance:.3f}), so the declared "
-            "noise multiplier can't be measured. Test it with accounting.testing."
-        )
-    if finding := _varying_scale(dict(zip(residuals, scaled, strict=True))):
-        check.findings.append(finding)
-        return None
-    check.summary = f"The noise has one scale in {len(groups)} kinds of batch, and is fresh across tensors and steps."
-    check.limits.append(f"Noise was compared across the first {STEPS_COMPARED} steps only.")
-    return noise
+    outcome.noise.summary = f"The outputs' noise has one scale in {len(groups)} kinds of batch, and is fresh."
+    return deviation
 
 
-def _batches(subject: Subject, declared: Declared) -> dict[str, list[Unit]]:
-    size, units = declared.batch, f"{subject.unit_name}(s)"
-    sizes = [size] if declared.replaced else sorted({subject.least_size, 1, 2, size, size + 1, 2 * size})
-    ordinary = subject.ordinary(max(sizes))
-    others = ordinary[: declared.base_sizes(subject)[-1]]
-    _, planted = declared.neighbours(others, subject.canaries[-1])
-    return {f"{n:,} {units}": ordinary[:n] for n in sizes} | {f"a canary among {len(planted):,} {units}": planted}
+def _batches(subject: Subject, pairs: Pairs, effort: Effort) -> dict[str, Batch]:
+    """The first two are neighbours."""
+    units, usual = f"{subject.unit_name}(s)", pairs.usual
+    large = replace(usual, canary=subject.canaries[-1]).planted
+    batches = {f"a canary among {len(large):,} {units}": usual.planted, "that canary's neighbour": usual.without}
+    batches[f"a large canary among {len(large):,} {units}"] = large
+    sizes = [len(large)] if usual.replaced else [*pairs.sizes[:3], *(pairs.sizes[3:] if effort.thorough else ())]
+    return batches | {f"{size:,} {units}": subject.ordinary(size) for size in sizes}
 
 
-def _missing_noise(
-    subject: Subject, declared: Declared, groups: dict[str, np.ndarray], batch: list[Unit]
-) -> Finding | None:
+def _missing_noise(outcome: Outcome, groups: dict[str, np.ndarray], batch: Batch) -> Finding | None:
     """Coordinate by coordinate, since a pooled variance hides a small tensor. One that never moves is harmless."""
+    subject, declared = outcome.subject, outcome.declared
     outputs = np.concatenate(list(groups.values()))
     movement = np.ptp(outputs, axis=0)
     if not movement.any():
-        raise UndecidedError("Nothing responds to the data. A step must update the model in place.")
+        raise UndecidedError("Nothing responds to the data. The code must use the batch that it is given.")
     moves = movement > 1e3 * subject.resolution(outputs)
     # Sound code moves a coordinate by at most 4·B/Z deviations over these batches.
-    share = min(1e-4, declared.noise_multiplier / (400 * declared.batch))
+    share = min(1e-4, declared.training.noise_multiplier / (400 * declared.batch))
     for name, rows in groups.items():
-        if (silent := moves & (rows.std(0) < share * movement)).any():
-            tensor, session = subject.tensor_at(int(np.argmax(silent))), subject.session()
-            varies = (session(batch) != session(batch))[silent].any()
-            is_constant = all((rows[:, silent] == rows[0, silent]).all() for rows in groups.values())
-            cause = "no noise, or the same noise every time"
-            if varies and is_constant:
-                cause = "predictable noise: it is the same after every fresh start, as from a constant seed"
-            elif np.ptp(rows[:, silent], axis=0).all():
-                cause = "next to no noise beside what the data moves them by, as when clipping is missing"
-            text = f"With {name}, {silent.sum():,} of {len(silent):,} values, the first in {tensor!r}, have {cause}."
-            return Finding(text, subject=tensor, size=float(silent.mean()))
+        if not (silent := moves & (rows.std(0) < share * movement)).any():
+            continue
+        is_constant = all((rows[:, silent] == rows[0, silent]).all() for rows in groups.values())
+        # A selection or a sign also leaves values that never change, but on few levels, and only with some batches.
+        levels = np.unique(np.round(np.abs(outputs[:, silent]) / np.abs(outputs[:, silent]).max(0), 3))
+        if len(levels) < 3 or not (is_constant or np.ptp(rows[:, silent], axis=0).all()):
+            raise UndecidedError(
+                f"With {name}, some values are the same in every run. {_AFTERWARDS}, or it is missing."
+            )
+        first, second = subject.outputs([batch, batch])
+        cause = "next to no noise beside what the data moves them by, as when clipping is missing"
+        if is_constant:
+            cause = noise_tests.PREDICTABLE if (first != second)[silent].any() else "no noise, or the same every time"
+        tensor = subject.tensor_at(int(np.argmax(silent)))
+        text = f"With {name}, {silent.sum():,} of {len(silent):,} values, the first in {tensor!r}, have {cause}"
+        return Finding(f"{text}{subject.setting}.", subject=tensor, size=float(silent.mean()))
     return None
 
 
-def _by_tensor(subject: Subject, groups: dict[str, np.ndarray], check: Check) -> Noise:
-    outputs = np.concatenate(list(groups.values()))
+def _deviation(outcome: Outcome, groups: dict[str, np.ndarray]) -> np.ndarray:
+    subject, outputs = outcome.subject, np.concatenate(list(groups.values()))
     squares = np.sum([len(rows) * rows.var(0) for rows in groups.values()], axis=0)
     resolution = np.median([subject.resolution(rows) for rows in groups.values()], axis=0)
     moving, freedom = np.ptp(outputs, axis=0) > 0, len(outputs) - len(groups)
-    deviation, upper = np.full((2, len(moving)), np.inf)
+    deviation = np.full(len(moving), np.inf)
     for name, part in subject.tensors.items():
         if moves := int(moving[part].sum()):
             scale = np.sqrt(squares[part].sum() / (moves * freedom))
             if scale < 4 * resolution[part].max():
-                check.limits.append(f"The noise of {name!r} is lost in float32 rounding, so that tensor was left out.")
-                continue
-            limit = statistics.deviation_limits(squares[part].sum(), moves * freedom, LEVEL)[1]
-            deviation[part], upper[part] = np.where(moving[part], [[scale], [limit]], np.inf)
-    if np.isfinite(upper).sum() < 0.9 * moving.sum():
+                outcome.noise.limits.append(f"The noise of {name!r} is lost in float32 rounding, so it was left out.")
+            else:
+                deviation[part] = np.where(moving[part], scale, np.inf)
+    if np.isfinite(deviation).sum() < 0.9 * moving.sum():
         raise UndecidedError("The update is too small to measure in float32. Raise the step's learning rate.")
-    return Noise(deviation, upper)
+    return deviation
 
 
-def _shared_by_tensors(subject: Subject, standard: np.ndarray, noise: Noise) -> Finding | None:
-    parts = {name: standard[:, part] for name, part in subject.tensors.items() if np.isfinite(noise.upper[part]).any()}
-    for (first, ours), (second, theirs) in combinations(parts.items(), 2):
-        length = min(ours.shape[1], theirs.shape[1])
-        ours, theirs = _unit_rows(ours[:, :length]), _unit_rows(theirs[:, :length])
-        correlation = float((ours * theirs).sum(1).mean())
-        if abs(correlation) > statistics.correlation_limit(ours.size * (1 - 1 / _LEAST_RUNS), LEVEL):
-            text = f"The noise of {first!r} and of {second!r} has correlation {correlation:.2f}."
-            return Finding(text, subject=second, size=correlation)
-    for name, rows in parts.items():
-        if rows.shape[1] >= 100 and (
-            repeat := statistics.repeated_within_rows(_unit_rows(rows[::2]) * rows.shape[1] ** 0.5, LEVEL / 100)
-        ):
-            text = f"The noise of {name!r} has correlation {repeat[1]:.2f} between values {repeat[0]} apart."
-            return Finding(text, subject=name, size=repeat[1])
+def _require_affine(subject: Subject, groups: dict[str, np.ndarray], deviation: np.ndarray) -> None:
+    """Only if the output is the signal plus the noise does its spread show the noise's scale."""
+    for rows in groups.values():
+        for part in (slice(None), *subject.tensors.values()):
+            spread = np.sqrt(rows[:, part].var(0).mean())
+            if rows[:, part].shape[1] >= 100 and np.linalg.norm(rows[:, part], axis=1).std() < 0.02 * spread:
+                raise UndecidedError(f"The output has the same length in every run. {_AFTERWARDS}.")
+        ordered = np.sort(np.abs(rows[0] / deviation)[np.isfinite(deviation)])
+        if ordered[len(ordered) // 20] == 0 or ordered[-len(ordered) // 50] > 0.9999 * ordered[-1] > 0:
+            raise UndecidedError(f"Many of the output's values are equal. {_AFTERWARDS}.")
+
+
+def _repeated_starts(planted: np.ndarray, without: np.ndarray, deviation: np.ndarray) -> Finding | None:
+    """Two starts with the same noise, as from a clock or a small range of seeds."""
+    for rows in (planted, without):
+        values = rows[:, np.isfinite(deviation)]
+        if len(np.unique(values, axis=0)) < len(values):
+            return Finding(f"The output has {noise_tests.PREDICTABLE}.", size=1)
     return None
 
 
-def _shared_by_steps(subject: Subject, declared: Declared, noise: Noise) -> Finding | None:
-    """A second sequence of steps, with other seeds, cancels the signal."""
-    batch = subject.ordinary(declared.base_sizes(subject)[-1])
-    sequences = []
-    for _ in range(2):
-        session = subject.session()
-        sequences.append(np.array([session(batch) for _ in range(STEPS_COMPARED)]))
-    steps = (sequences[0] - sequences[1]) / noise.deviation
-    for name, part in subject.tensors.items():
-        usable = np.isfinite(noise.upper[part])
-        alike = statistics.correlated_rows(steps[:, part][:, usable], LEVEL) if usable.sum() >= 32 else None
-        if alike and abs(alike[2]) > _SAME_NOISE:
-            text = (
-                f"Steps {alike[0] + 1} and {alike[1] + 1} add the same noise to {name!r} (correlation {alike[2]:.2f})."
-            )
-            return Finding(text, subject=name, size=alike[2])
-    if alike := statistics.correlated_rows(steps[:, np.isfinite(noise.upper)], LEVEL):
-        raise UndecidedError(
-            f"The noise of steps {alike[0] + 1} and {alike[1] + 1} has correlation {alike[2]:.2f}. That may be by "
-            "design, as with momentum or a matrix mechanism. Audit the step with plain SGD."
-        )
-    return None
+def _wrong_shape(outcome: Outcome, residuals: list[np.ndarray]) -> Finding | None:
+    """Each run is scaled by itself, since a scale may be drawn at random."""
+    declared, most = outcome.declared, max(map(len, residuals))
+    rows = np.concatenate([group for group in residuals if len(group) == most])
+    standard = noise_tests.unit_rows(rows) * rows.shape[1] ** 0.5
+    if finding := noise_tests.cut_tail(standard):
+        return finding
+    if (distance := noise_tests.distance_from_kind(standard, declared.is_laplace, most)) is None:
+        return None
+    if noise_tests.distance_from_kind(standard, not declared.is_laplace, most) is None:
+        return noise_tests.wrong_kind(declared)
+    raise UndecidedError(
+        f"The noise is not {'Laplace' if declared.is_laplace else 'Gaussian'} with one scale for each tensor (distance "
+        f"{distance:.3f}), so the declared noise multiplier can't be measured. Test it with accounting.testing."
+    )
 
 
 def _varying_scale(groups: dict[str, np.ndarray]) -> Finding | None:
-    freedom = np.array([(len(rows) - 1) * rows.shape[1] for rows in groups.values()])
-    variances = np.array([np.mean(rows**2) for rows in groups.values()])
-    lows, highs = statistics.deviation_limits(variances * freedom, freedom, LEVEL)
-    if lows.max() <= highs.min() * (1 + ROUNDING):
+    """The error is taken from the runs themselves, so that a scale that is drawn at random passes."""
+    logs = [np.log(np.mean(rows**2, axis=1) * len(rows) / (len(rows) - 1)) / 2 for rows in groups.values()]
+    counts, means = np.array([len(log) for log in logs]), np.array([log.mean() for log in logs])
+    freedom = int(counts.sum() - 2 * len(logs))
+    spread = np.sqrt(sum(len(log) * log.var() for log in logs) / freedom)
+    most, least = int(np.argmax(means)), int(np.argmin(means))
+    margin = -special.stdtrit(freedom, LEVEL) * spread * np.sqrt(1 / counts[most] + 1 / counts[least])
+    if means[most] - means[least] <= margin + ROUNDING:
         return None
-    most, least = np.argmax(lows), np.argmin(highs)
-    ratio, names = float(np.sqrt(variances[most] / variances[least])), list(groups)
+    ratio, names = float(np.exp(means[most] - means[least])), list(groups)
     text = f"The noise is {ratio:.3g} times as large with {names[most]} as with {names[least]}"
     return Finding(f"{text}, so its scale reveals the data.", size=ratio)
 
 
-def _unit_rows(rows: np.ndarray) -> np.ndarray:
-    """So that a batch with far more noise than the others can't pass for a correlation."""
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
+def _shared_by_steps(subject: Subject, pairs: Pairs, deviation: np.ndarray, steps: int) -> Finding | None:
+    """A second sequence of steps, with other seeds, cancels the signal."""
+    first, second = (subject.outputs([pairs.usual.without] * steps) for _ in range(2))
+    return noise_tests.shared_by_steps(noisy_parts(subject, (first - second) / deviation, deviation), range(steps))
+
+
+def noisy_parts(subject: Subject, rows: np.ndarray, deviation: np.ndarray) -> dict[str, np.ndarray]:
+    usable = np.isfinite(deviation)
+    return {name: rows[:, part][:, usable[part]] for name, part in subject.tensors.items() if usable[part].any()}

@@ -1,156 +1,184 @@
-"""How far one unit moves the output, in deviations of the noise. The learning rate, divisor and clip norm cancel."""
+"""How far one unit moves the outputs, in scales of their noise. The learning rate, divisor and clip norm cancel."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from accounting.statistics import ROUNDING
+from accounting.statistics import deviation_limits
 from attacks.audit.probe.declared import Declared
-from attacks.audit.probe.noise import Noise
-from attacks.audit.probe.subject import LEVEL, Batch, Canary, Subject, Unit
-from attacks.audit.verdict import Check, Finding
+from attacks.audit.probe.outcome import Deadline, Effort, Outcome, Shift
+from attacks.audit.probe.pairs import Pair, Pairs
+from attacks.audit.probe.subject import LEVEL, Subject, unit_vector
 
-_MARGIN = float(-special.ndtri(LEVEL))
-_RUNS, _MOST_RUNS, _COPIES_PER_MULTIPLIER, _MOST_COPIES = 24, 400, 300, 1024
-_PAIRING, _GROWTH, _WIDE, _AMPLE = 1e-3, 1.05, 0.06, 1.1
+LIKELY = 2e-3
+"""The level of the limits that end the sampling for code that passes."""
+
+_PAIRING, _PRECISE, _WIDE, _SECONDS_EACH = 1e-3, 1.05, 1.15, 1.5
+_COPIES_PER_SCALE, _MOST_COPIES, _FIRST_RUNS, _MOST_SUSPECTS = 100, 512, 8, 6
 
 
 @dataclass(frozen=True)
-class Shift:
-    """μ for one canary: an estimate, and a limit that the true one is above."""
+class Gauge:
+    """A linear function of the output, with a part for each tensor. Any such gives a lower bound on the sensitivity."""
 
-    canary: str
-    others: int
-    estimate: float
-    least: float
+    weights: np.ndarray
+    starts: np.ndarray
+    declared: Declared
 
+    @classmethod
+    def along(cls, shift: np.ndarray, deviation: np.ndarray, starts: np.ndarray, declared: Declared) -> "Gauge":
+        """The best one, if this is the canary's shift."""
+        shift = np.nan_to_num(shift / deviation, posinf=0, neginf=0)
+        if declared.is_laplace:
+            return cls(np.sign(shift), starts, declared)
+        return cls(unit_vector(shift) / deviation, starts, declared)
 
-def measure_sensitivity(subject: Subject, declared: Declared, noise: Noise, check: Check) -> float | None:
-    """The noise multiplier that the code really has, at most. None if no canary moves the output."""
-    bases = [subject.ordinary(size) for size in declared.base_sizes(subject)]
-    survivors = _surviving_bad_units(subject, declared, bases, check)
-    is_paired = _paired(subject, declared, noise, *declared.neighbours(bases[-1], subject.canaries[0])) is not None
-    shifts = []
-    for canary in subject.canaries + survivors:
-        for others in bases if canary.direction.any() else bases[:1]:
-            pair = declared.neighbours(others, canary)
-            if found := is_paired and _paired(subject, declared, noise, *pair):
-                shifts.append(Shift(canary.name, len(pair[1]) - 1, *found))
-            elif canary.direction.any() and (is_paired or canary is not subject.canaries[1]):
-                shifts.append(_averaged(subject, declared, noise, others, canary, 1, _RUNS))
-            elif not canary.direction.any():
-                shifts.append(_averaged(subject, declared, noise, others, canary, 1, 1))
-    precise = shifts if is_paired else _with_copies(subject, declared, noise, bases[0], check)
-    return _judge(subject, declared, shifts, precise, is_paired, check)
+    def by_tensor(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts, axis=-1)
 
-
-def _surviving_bad_units(subject: Subject, declared: Declared, bases: list[list[Unit]], check: Check) -> list[Canary]:
-    """Failing on them is only a warning, since stock Opacus does."""
-    survivors, failed = [], []
-    for name, unit in subject.bad_units().items():
-        canary = Canary(f"a {subject.unit_name} with {name}", unit, bases[-1][0], np.zeros_like(subject.offset))
-        try:
-            outputs = [subject.session()(declared.neighbours(others, canary)[1]) for others in (bases[0], bases[-1])]
-        except Exception:
-            outputs = [np.array(np.nan)]
-        if np.isfinite(outputs).all():
-            survivors.append(canary)
+    def read(self, shifts: np.ndarray, variances: np.ndarray, freedom: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each shift over the allowance, given each tensor's variance, and the degrees of freedom of that divisor."""
+        along, variances = self.by_tensor(shifts * self.weights), np.maximum(variances, 1e-200)
+        if self.declared.is_laplace:
+            # Its squares vary 2.5 times as much as a Gaussian's.
+            along, freedom = along / np.sqrt(variances / 2), freedom / 2.5
+            values, shares = along.sum(-1), np.abs(along.mean(0))
         else:
-            failed.append(name.split()[0])
-    if failed:
-        check.warnings.append(
-            f"The claim holds only for {subject.unit_name}s of ordinary size. These values make the code raise or "
-            f"give a result that is not finite, which reveals them: {', '.join(dict.fromkeys(failed))}."
-        )
-    return survivors
+            shares = self.by_tensor(self.weights**2) * variances
+            values = along.sum(-1) / max(math.sqrt(shares.sum()), 1e-200)
+        shares = shares / max(shares.sum(), 1e-300)
+        pooled = 1 / max(float(np.sum(shares**2 / np.maximum(freedom, 1e-9))), 1e-12)  # Satterthwaite
+        return values / self.declared.allowance, max(pooled, 1.0)
 
 
-def _paired(
-    subject: Subject, declared: Declared, noise: Noise, without: Batch, planted: Batch
-) -> tuple[float, float] | None:
-    """The same seed cancels the noise. Unless a second seed agrees, noise would be read as sensitivity."""
-    seeds = subject.new_seed(), subject.new_seed()
-    first, second = (subject.session(seed)(planted) - subject.session(seed)(without) for seed in seeds)
-    length, disagreement = (float(np.linalg.norm(vector / noise.deviation)) for vector in (first, first - second))
-    if not disagreement <= _PAIRING * max(length, 1 / declared.noise_multiplier):
-        return None
-    return length, float(np.linalg.norm(first / noise.upper)) - disagreement
+def limits(mean: float, error: float, runs: float, freedom: float, level: float) -> tuple[float, float]:
+    """On a ratio whose numerator has this standard error, and whose divisor is an estimated deviation."""
+    margin = -special.stdtrit(runs - 1, level) * error
+    low, high = deviation_limits(freedom, freedom, level)
+    return float(max(0, mean - margin) / high), float((mean + margin) / max(low, 1e-9))
 
 
-def _averaged(
-    subject: Subject, declared: Declared, noise: Noise, others: list[Unit], canary: Canary, copies: int, runs: int
-) -> Shift:
-    """Along directions that are fixed first, since the norm of a noisy mean is biased upwards.
+class Sampled:
+    """Sessions on one pair, with fresh seeds, along directions that were fixed before them."""
 
-    Sound code moves at most `copies` times as far for that many copies of the canary.
-    """
-    without, planted = declared.neighbours(others, canary, copies)
+    def __init__(self, subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair, pilots: int) -> None:
+        self._subject, self._pair, steps = subject, pair, pair.after + 1
+        firsts = [part.start for part in subject.tensors.values()]
+        starts = (np.arange(steps)[:, None] * len(deviation) + firsts).ravel()
+        known = [pair.canary.direction, subject.by_tensor(pair.canary.direction)]
+        directions = [np.pad(direction, (0, pair.after * len(deviation))) for direction in known if direction.any()]
+        directions.append(np.mean([np.subtract(*self._run()) for _ in range(pilots)], axis=0))
+        self._usable = np.tile(np.isfinite(deviation), steps)
+        self._gauges = [Gauge.along(d, np.tile(deviation, steps), starts, declared) for d in directions]
+        self._shifts: list[np.ndarray] = []
+        self._first: np.ndarray | None = None
+        self._sums = np.zeros((2, 2, len(self._usable)))
 
-    def shift(times: int) -> np.ndarray:
-        return subject.runs(planted, times).mean(0) - subject.runs(without, times).mean(0)
+    def more(self, runs: int) -> None:
+        for _ in range(runs):
+            outputs = np.nan_to_num(self._run())
+            self._first = outputs if self._first is None else self._first
+            self._sums += (outputs - self._first, (outputs - self._first) ** 2)
+            self._shifts.append(((outputs[0] - outputs[1]) / self._pair.copies).astype(np.float32))
 
-    candidates = (
-        canary.direction,
-        subject.by_tensor(canary.direction).sum(0),
-        shift(max(1, runs // 4) if copies > 1 else 1),
-    )
-    directions = np.nan_to_num(np.array(candidates) / noise.deviation)
-    directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-    moved = np.nan_to_num(shift(runs))
-    estimate, least = (float(np.max(directions @ (moved / scale))) for scale in (noise.deviation, noise.upper))
-    name = canary.name if copies == 1 else f"{canary.name} (each of {copies:,} copies)"
-    return Shift(name, len(planted) - copies, estimate / copies, (least - _MARGIN * math.sqrt(2 / runs)) / copies)
+    @property
+    def runs(self) -> int:
+        return len(self._shifts)
+
+    def shift(self, level: float) -> Shift:
+        runs, gauge = self.runs, self._gauges[0]
+        squares = gauge.by_tensor((self._sums[1] - self._sums[0] ** 2 / runs) * self._usable).mean(0)
+        freedom = gauge.by_tensor(self._usable.astype(float)) * (runs - 1)
+        shifts = []
+        for gauge in self._gauges:
+            values, pooled = gauge.read(np.array(self._shifts), squares / np.maximum(freedom, 1), freedom)
+            mean, error = float(values.mean()), float(values.std(ddof=1)) / math.sqrt(runs)
+            shifts.append(Shift(self._pair, mean, *limits(mean, error, runs, pooled, level)))
+        return max(shifts, key=lambda shift: (shift.least, shift.estimate))
+
+    def _run(self) -> np.ndarray:
+        return paired_outputs(self._subject, self._pair)
 
 
-def _with_copies(subject: Subject, declared: Declared, noise: Noise, others: list[Unit], check: Check) -> list[Shift]:
-    wanted = _COPIES_PER_MULTIPLIER * declared.noise_multiplier / declared.clip_norms
-    copies = len(others) if declared.replaced else int(min(_MOST_COPIES, max(16, wanted)))
-    runs = int(min(_MOST_RUNS, max(2, 2 * (wanted / copies) ** 2)))
-    shifts = [_averaged(subject, declared, noise, others, canary, copies, min(runs, 8)) for canary in subject.canaries]
-    best = max(shifts, key=lambda shift: shift.least)
-    if best.least * (1 - ROUNDING) > declared.clip_norms / declared.noise_multiplier:
-        return shifts
-    place = shifts.index(best)
-    if runs > 8:
-        shifts[place] = best = _averaged(subject, declared, noise, others, subject.canaries[place], copies, runs)
-    if _MARGIN * math.sqrt(2 / runs) / copies > _WIDE * declared.clip_norms / declared.noise_multiplier:
-        check.doubts.append("The noise can't be seeded, and averaging leaves a wide bound. Let the audit seed it.")
-    elif copies >= 4:
-        fewer = _averaged(subject, declared, noise, others, subject.canaries[place], copies // 4, min(runs, 8))
-        if fewer.least > best.estimate * (1 + _WIDE):
-            check.doubts.append(
-                "The noise can't be seeded, and copies of a canary don't add up. Let the audit seed it."
+def paired_outputs(subject: Subject, pair: Pair) -> np.ndarray:
+    """With and without the canary under one seed, from its step on: [2, steps × coordinates]."""
+    seed = subject.new_seed()
+    return np.array([subject.outputs(side, seed, pair.canary.weights)[pair.before :].ravel() for side in pair.sessions])
+
+
+def is_paired(subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair) -> bool:
+    """Whether one seed gives both neighbours the same noise."""
+    first, second = (np.subtract(*paired_outputs(subject, pair)) / deviation for _ in range(2))
+    return bool(np.linalg.norm(first - second) <= _PAIRING * max(float(np.linalg.norm(first)), declared.allowance))
+
+
+def copies_needed(declared: Declared) -> int:
+    """To lift a canary's shift above noise that can't be paired. Sound code moves at most that many times as far."""
+    return int(np.clip(_COPIES_PER_SCALE / declared.allowance, 16, _MOST_COPIES))
+
+
+def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviation: np.ndarray, paired: bool) -> None:
+    """Every pair gets a quick look, and the most suspect are sampled afresh until their interval decides."""
+    subject, declared = outcome.subject, outcome.declared
+    tried = [pairs.single_steps(effort.thorough), pairs.bad()]
+    if effort.thorough and declared.training.sample_rate < 1:
+        tried.append(pairs.sessions())
+    looks: list[tuple[float, Pair]] = []
+    for pair in outcome.in_time(itertools.chain(*tried), effort):
+        outputs = outcome.attempt(pair, lambda pair=pair: paired_outputs(subject, pair), np.asarray)  # type: ignore[misc]
+        if outputs is None:
+            continue
+        if paired:
+            looks.append((declared.ratio((outputs[0] - outputs[1]) / np.tile(deviation, pair.after + 1)), pair))
+            continue
+        if pair.canary.direction.any() and not (pair.replaced and pair.place != "last"):
+            copied = pair.with_copies(copies_needed(declared))
+            looks.append((_look(subject, declared, deviation, copied, paired_outputs(subject, copied)), copied))
+        looks.append((_look(subject, declared, deviation, pair, outputs), pair))
+    basic = pairs.smallest if paired else pairs.smallest.with_copies(copies_needed(declared))
+    suspects = [pair for look, pair in sorted(looks, key=lambda look: -look[0])[:_MOST_SUSPECTS] if look > 1.01]
+    deadline = Deadline(effort.seconds)
+    for pair in [*suspects[:1], basic, *suspects[1:]]:
+        share = Deadline(min(_SECONDS_EACH, effort.seconds / 8))
+        if _decide(outcome, Sampled(subject, declared, deviation, pair, 1 if paired else 4), share, deadline):
+            return
+    if outcome.worst and outcome.worst.most > _WIDE * max(1, outcome.worst.estimate) and effort.thorough:
+        outcome.sensitivity.doubts.append("The noise can't be seeded or watched, and averaging leaves a wide bound.")
+
+
+def _look(subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair, outputs: np.ndarray) -> float:
+    """A rough lower limit from one unpaired difference: along the canary's gradient, or from its length alone."""
+    usable = np.isfinite(deviation)
+    shifts = ((outputs[0] - outputs[1]).reshape(pair.after + 1, -1) / deviation)[:, usable]
+    values = shifts.size
+    length = math.sqrt(max(0, np.sum(shifts**2) - 2 * values - 2.5 * math.sqrt(8 * values)))
+    for direction in (pair.canary.direction, subject.by_tensor(pair.canary.direction)):
+        white = (direction / deviation)[usable]
+        weights = np.sign(white) / math.sqrt(len(white)) if declared.is_laplace else unit_vector(white)
+        along = np.maximum(shifts @ weights - 2 * math.sqrt(2), 0)
+        length = max(length, float(np.linalg.norm(along)) * (math.sqrt(2 * len(white)) if declared.is_laplace else 1))
+    return length / pair.copies / declared.allowance
+
+
+def _decide(outcome: Outcome, sampled: Sampled, share: Deadline, deadline: Deadline) -> bool:
+    """True if the pair refutes the mechanism. A shift that looks excessive is never left to pass."""
+    declared, most_runs = outcome.declared, outcome.subject.affordable(4096, 16)
+    while True:
+        sampled.more(max(_FIRST_RUNS, sampled.runs // 2))
+        sure, likely = sampled.shift(LEVEL), sampled.shift(LIKELY)
+        if declared.is_excessive(sure.least):
+            return outcome.enter(sure)
+        is_late = deadline.passed or sampled.runs >= most_runs
+        if not declared.is_excessive(likely.least):
+            if likely.most <= _PRECISE or is_late or (share.passed and not declared.is_excessive(likely.estimate)):
+                return outcome.enter(likely)
+        elif is_late:
+            outcome.worst = likely
+            outcome.sensitivity.doubts.append(
+                f"With {likely.pair.name}, the output seems to move {likely.estimate:.3g} times as far as the noise "
+                f"allows, but {sampled.runs:,} runs did not decide it. A larger --timeout allows more."
             )
-    return shifts
-
-
-def _judge(
-    subject: Subject, declared: Declared, shifts: list[Shift], precise: list[Shift], is_paired: bool, check: Check
-) -> float | None:
-    worst = max(shifts + precise, key=lambda shift: shift.least)
-    if worst.least <= 0:
-        check.doubts = ["Nothing responds to the canaries. The code must use the batch that it is given."]
-        return None
-    stated, most = declared.noise_multiplier, declared.clip_norms / worst.least
-    measured = declared.clip_norms / worst.estimate
-    check.summary = f"The noise multiplier measures {measured:.4g} and is at most {most:.4g}; {stated:g} is declared."
-    check.evidence |= {"noise_multiplier": measured, "noise_multiplier_at_most": most, "paired": is_paired}
-    check.limits.append(f"A shortfall of noise under {1 - (1 - ROUNDING) * measured / most:.0%} would pass.")
-    large, largest = (
-        max((shift for shift in precise if shift.canary.startswith(canary.name)), key=lambda shift: shift.least)
-        for canary in subject.canaries[-2:]
-    )
-    if most < (1 - ROUNDING) * stated:
-        company = f" beside {worst.others:,} other(s)" if worst.others else ""
-        text = (
-            f"{worst.canary.capitalize()}{company} moves the output {stated / measured:.3g} times as far as the noise "
-            f"allows: the noise multiplier is {measured:.3g}, not {stated:g}."
-        )
-        check.findings.append(Finding(text, size=stated / measured))
-    elif largest.least > _GROWTH * max(0, 2 * large.estimate - large.least):
-        check.doubts.append("The sensitivity still grows with the largest canary. Check that --clip is right.")
-    elif measured > _AMPLE * stated:
-        check.warnings.append(f"There is {measured / stated:.3g} times the declared noise, which costs accuracy.")
-    return most
+            return False

@@ -1,18 +1,21 @@
 """What the probe needs of the code under audit, and how it calls it."""
 
-import random
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 import numpy as np
 
+from attacks.audit.probe.seeding import seed_generators, seed_globals
+
 LEVEL = 1e-7
-"""Of each statistical test. There are under 10,000 of them."""
+"""Of each statistical test. An audit makes under 10,000 of them."""
+
+BAD_VALUES = (np.nan, np.inf, -np.inf, 1e19, 1e30, 3e38)
+LADDER = (0.5, 1.04, 1.2, 1.5, 1.95, 2.9, 4.5, 9.0)
+"""Lengths of canaries in clip norms. A wrong clipping formula may be right for every very long vector."""
 
 Unit = Any
 Batch = Sequence[Unit]
@@ -23,20 +26,34 @@ class UndecidedError(Exception):
     """The probe can't go on, and has refuted nothing. The message says what a verdict would take."""
 
 
-@dataclass(frozen=True)
+@dataclass
+class Code:
+    """The audited function. One that comes from a file has that file's `generators`, and a way to import it again."""
+
+    function: Callable[..., Any]
+    generators: list[Any] = field(default_factory=list)
+    reload: "Callable[[], Code] | None" = None
+
+
+@dataclass(frozen=True, eq=False)
 class Canary:
-    """A record or client that is made to reach the sensitivity, and the way that it should move the output."""
+    """A record or client that is made to reach the sensitivity, and the way that it should move the output.
+
+    `opposite` moves it the other way. A record may need the model to have `weights` of its own.
+    """
 
     name: str
     unit: Unit
     opposite: Unit
     direction: np.ndarray
+    weights: np.ndarray | None = None
 
 
 class Subject(ABC):
-    """Its output is one flat float64 vector, of which `tensors` name the parts.
+    """The code, with inputs to give it. Its output is one flat float64 vector, of which `tensors` name the parts.
 
-    `canaries` are in rising order of size. `offset` is what the output may be shifted along whatever the data.
+    `canaries` are in rising order of size, and the first is long in every tensor. `offset` is what the output may be
+    shifted along whatever the data. With `reloads`, each fresh start imports the code's file again.
     """
 
     unit_name: str
@@ -44,8 +61,11 @@ class Subject(ABC):
     tensors: dict[str, slice]
     canaries: list[Canary]
     offset: np.ndarray
+    setting = ""
+    """Where a finding was made, as the end of a sentence."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, code: Code, seed: int) -> None:
+        self.code, self.reloads = code, False
         self.generator = np.random.default_rng(seed)
         self._seeds = count(int(self.generator.integers(2**30)))
 
@@ -53,64 +73,64 @@ class Subject(ABC):
     def ordinary(self, size: int) -> list[Unit]: ...
 
     @abstractmethod
+    def special_canaries(self) -> list[Canary]:
+        """One for each label or size, for each tensor, and for each length on the LADDER."""
+
+    @abstractmethod
+    def short_canary(self) -> Canary:
+        """One that is not clipped, against an opposite that is."""
+
+    @abstractmethod
     def bad_units(self) -> dict[str, Unit]: ...
 
     @abstractmethod
-    def resolution(self, outputs: np.ndarray) -> np.ndarray:
+    def resolution(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """The rounding step of each coordinate of these outputs."""
 
     @abstractmethod
-    def _start(self) -> Session: ...
+    def _start(self, function: Callable[..., Any], weights: np.ndarray | None) -> Session: ...
 
     def new_seed(self) -> int:
         return next(self._seeds)
 
-    def session(self, seed: int | None = None) -> Session:
-        """A fresh start of the code, whose every call begins from the same state of the model."""
-        seed_globals(self.new_seed() if seed is None else seed)
-        return self._start()
+    def session(self, seed: int | None = None, weights: np.ndarray | None = None) -> Session:
+        """A fresh start of the code, whose every call begins from the same weights."""
+        seed = self.new_seed() if seed is None else seed
+        code = self.code
+        if self.reloads and code.reload:
+            seed_globals(seed + 2**31)
+            code = code.reload()
+        seed_generators(code.generators, seed)
+        seed_globals(seed)
+        return self._start(code.function, weights)
 
-    def runs(self, batch: Batch, times: int) -> np.ndarray:
+    def outputs(
+        self, batches: Sequence[Batch], seed: int | None = None, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Of one fresh start, [batches, coordinates]."""
+        session = self.session(seed, weights)
+        return np.array([session(batch) for batch in batches])
+
+    def runs(self, batch: Batch, times: int, weights: np.ndarray | None = None) -> np.ndarray:
         """The first output of each of several fresh starts, [times, coordinates]."""
-        return np.array([self.session()(batch) for _ in range(times)])
+        return np.array([self.session(weights=weights)(batch) for _ in range(times)])
 
     def tensor_at(self, coordinate: int) -> str:
         return next(name for name, part in self.tensors.items() if coordinate < part.stop)
 
     def by_tensor(self, vector: np.ndarray) -> np.ndarray:
-        """One unit vector for each tensor, [tensors, coordinates], along that tensor's part of `vector`."""
-        rows = np.zeros((len(self.tensors), len(vector)))
-        for row, part in zip(rows, self.tensors.values(), strict=True):
-            row[part] = vector[part] / max(float(np.linalg.norm(vector[part])), 1e-300)
-        return rows
+        """The vector with each tensor's part scaled to length 1."""
+        return np.concatenate([unit_vector(vector[part]) for part in self.tensors.values()])
+
+    def affordable(self, runs: int, least: int) -> int:
+        """Fewer runs for a model so large that each tells more, and takes much memory."""
+        return int(np.clip(2e7 / len(self.offset), min(least, runs), runs))
 
 
-BAD_VALUES = (np.nan, np.inf, -np.inf, 1e19, 1e30, 3e38)
+def unit_vector(vector: np.ndarray) -> np.ndarray:
+    return vector / max(float(np.linalg.norm(vector)), 1e-300)
 
 
 def slices(sizes: dict[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
-
-
-def seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
-
-
-@contextmanager
-def borrowed_globals() -> Iterator[None]:
-    """The caller's generators come back as they were, or its own DP noise would start from our seeds."""
-    torch = sys.modules.get("torch")
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        if torch:
-            with torch.random.fork_rng():
-                yield
-        else:
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

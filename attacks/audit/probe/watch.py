@@ -1,47 +1,100 @@
-"""Every step of the declared run, one by one, for noise that is rarely skipped or that fades."""
+"""The watch over every step of the declared run, for noise that dips or fades and a signal that grows."""
 
-import math
-import time
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
-from accounting.statistics import deviation_limits
-from attacks.audit.probe.declared import Declared
-from attacks.audit.probe.noise import Noise
-from attacks.audit.probe.subject import LEVEL, Subject
-from attacks.audit.verdict import Check, Finding
+from accounting.guarantee import format_epsilon
+from attacks.audit.probe.outcome import Deadline, Effort, Outcome, Shift
+from attacks.audit.probe.pairs import Pair, Pairs, Place
+from attacks.audit.verdict import Finding
 
-_MOST_COPIES, _FADED = 16, 0.9
+MOST_COMPARED = 1500
+"""The steps of one session among which reused noise is sought."""
+
+_LEAST_STEPS, _LEAST_WATCHED, _MOST_VALUES = 120, 400, 3e7
+_FADED = 0.9
 
 
-def watch_steps(subject: Subject, declared: Declared, noise: Noise, steps: int, seconds: float, check: Check) -> None:
-    """Less noise alone refutes nothing, since a learning-rate schedule shrinks the signal with it."""
-    canary, usable = subject.canaries[0], np.isfinite(noise.upper)
-    copies = declared.batch if declared.replaced else min(_MOST_COPIES, math.ceil(8 * declared.noise_multiplier))
-    spanned = np.array([subject.offset, canary.direction, *subject.by_tensor(canary.direction)[1:]]) / noise.deviation
-    basis = np.linalg.qr(spanned[:, usable].T + 1e-30)[0].T
-    level = LEVEL / max(1, steps)
-    most_per_deviation = float(deviation_limits(1.0, usable.sum() - len(basis), level)[1])
-    allowed = copies / declared.noise_multiplier / _FADED - float(special.ndtri(level / 2))
-    session, deadline, watched, faded = subject.session(), time.monotonic() + seconds, 0, False
-    while watched < steps and time.monotonic() < deadline:
-        try:
-            output = (session([canary.unit] * copies) / noise.deviation)[usable]
-        except Exception as error:
-            check.warnings.append(f"Step {watched + 1:,} raised {type(error).__name__}: {str(error)[:200]}")
-            break
-        watched += 1
-        along = basis @ output
-        scale = float(np.linalg.norm(output - along @ basis)) * most_per_deviation
-        faded |= scale < _FADED
-        if scale < _FADED and abs(along[1]) > allowed * scale:
-            text = f"Step {watched:,} has at most {scale:.1%} of the first's noise, and its signal did not shrink."
-            check.findings.append(Finding(text, subject=f"step {watched}", size=scale))
+class Watch:
+    """Says which sessions to run, and judges what they measured. A short run is started again and again."""
+
+    def __init__(self, outcome: Outcome, pairs: Pairs, effort: Effort) -> None:
+        self._outcome, self._pair, self._effort = outcome, pairs.usual, effort
+        self._runs: list[tuple[Pair, np.ndarray, np.ndarray]] = []
+        self._has_faded = False
+
+    def sessions(self) -> Iterator[tuple[Pair, Iterator[int]]]:
+        """A pair, and the steps to give its canary to. Half of the time is left for the session without it."""
+        declared, effort = self._outcome.declared, self._effort
+        wanted, latest = Deadline(effort.watch_seconds / 2), Deadline(max(effort.watch_seconds, effort.seconds) / 2)
+        most = min(declared.steps, max(16, int(_MOST_VALUES / len(self._outcome.subject.offset))))
+
+        def steps() -> Iterator[int]:
+            for step in range(most):
+                if step >= 2 and (latest.passed or (step >= _LEAST_STEPS and wanted.passed)):
+                    return
+                yield step
+
+        # Under add/remove, another place would move the others' coins.
+        places: list[Place] = ["last", "first"] if declared.replaced else ["last"]
+        for place in itertools.cycle(places):
+            yield replace(self._pair, place=place), steps()
+            is_cut_short = len(self._runs[0][1]) < declared.steps
+            if is_cut_short or latest.passed or self._watched >= _LEAST_WATCHED:
+                return
+
+    def judge(self, pair: Pair, ratios: np.ndarray, moved: np.ndarray) -> None:
+        """For each step of a session: the least that its shift is over the allowance, and its signal's length."""
+        self._runs.append((pair, ratios, moved))
+
+    def note_scale(self, first: float, last: float) -> None:
+        self._has_faded |= last < _FADED * first
+
+    def finish(self) -> None:
+        noise, steps, longest = self._outcome.noise, self._outcome.declared.steps, len(self._runs[0][1])
+        noise.evidence["steps_watched"] = self._watched
+        pair, ratios, moved = max(self._runs, key=lambda run: run[1].max())
+        if self._outcome.declared.is_excessive(ratios.max()):
+            self._refute(pair, ratios, moved)
             return
-    check.evidence["steps_watched"] = watched
-    check.summary += f" It is present in each of {watched:,} steps."
-    if faded:
-        check.warnings.append("The update's scale falls over the steps, as with a learning-rate schedule.")
-    if watched < steps:
-        check.limits.append(f"Only {watched:,} of the {steps:,} steps were watched, so a rare fault may be missed.")
+        noise.summary += f" It is enough in each of {self._watched:,} steps."
+        if self._has_faded:
+            noise.warnings.append("The update's scale falls over the steps, as with a learning-rate schedule or Adam.")
+        if longest < steps:
+            noise.limits.append(
+                f"Only the first {longest:,} of the {steps:,} steps were watched, so a later fault would be missed. "
+                "--watch-seconds gives more time."
+            )
+        noise.limits.append(f"A fault that strikes at random in under {3 / self._watched:.1%} of steps may be missed.")
+
+    @property
+    def _watched(self) -> int:
+        return sum(len(ratios) for _, ratios, _ in self._runs)
+
+    def _refute(self, pair: Pair, ratios: np.ndarray, moved: np.ndarray) -> None:
+        outcome, step = self._outcome, int(np.argmax(ratios))
+        ratio, usual = float(ratios[step]), float(np.median([run[2][0] for run in self._runs]))
+        outcome.worst = Shift.exact(pair, ratio)
+        excessive = [run[run > 1 + min(ratio - 1, 0.02) / 2] for _, run, _ in self._runs]
+        count = f"{sum(map(len, excessive)):,} of the {self._watched:,} steps that were watched are over the allowance."
+        if moved[step] > ratio**0.5 * usual:
+            check = outcome.sensitivity
+            text = f"In step {step + 1:,}, {pair.name} that was in every step moves the output {outcome.too_far(ratio)}"
+        else:
+            check = outcome.noise
+            text = f"Step {step + 1:,} has at most {1 / ratio:.1%} of the noise it needs: its signal did not shrink."
+        check.findings.append(Finding(f"{text} {count}", subject=f"step {step + 1}", size=ratio))
+        self._price(np.sort(ratios[ratios > 1])[::-1], float(np.mean([len(run) > 0 for run in excessive])))
+
+    def _price(self, ratios: np.ndarray, frequency: float) -> None:
+        """The mixture that was seen: these steps, in this share of the runs. Leaving out the rest can only lower ε."""
+        declared, sensitivity = self._outcome.declared, self._outcome.sensitivity
+        counts = {1, -(-len(ratios) // 2), len(ratios)}
+        least = max(declared.priced(ratios[count - 1], count, frequency).lower for count in counts)
+        self._outcome.is_priced = True
+        if least > declared.priced(1).upper:
+            sensitivity.evidence["epsilon_at_measured_noise"] = least
+            sensitivity.summary = f"The steps over the allowance alone make ε about {format_epsilon(least, down=True)}."

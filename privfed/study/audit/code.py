@@ -2,26 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from attacks.audit import Check, probe_aggregate, probe_step
+from attacks.audit import Check
 from privfed.errors import InputError
 from privfed.study.audit.claim import Claim
+from privfed.study.audit.function import check_function
 from privfed.study.audit.record import Statement
-from privfed.user_code import load_object
 
 
 def check_code(claim: Claim) -> Iterator[Check | Statement]:
     if claim.kind == "method":
         yield from _check_method(claim)
-        return
-    reference = claim.step or claim.aggregate or ""
-    if not callable(function := load_object(claim.kind, reference)):
-        raise InputError(f"{claim.kind}: {reference} must be a function, not {type(function).__name__}")
-    if claim.noise_multiplier:
-        keys = {"clip", "expected_batch", "delta", "seed", "watch_seconds"}
-        options: dict[str, Any] = claim.model_dump(include=keys, exclude_none=True)
-        yield from (probe_step if claim.step else probe_aggregate)(function, claim.training(), **options)
+    else:
+        yield from check_function(claim)
 
 
 def _check_method(claim: Claim) -> Iterator[Check | Statement]:

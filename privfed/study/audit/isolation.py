@@ -13,18 +13,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import privfed
 from attacks.audit import Check, Finding
-from attacks.audit.verdict import raised
+from attacks.audit.verdict import is_users_file, raised
 from privfed.errors import InputError
 from privfed.study.audit.claim import Claim
 from privfed.study.audit.code import check_code
 from privfed.study.audit.record import Statement
 from privfed.user_code import LoadError
 
-_FUNCTION_SECONDS, _METHOD_SECONDS, _GRACE_SECONDS = 60, 180, 10
+_FUNCTION_SECONDS, _METHOD_SECONDS, _GRACE_SECONDS = 120, 180, 10
 _CANARIES_A_SECOND = 1000
 _CLAIM, _ANSWERS, _STACK = "claim.json", "answers.jsonl", "stack.txt"
 _EXECUTION = "execution"
@@ -55,9 +55,9 @@ def run_isolated(claim: Claim) -> Iterator[Check | Statement]:
             raise InputError(value)
         yield Statement(**value) if kind == "statement" else _check(value)
     if time.monotonic() - started < time_limit(claim):
-        doubt = f"The audited code ended its process with status {status}. Fix that, and audit it again."
+        doubt = f"The audited code ended its process with status {status}{_place(stack)}. Fix that, and audit it again."
     else:
-        doubt = f"The audited code did not finish in {time_limit(claim):g} s{_place(claim, stack)}."
+        doubt = f"The audited code did not finish in {time_limit(claim):g} s{_place(stack)}."
         doubt += " Raise --timeout if it is only slow."
     yield Check(_EXECUTION, doubts=[doubt])
 
@@ -83,19 +83,25 @@ def _check(fields: dict[str, Any]) -> Check:
     return Check(**{**fields, "findings": [Finding(**finding) for finding in fields["findings"]]})
 
 
-def _place(claim: Claim, stack: str) -> str:
-    files = {Path(file).name for file in claim.user_files}
-    frames = [(Path(path).name, line) for path, line in re.findall(r'File "(.*)", line (\d+)', stack)]
-    return next((f", and stood at {name}, line {line}" for name, line in frames if name in files), "")
+def _place(stack: str) -> str:
+    frames = [(path, line) for path, line in re.findall(r'File "(.*)", line (\d+)', stack) if is_users_file(path)]
+    return f", and stood at {Path(frames[0][0]).name}, line {frames[0][1]}" if frames else ""
 
 
 def _serve(folder: Path) -> None:
+    leave = os._exit
     claim = Claim(**json.loads((folder / _CLAIM).read_text(encoding="utf-8")))
     with (folder / _ANSWERS).open("w", encoding="utf-8") as answers, (folder / _STACK).open("w") as stack:
 
         def answer(kind: str, value: object = None) -> None:
             print(json.dumps([kind, value], default=lambda number: number.item()), file=answers, flush=True)
 
+        def traced_exit(status: int) -> NoReturn:
+            faulthandler.dump_traceback(stack)
+            leave(status)
+
+        os._exit = traced_exit
+        faulthandler.enable(stack)
         faulthandler.dump_traceback_later(time_limit(claim), exit=True, file=stack)
         try:
             for part in check_code(claim):
@@ -107,7 +113,7 @@ def _serve(folder: Path) -> None:
             answer("check", asdict(Check(_EXECUTION, doubts=[raised(cause or error)])))
         answer("finished")
     sys.stdout.flush()
-    os._exit(0)  # threads that the audited code left running must not hold the process
+    leave(0)  # threads that the audited code left running must not hold the process
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from attacks.audit.probe.subject import borrowed_globals
+from attacks.audit.probe.seeding import borrowed_globals
 
 Position = tuple[float, float, int, int]
 # From one seed, torch would repeat NumPy's values, and the entropy Python's.
