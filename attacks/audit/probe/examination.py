@@ -115,6 +115,8 @@ def _require_an_update(subject: Subject, pairs: Pairs) -> None:
 def _summarise(outcome: Outcome) -> None:
     check, worst, declared = outcome.sensitivity, outcome.worst, outcome.declared
     outcome.noise.evidence["measured"] = outcome.place
+    if outcome.noise.findings:
+        outcome.noise.summary = f"It was measured {outcome.place}."
     if values := dict.fromkeys(
         pair.canary.name.split()[3] for pair in outcome.unfit if not pair.canary.direction.any()
     ):
@@ -124,9 +126,6 @@ def _summarise(outcome: Outcome) -> None:
         )
     if odd := [pair.canary.name for pair in outcome.unfit if pair.canary.direction.any()]:
         check.warnings.append(f"The code raises, or gives a result that is not finite, with {odd[0]}.")
-    if outcome.is_priced:
-        check.summary = check.summary or "The sensitivity is too large for the noise of some steps."
-        return
     if worst is None or (outcome.noise.findings and not check.findings):
         check.skip("It takes noise that passes its own check.")
         return

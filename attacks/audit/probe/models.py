@@ -78,7 +78,7 @@ def _sequence() -> list[nn.Module]:
     return [nn.Unflatten(1, (8, 2)), *on_positions, _MeanOverPositions(), nn.Linear(_WIDTH, CLASSES)]
 
 
-DENSE = "the dense model"
+DENSE, OWN = "the dense model", "your model"
 _LAYERS: dict[str, Callable[[], list[nn.Module]]] = {
     DENSE: _dense,
     "the model with convolutions": _convolutional,

@@ -13,6 +13,7 @@ from attacks.audit.probe.subject import LEVEL, Batch, Subject, UndecidedError
 from attacks.audit.verdict import Finding
 
 _RUNS, _LEAST_RUNS, _SMALL_BATCH, _STEPS_COMPARED = 32, 8, 64, 12
+_SAME_NOISE = 0.9
 _AFTERWARDS = "Something that is not linear follows the noise, such as Adam, clipping or a selection"
 
 
@@ -34,11 +35,16 @@ def measure_noise(outcome: Outcome, pairs: Pairs, effort: Effort) -> np.ndarray 
     usable = np.isfinite(deviation)
     residuals = {name: (rows - rows.mean(0)) / deviation for name, rows in groups.items()}
     parts = noisy_parts(subject, np.concatenate(list(residuals.values())), deviation)
+    shared = noise_tests.shared_by_tensors(parts)
+    if shared and abs(shared.size or 0) > _SAME_NOISE:
+        outcome.refute_noise(shared)
+        return None
+    if shared:
+        raise UndecidedError(f"{shared.text} That may come from smoothing or a projection after the noise.")
     _require_affine(subject, groups, deviation)
     planted, without = list(groups.values())[:2]
     finding = (
         _repeated_starts(planted, without, deviation)
-        or noise_tests.shared_by_tensors(parts)
         or noise_tests.on_a_lattice(planted[:, usable], without[:, usable])
         or _wrong_shape(outcome, [rows[:, usable] for rows in residuals.values()])
         or _varying_scale({name: rows[:, usable] for name, rows in residuals.items()})

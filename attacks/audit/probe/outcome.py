@@ -58,7 +58,6 @@ class Outcome:
     noise: Check = field(default_factory=lambda: Check("noise"))
     sensitivity: Check = field(default_factory=lambda: Check("sensitivity"))
     worst: Shift | None = None
-    is_priced: bool = False
     unfit: list[Pair] = field(default_factory=list)
     """Fragile pairs on which the code raised, or gave a result that is not finite."""
 

@@ -42,7 +42,7 @@ def _watch(outcome: Outcome, pairs: Pairs, effort: Effort, deviation: np.ndarray
         if len(without) > 1 and outcome.refute_noise(_reused(subject, without, deviation)):
             return
         watch.note_scale(*(float(np.linalg.norm(output)) for output in without[[0, -1]]))
-        watch.judge(single, *meter.read(planted, without))
+        watch.enter(single, *meter.read(planted, without))
     watch.finish()
 
 

@@ -81,11 +81,12 @@ class Pairs:
         """The most telling come first, in case time runs out."""
         canaries, usual = self._subject.canaries, len(self.usual.others)
         for size in dict.fromkeys((self.sizes[0], usual)):
-            yield from (self.of(canary, size) for canary in canaries)
+            yield from (self.of(canary, size) for canary in reversed(canaries))
         for canary in self._subject.special_canaries():
             yield replace(self.of(canary, self.sizes[0]), fragile=True)
         if not thorough:
             return
+        yield from self._bad()
         for size in self.sizes:
             places: list[Place] = ["last", "first", "middle"]
             for place in places[: size + 1]:
@@ -95,7 +96,7 @@ class Pairs:
             replace(self.of(canary, usual, "first"), fragile=True) for canary in self._subject.special_canaries()
         )
 
-    def bad(self) -> Iterator[Pair]:
+    def _bad(self) -> Iterator[Pair]:
         """Units that hold NaN, infinity or a number whose square overflows."""
         subject, opposite = self._subject, self._subject.canaries[0].unit
         for name, unit in subject.bad_units().items():

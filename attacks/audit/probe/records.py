@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from attacks.audit.probe.models import DENSE, ProbeModel
+from attacks.audit.probe.models import DENSE, OWN, ProbeModel
 from attacks.audit.probe.subject import LADDER, Canary, slices
 
 _FACTORS = (0.0, 0.1, 1.0, 10.0)
@@ -42,7 +42,8 @@ class RecordMaker:
 
     def special(self) -> list[Canary]:
         if not self._special:
-            self._special = [*self._by_label(), *self._by_tensor(), *(self.eased(length) for length in LADDER)]
+            ladder = LADDER if self._model.name in (DENSE, OWN) else ()
+            self._special = [*self._by_label(), *self._by_tensor(), *(self.eased(length) for length in ladder)]
         return self._special
 
     def eased(self, length: float) -> Canary:
@@ -70,7 +71,7 @@ class RecordMaker:
         """Each tensor's share of the clipped gradient is raised by a random climb over rescalings of the model."""
         names = list(self._trained)
         best, shares = [self._plain] * len(names), np.zeros(len(names))
-        for trial in range(int(np.clip(2e7 / len(self._initial), 30, 60 * min(len(names), 12)))):
+        for trial in range(int(np.clip(2e7 / len(self._initial), 30, 40 * min(len(names), 12)))):
             record = self._varied(best[trial % len(names)]) if trial else self._plain
             gradient = np.nan_to_num(self._gradient(record)[0], posinf=0, neginf=0)
             lengths = np.array([np.linalg.norm(gradient[self._parts[name]], self._order) for name in names])

@@ -123,7 +123,7 @@ def copies_needed(declared: Declared) -> int:
 def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviation: np.ndarray, paired: bool) -> None:
     """Every pair gets a quick look, and the most suspect are sampled afresh until their interval decides."""
     subject, declared = outcome.subject, outcome.declared
-    tried = [pairs.single_steps(effort.thorough), pairs.bad()]
+    tried = [pairs.single_steps(effort.thorough)]
     if effort.thorough and declared.training.sample_rate < 1:
         tried.append(pairs.sessions())
     looks: list[tuple[float, Pair]] = []

@@ -15,7 +15,7 @@ MOST_COMPARED = 1500
 """The steps of one session among which reused noise is sought."""
 
 _LEAST_STEPS, _LEAST_WATCHED, _MOST_VALUES = 120, 400, 3e7
-_FADED = 0.9
+_LEAST_SECONDS, _FADED = 10, 0.9
 
 
 class Watch:
@@ -29,7 +29,8 @@ class Watch:
     def sessions(self) -> Iterator[tuple[Pair, Iterator[int]]]:
         """A pair, and the steps to give its canary to. Half of the time is left for the session without it."""
         declared, effort = self._outcome.declared, self._effort
-        wanted, latest = Deadline(effort.watch_seconds / 2), Deadline(max(effort.watch_seconds, effort.seconds) / 2)
+        seconds = max(effort.watch_seconds, _LEAST_SECONDS)
+        wanted, latest, end = Deadline(effort.watch_seconds / 2), Deadline(seconds / 2), Deadline(seconds)
         most = min(declared.steps, max(16, int(_MOST_VALUES / len(self._outcome.subject.offset))))
 
         def steps() -> Iterator[int]:
@@ -43,10 +44,10 @@ class Watch:
         for place in itertools.cycle(places):
             yield replace(self._pair, place=place), steps()
             is_cut_short = len(self._runs[0][1]) < declared.steps
-            if is_cut_short or latest.passed or self._watched >= _LEAST_WATCHED:
+            if is_cut_short or (end if declared.steps <= 2 else latest).passed or self._watched >= _LEAST_WATCHED:
                 return
 
-    def judge(self, pair: Pair, ratios: np.ndarray, moved: np.ndarray) -> None:
+    def enter(self, pair: Pair, ratios: np.ndarray, moved: np.ndarray) -> None:
         """For each step of a session: the least that its shift is over the allowance, and its signal's length."""
         self._runs.append((pair, ratios, moved))
 
@@ -80,21 +81,22 @@ class Watch:
         outcome.worst = Shift.exact(pair, ratio)
         excessive = [run[run > 1 + min(ratio - 1, 0.02) / 2] for _, run, _ in self._runs]
         count = f"{sum(map(len, excessive)):,} of the {self._watched:,} steps that were watched are over the allowance."
+        where = f"step {step + 1}"
         if moved[step] > ratio**0.5 * usual:
-            check = outcome.sensitivity
-            text = f"In step {step + 1:,}, {pair.name} that was in every step moves the output {outcome.too_far(ratio)}"
-        else:
-            check = outcome.noise
-            text = f"Step {step + 1:,} has at most {1 / ratio:.1%} of the noise it needs: its signal did not shrink."
-        check.findings.append(Finding(f"{text} {count}", subject=f"step {step + 1}", size=ratio))
-        self._price(np.sort(ratios[ratios > 1])[::-1], float(np.mean([len(run) > 0 for run in excessive])))
+            text = f"If {pair.name} is in every step, then by step {step + 1:,} it moves the output"
+            text = f"{text} {outcome.too_far(ratio)} {count}"
+            outcome.sensitivity.findings.append(Finding(text, subject=where, size=ratio))
+            return
+        text = (
+            f"Step {step + 1:,} has at most {1 / ratio:.1%} of the noise it needs: its signal did not shrink. {count}"
+        )
+        least = self._priced(np.sort(ratios[ratios > 1])[::-1], float(np.mean([len(run) > 0 for run in excessive])))
+        if least > outcome.declared.priced(1).upper:
+            outcome.noise.evidence["epsilon_at_measured_noise"] = least
+            text += f" At that frequency, they alone make ε at least {format_epsilon(least, down=True)}."
+        outcome.noise.findings.append(Finding(text, subject=where, size=ratio))
 
-    def _price(self, ratios: np.ndarray, frequency: float) -> None:
+    def _priced(self, ratios: np.ndarray, frequency: float) -> float:
         """The mixture that was seen: these steps, in this share of the runs. Leaving out the rest can only lower ε."""
-        declared, sensitivity = self._outcome.declared, self._outcome.sensitivity
         counts = {1, -(-len(ratios) // 2), len(ratios)}
-        least = max(declared.priced(ratios[count - 1], count, frequency).lower for count in counts)
-        self._outcome.is_priced = True
-        if least > declared.priced(1).upper:
-            sensitivity.evidence["epsilon_at_measured_noise"] = least
-            sensitivity.summary = f"The steps over the allowance alone make ε about {format_epsilon(least, down=True)}."
+        return max(self._outcome.declared.priced(ratios[count - 1], count, frequency).lower for count in counts)

@@ -1,7 +1,6 @@
 """The audit at the place where the noise is added. It is exact, and nothing that follows the noise disturbs it."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -41,12 +40,14 @@ class WatchedAudit:
         sites = ", ".join(f"{Path(file).name}, line {line}" for file, line in list(example.sizes)[:3])
         outcome.noise.summary = f"The noise is added at {sites}. It is fresh, and the data has no way around it."
         outcome.sensitivity.evidence["paired"] = True
-        tried = [pairs.single_steps(effort.thorough), pairs.bad()]
-        for pair in outcome.in_time(itertools.chain(*tried, pairs.sessions() if effort.thorough else ()), effort):
-            if self._try(pair):
-                return
-        if effort.thorough:
-            self._watch()
+        if self._try_all(pairs.single_steps(effort.thorough)) or not effort.thorough:
+            return
+        self._watch()
+        if not outcome.is_refuted:
+            self._try_all(pairs.sessions())
+
+    def _try_all(self, pairs: Iterable[Pair]) -> bool:
+        return any(self._try(pair) for pair in self._outcome.in_time(pairs, self._effort))
 
     def _find_releases(self) -> Taped:
         """They must not grow with the batch, cover the output about once, and come after the canary has joined."""
@@ -209,7 +210,7 @@ class WatchedAudit:
             if self._is_noise_reused(tape, noise):
                 return
             watch.note_scale(*(float(np.linalg.norm(call.output)) for call in (tape[0], tape[-1])))
-            watch.judge(pair, ratios, moved)
+            watch.enter(pair, ratios, moved)
         watch.finish()
 
     def _is_noise_reused(self, tape: list[Taped], noise: list[list[np.ndarray]]) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -148,5 +149,6 @@ def _site() -> Site:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+@cache
 def _is_plumbing(file: str) -> bool:
     return file.startswith(_HERE) or any(part in file for part in _LIBRARY_FILES)

@@ -20,6 +20,8 @@ class Tag:
     @classmethod
     def of(cls, kind: str, scale: Any, values: np.ndarray) -> "Tag":
         scale = np.abs(np.asarray(scale, dtype=np.float64))
+        if scale.ndim == 0:
+            return cls(kind, np.asarray(scale), np.array(values))
         if scale.size and scale.min() == scale.max():
             return cls(kind, np.asarray(scale.flat[0]), np.array(values))
         return cls(kind, np.broadcast_to(scale, np.shape(values)), np.array(values))

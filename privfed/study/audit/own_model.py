@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from attacks.audit.probe.models import ProbeModel
+from attacks.audit.probe.models import OWN, ProbeModel
 from privfed.errors import InputError
 from privfed.models.building import build_model
 from privfed.user_code import is_reference, load_object
@@ -31,9 +31,7 @@ def own_model(reference: str, input_shape: str | list[int] | None) -> ProbeModel
         for shape in [given] if given else [built_for, *_shapes_for(module)]:
             for vocabulary in (None, *_vocabularies(module)[:1]):
                 try:
-                    return ProbeModel(
-                        "your model", module.train(), shape, _classes(module, shape, vocabulary), vocabulary
-                    )
+                    return ProbeModel(OWN, module.train(), shape, _classes(module, shape, vocabulary), vocabulary)
                 except Exception as error:
                     problem = problem or f"model: it fails on records shaped {shape}: {' '.join(str(error).split())}"
     raise InputError(f"{str(problem).rstrip('.')}. Give one record's shape as --input-shape, such as 1,28,28")

@@ -69,6 +69,7 @@ def without_nan_guard(layers):
         (factory(lambda layers: torch.cat(layers, 1).sum(0)), "clipping is missing"),
         (factory(noise=lambda like: 0.95 * gaussian(like)), "1.05 times as far"),
         (by_step(lambda step: 0.97**step), "signal did not shrink"),
+        (factory(divisor=lambda size: size), "a way around the noise"),
     ],
 )
 def test_faults_are_refuted_and_named(make, words):
@@ -97,7 +98,7 @@ def test_an_unseedable_step_is_refuted_when_a_bound_on_the_batch_flattens_the_co
         (factory(noise=lambda like: torch.distributions.Laplace(0, 9).sample(like.shape)), "not Gaussian"),
         (factory(lambda layers: torch.zeros(2788)), "Nothing responds"),
         (factory(divisor=lambda _: 1e7), "float32"),
-        (factory(divisor=lambda size: size), "not finite"),
+        (factory(divisor=lambda size: 32 * (size > 0)), "not finite"),
     ],
 )
 def test_what_cannot_be_measured_is_inconclusive(make, words):
