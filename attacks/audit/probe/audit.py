@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,7 +72,7 @@ def probe_step(
                 break
             # Records are made to reach every fault on the dense model alone, so it never gets the quicker checks.
             quicker = Effort(seconds / 2, 0) if name == NAMES[0] else Effort(seconds / 8, 0, thorough=False)
-            if _merge(checks, name, lambda name=name, quicker=quicker: examine_on(name, quicker, True)):  # type: ignore[misc]
+            if _merge(checks, name, partial(examine_on, name, quicker, True)):
                 tried.append(name)
     checks[1].evidence["models"] = tried
     if model is None:

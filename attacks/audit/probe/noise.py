@@ -9,6 +9,7 @@ from accounting.statistics import ROUNDING
 from attacks.audit.probe import noise_tests
 from attacks.audit.probe.outcome import Effort, Outcome
 from attacks.audit.probe.pairs import Pairs
+from attacks.audit.probe.sensitivity import is_paired
 from attacks.audit.probe.subject import LEVEL, Batch, Subject, UndecidedError
 from attacks.audit.verdict import Finding
 
@@ -46,7 +47,7 @@ def measure_noise(outcome: Outcome, pairs: Pairs, effort: Effort) -> np.ndarray 
     finding = (
         _repeated_starts(planted, without, deviation)
         or noise_tests.on_a_lattice(planted[:, usable], without[:, usable])
-        or _wrong_shape(outcome, [rows[:, usable] for rows in residuals.values()])
+        or _wrong_shape(outcome, pairs, deviation, [rows[:, usable] for rows in residuals.values()])
         or _varying_scale({name: rows[:, usable] for name, rows in residuals.items()})
         or _shared_by_steps(subject, pairs, deviation, min(declared.steps, _STEPS_COMPARED))
     )
@@ -135,13 +136,16 @@ def _repeated_starts(planted: np.ndarray, without: np.ndarray, deviation: np.nda
     return None
 
 
-def _wrong_shape(outcome: Outcome, residuals: list[np.ndarray]) -> Finding | None:
+def _wrong_shape(outcome: Outcome, pairs: Pairs, deviation: np.ndarray, residuals: list[np.ndarray]) -> Finding | None:
     """Each run is scaled by itself, since a scale may be drawn at random."""
     declared, most = outcome.declared, max(map(len, residuals))
     rows = np.concatenate([group for group in residuals if len(group) == most])
     standard = noise_tests.unit_rows(rows) * rows.shape[1] ** 0.5
     if finding := noise_tests.cut_tail(standard):
-        return finding
+        # A bound that comes after the noise is harmless. Only one on the noise itself leaves the canary's shift whole.
+        if is_paired(outcome.subject, declared, deviation, pairs.usual):
+            return finding
+        raise UndecidedError(f"The output's values are bounded. {_AFTERWARDS}, or the noise has no tail.")
     if (distance := noise_tests.distance_from_kind(standard, declared.is_laplace, most)) is None:
         return None
     if noise_tests.distance_from_kind(standard, not declared.is_laplace, most) is None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -128,7 +129,7 @@ def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviatio
         tried.append(pairs.sessions())
     looks: list[tuple[float, Pair]] = []
     for pair in outcome.in_time(itertools.chain(*tried), effort):
-        outputs = outcome.attempt(pair, lambda pair=pair: paired_outputs(subject, pair), np.asarray)  # type: ignore[misc]
+        outputs = outcome.attempt(pair, partial(paired_outputs, subject, pair), np.asarray)
         if outputs is None:
             continue
         if paired:

@@ -115,7 +115,8 @@ class WatchedAudit:
         is_sampled = self._declared.training.sample_rate < 1
         ratio = self._declared.ratio(np.concatenate(shifts)) if is_sampled else max(map(self._declared.ratio, shifts))
         if not self._declared.is_excessive(ratio):
-            return self._outcome.enter(Shift.exact(pair, ratio))
+            # Other units' coins may be in the shift, and then a small excess is no measurement.
+            return (ratio <= 1 or self._is_exact(pair)) and self._outcome.enter(Shift.exact(pair, ratio))
         if self._is_exact(pair) and (pair.replaced or not pair.without or self._is_coupled_at(pair)):
             return self._outcome.enter(Shift.exact(pair, ratio))
         return self._outcome.enter(self._averaged(pair))

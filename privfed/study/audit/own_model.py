@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from attacks.audit.probe.models import OWN, ProbeModel
 from privfed.errors import InputError
 from privfed.models.building import build_model
+from privfed.models.catalogue import MODELS
 from privfed.user_code import is_reference, load_object
 
 MOST_PARAMETERS = 5_000_000
@@ -20,6 +21,8 @@ def own_model(reference: str, input_shape: str | list[int] | None) -> ProbeModel
     """Without a shape, the first that the model accepts is taken: its first layer's, or a usual one."""
     if is_reference(reference):
         load_object("model", reference)
+    elif reference not in MODELS:
+        raise InputError(f"model: {reference!r} is unknown. Choose from {', '.join(MODELS)}, or give FILE.py:FACTORY")
     given, problem = _parsed(input_shape), None
     for built_for in [given] if given else _USUAL_SHAPES:
         try:
@@ -32,6 +35,8 @@ def own_model(reference: str, input_shape: str | list[int] | None) -> ProbeModel
             for vocabulary in (None, *_vocabularies(module)[:1]):
                 try:
                     return ProbeModel(OWN, module.train(), shape, _classes(module, shape, vocabulary), vocabulary)
+                except InputError:
+                    raise
                 except Exception as error:
                     problem = problem or f"model: it fails on records shaped {shape}: {' '.join(str(error).split())}"
     raise InputError(f"{str(problem).rstrip('.')}. Give one record's shape as --input-shape, such as 1,28,28")
@@ -76,5 +81,5 @@ def _classes(module: nn.Module, shape: tuple[int, ...], vocabulary: int | None) 
         logits = copy.deepcopy(module).eval()(records)
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 3 or logits.shape[1] < 2:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise TypeError(f"for 3 records it must return 3 rows of at least 2 logits, not {found}")
+        raise InputError(f"model: for 3 records shaped {shape} it must return 3 rows of at least 2 logits, not {found}")
     return logits.shape[1]

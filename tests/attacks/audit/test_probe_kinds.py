@@ -45,7 +45,9 @@ def shortened(noisy, rows, state):
 
 def replayed_every(period):
     def total(rows, y, state):
-        torch.manual_seed(state.setdefault("seed", int(torch.randint(2**30, ()))) + state["t"] % period)
+        seed = state.setdefault("seed", int(torch.randint(2**30, ()))) + state["t"] % period
+        torch.manual_seed(seed)
+        np.random.seed(seed)
         return clipped(rows).sum(0)
 
     return total
@@ -62,7 +64,7 @@ SUMS = {
     "a batch cut to size": (lambda rows, y, _: clipped(rows[: 2 * t.BATCH]).sum(0), "16 others"),
     "a late clip": (
         lambda rows, y, _: torch.where(rows.norm(dim=1)[:, None] < 1.4, rows, clipped(rows)).sum(0),
-        "1.2 ",
+        "1.04 clip norms",
     ),
     "noise that comes round again": (replayed_every(20), "same noise"),
 }
@@ -130,7 +132,7 @@ def test_sound_steps_pass(make, place):
     assert place in checks[0].evidence["measured"]
 
 
-@pytest.mark.parametrize("after", [t.top_tenth, shortened, slow(t.adam), slow(lambda noisy, rows, state: noisy.sign())])
+@pytest.mark.parametrize("after", [t.top_tenth, shortened, t.adam, slow(lambda noisy, rows, state: noisy.sign())])
 def test_what_follows_unwatched_noise_is_never_taken_for_a_fault(after):
     assert probe(step(noise=hidden, after=after))[0] == "inconclusive"
 
