@@ -37,8 +37,8 @@ def gaussian(like, deviation=NOISE * CLIP):
     return deviation * torch.randn_like(like)
 
 
-def factory(total=clipped_sum, noise=gaussian, divisor=lambda size: BATCH):
-    """DP-SGD from three parts, any of which a fault may replace."""
+def factory(total=clipped_sum, noise=gaussian, divisor=lambda size: BATCH, afterwards=lambda gradient: gradient):
+    """DP-SGD from four parts, any of which a fault may replace."""
 
     def make(model):
         parameters = list(model.parameters())
@@ -46,7 +46,7 @@ def factory(total=clipped_sum, noise=gaussian, divisor=lambda size: BATCH):
 
         def step(x, y):
             gradient = total(record_gradients(model, x, y))
-            gradient = (gradient + noise(gradient)) / divisor(len(x))
+            gradient = afterwards((gradient + noise(gradient)) / divisor(len(x)))
             for parameter, part in zip(parameters, gradient.split(sizes), strict=True):
                 parameter.data.sub_(part.view_as(parameter), alpha=LEARNING_RATE)
 
@@ -111,3 +111,40 @@ too_much_noise = factory(noise=lambda like: 2 * gaussian(like))
 def empty_batch_skipped(model):
     step = sound(model)
     return lambda x, y: step(x, y) if len(x) else None
+
+
+def with_momentum(before_the_noise):
+    """Before the noise, momentum carries a record into every later step."""
+
+    def make(model):
+        velocity = 0
+
+        def moved(vector):
+            nonlocal velocity
+            velocity = 0.9 * velocity + vector
+            return velocity
+
+        if before_the_noise:
+            return factory(lambda layers: moved(clipped_sum(layers)))(model)
+        return factory(afterwards=moved)(model)
+
+    return make
+
+
+momentum_before_the_noise, momentum_after_the_noise = with_momentum(True), with_momentum(False)
+
+
+def decaying(part):
+    def make(model):
+        steps = itertools.count()
+        if part == "noise":
+            return factory(noise=lambda like: gaussian(like) * 0.999 ** next(steps))(model)
+        return factory(afterwards=lambda gradient: gradient * 0.999 ** next(steps))(model)
+
+    return make
+
+
+noise_decays, learning_rate_decays = decaying("noise"), decaying("learning rate")
+
+noise_in_half_precision = factory(noise=lambda like: gaussian(like.bfloat16()).float())
+result_in_half_precision = factory(afterwards=lambda gradient: gradient.bfloat16().float())

@@ -1,7 +1,7 @@
 """The examination of the code on one model: where its noise can be seen best, and what is said of the result."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _AMPLE, _UNMOVED = 1.1, 1e-4
 def examine(
     subject: Subject, declared: Declared, effort: Effort, earlier: Callable[[Pairs], Subject | None] = lambda _: None
 ) -> Outcome:
-    """At the noise's addition if that can be watched, else at the outputs, else at an `earlier` place.
+    """At the noise's addition if that can be watched, else at the outputs, at an `earlier` place, or at shares' sums.
 
     What the audited code raises is passed on.
     """
@@ -52,15 +52,18 @@ def _best_view(
     try:
         audit_outputs(outcome, pairs, effort)
         return outcome
-    except UndecidedError as reason:
-        if (inner := earlier(pairs)) is None:
-            return _undecided(outcome, pairs, reason)
-    outcome = Outcome(inner, declared, "in the gradient that enters the optimiser")
-    try:
-        audit_outputs(outcome, Pairs(inner, declared, pairs.least_size), effort)
-        return outcome
-    except UndecidedError as reason:
-        return _undecided(replace(outcome, subject=subject), pairs, reason)
+    except UndecidedError as error:
+        reason = error
+    if (inner := earlier(pairs)) is not None:
+        with suppress(UndecidedError):
+            found = Outcome(inner, declared, "in the gradient that enters the optimiser")
+            audit_outputs(found, Pairs(inner, declared, pairs.least_size), effort)
+            return found
+    with suppress(UnfollowedError, UndecidedError):
+        found = Outcome(subject, declared, "in the sum of the noise's shares")
+        WatchedAudit(found, pairs, effort, in_shares=True).run()
+        return found
+    return _undecided(outcome, pairs, reason)
 
 
 def _undecided(outcome: Outcome, pairs: Pairs, reason: UndecidedError) -> Outcome:

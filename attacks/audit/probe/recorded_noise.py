@@ -1,7 +1,6 @@
 """Tests of the noise that the watcher recorded, since a sampler's arguments say nothing of reuse or precision."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -59,7 +58,7 @@ def heads(call: Taped) -> list[np.ndarray]:
 def by_release(subject: Subject, rows: Sequence[Sequence[np.ndarray]], example: Taped) -> dict[str, np.ndarray]:
     """[calls, values] for each release, named after its tensor where releases and tensors go together."""
     sizes = [part.stop - part.start for part in subject.tensors.values()]
-    names = [f"draw {n} at {Path(r.site[0]).name}, line {r.site[1]}" for n, r in enumerate(example.releases, 1)]
+    names = [f"draw {n} at {release.site}" for n, release in enumerate(example.releases, 1)]
     if [release.after.size for release in example.releases[: len(sizes)]] == sizes:
         names[: len(sizes)] = subject.tensors
     parts = {}

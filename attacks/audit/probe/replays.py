@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from attacks.audit.probe.shares import Shares
 from attacks.audit.probe.subject import Batch, Subject
 from attacks.audit.watcher import Release, Watcher
 from attacks.audit.watcher.releases import Site
@@ -16,12 +17,13 @@ _SAME = 1e-4
 
 @dataclass(frozen=True)
 class Taped:
-    """One call of the code."""
+    """One call of the code. If its noise came in shares, `releases` are their sums, and `pins` what a replay gets."""
 
     releases: list[Release]
     output: np.ndarray
     diverged: bool
     states: dict[Any, Any] | None
+    pins: list[Release] | None = None
 
     @property
     def sizes(self) -> Counter[Site]:
@@ -69,6 +71,7 @@ class Recorder:
         self._subject, self.aligns = subject, False
         self.ignored: set[Site] = set()
         self.known: set[Site] = set()
+        self.shares: Shares | None = None
 
     def calls(
         self, batches: Iterable[Batch], seed: int, weights: np.ndarray | None, tape: Sequence[Taped] | None = None
@@ -80,10 +83,14 @@ class Recorder:
             if tape is None:
                 watcher = Watcher(None, self.ignored, {} if self.aligns else None, self.known)
             else:
-                watcher = Watcher(tape[step].releases, self.ignored, tape[step].states, self.known)
+                watcher = Watcher(tape[step].pins or tape[step].releases, self.ignored, tape[step].states, self.known)
             with watcher:
                 output = session(batch)
-            yield Taped(watcher.releases, output, watcher.diverged, watcher.states)
+            call = Taped(watcher.releases, output, watcher.diverged, watcher.states)
+            if self.shares:
+                pins = self.shares.redealt(call.releases) if tape is None else None
+                call = replace(call, releases=self.shares.summed(call.releases), pins=pins)
+            yield call
 
     def call(self, batch: Batch, seed: int, tape: Taped | None = None) -> Taped:
         return next(self.calls([batch], seed, None, None if tape is None else [tape]))

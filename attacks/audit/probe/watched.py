@@ -1,7 +1,7 @@
 """The audit at the place where the noise is added. It is exact, and nothing that follows the noise disturbs it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 from scipy import special
@@ -12,18 +12,20 @@ from attacks.audit.probe.outcome import Effort, Outcome, Shift
 from attacks.audit.probe.pairs import Pair, Pairs
 from attacks.audit.probe.recorded_noise import UnfollowedError, by_release, check_recorded_noise, heads
 from attacks.audit.probe.replays import Difference, Recorder, Taped
+from attacks.audit.probe.shares import Shares
 from attacks.audit.probe.subject import LEVEL, Batch, unit_vector
 from attacks.audit.probe.watch import MOST_COMPARED, Watch
 from attacks.audit.verdict import Finding
 
 _RUNS, _QUICK_RUNS, _REPLICAS = 32, 4, 24
+_JOINED = 0.2
 
 
 class WatchedAudit:
-    """Raises UnfollowedError where the watcher's account can't decide, and the outputs must."""
+    """Raises UnfollowedError where the watcher's account can't decide. With `in_shares`, it looks for their sums."""
 
-    def __init__(self, outcome: Outcome, pairs: Pairs, effort: Effort) -> None:
-        self._outcome, self._pairs, self._effort = outcome, pairs, effort
+    def __init__(self, outcome: Outcome, pairs: Pairs, effort: Effort, in_shares: bool = False) -> None:
+        self._outcome, self._pairs, self._effort, self._in_shares = outcome, pairs, effort, in_shares
         self._subject, self._declared = outcome.subject, outcome.declared
         self._recorder = Recorder(self._subject)
         self._is_repeatable = self._is_coupled = False
@@ -32,12 +34,12 @@ class WatchedAudit:
     def run(self) -> None:
         outcome, pairs, effort = self._outcome, self._pairs, self._effort
         try:
-            example = self._find_releases()
+            example = self._find_shares() if self._in_shares else self._find_releases()
         except Exception as error:
             raise UnfollowedError from error  # the same code has run without the watcher
         if self._check_noise():
             return
-        sites = ", ".join(f"{Path(file).name}, line {line}" for file, line in list(example.sizes)[:3])
+        sites = "; ".join(list(dict.fromkeys(map(str, example.sizes)))[:3])
         outcome.noise.summary = f"The noise is added at {sites}. It is fresh, and the data has no way around it."
         outcome.sensitivity.evidence["paired"] = True
         if self._try_all(pairs.single_steps(effort.thorough)) or not effort.thorough:
@@ -67,12 +69,31 @@ class WatchedAudit:
         if not recorder.compare(recorded, recorder.call(batch, self._subject.new_seed(), recorded)).is_clean:
             recorder.aligns = True
             recorded = recorder.call(batch, seed)
-        again, neighbour = (
-            recorder.compare(recorded, recorder.call(other, seed, recorded)) for other in (batch, pairs.largest.without)
+        return self._confirmed(recorded, seed)
+
+    def _find_shares(self) -> Taped:
+        recorder, seed, batch = self._recorder, self._subject.new_seed(), self._pairs.largest.planted
+        plain = recorder.call(batch, seed)
+        recorder.known = set(plain.sizes)
+        for shares in Shares.guesses(plain.releases, len(plain.output)):
+            recorder.shares = shares
+            with suppress(UnfollowedError):
+                return self._confirmed(recorder.call(batch, seed), seed)
+        raise UnfollowedError
+
+    def _confirmed(self, recorded: Taped, seed: int) -> Taped:
+        recorder, pair = self._recorder, self._pairs.largest
+        amid = [*pair.planted]
+        amid[len(amid) // 2] = pair.canary.opposite
+        again, *neighbours = (
+            recorder.compare(recorded, recorder.call(batch, seed, recorded))
+            for batch in (pair.planted, pair.without, amid)
         )
         rounding = np.spacing(np.concatenate([release.after for release in recorded.releases])) / recorded.scales
         is_blurred = self._declared.ratio(rounding[np.isfinite(rounding)]) > 0.5
-        if not again.is_clean or is_blurred or (neighbour.bypassed is not None and not self._moves(neighbour)):
+        # A sum that starts from the noise meets it with one unit, and the others join later.
+        joins_later = any(n.bypassed is not None and self._declared.ratio(n.shift) < _JOINED for n in neighbours)
+        if not again.is_clean or is_blurred or joins_later:
             raise UnfollowedError
         self._is_repeatable = not self._moves(again)
         return recorded

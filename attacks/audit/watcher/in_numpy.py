@@ -186,7 +186,7 @@ def _watched_class(original: type, names: tuple[str, ...]) -> Any:
 
 _SAMPLERS = ("normal", "laplace", "standard_normal")
 _WatchedGenerator = _watched_class(_Generator, _SAMPLERS)
-_WatchedRandomState = _watched_class(_RandomState, ("normal", "laplace"))
+_WatchedRandomState = _watched_class(_RandomState, _SAMPLERS)
 
 
 def _watched_rng(seed: Any = None) -> Any:

@@ -8,21 +8,31 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .tags import Tag
-
-Site = tuple[str, int]
-"""A file and a line."""
 
 _HERE = str(Path(__file__).parent)
 _LIBRARY_FILES = tuple(
     str(Path("torch", *part.split("/"))) for part in ("_tensor.py", "overrides.py", "distributions/")
 )
 _active = threading.local()
+
+
+class Site(NamedTuple):
+    """A place in the code. `columns` tell apart the operations of one line."""
+
+    file: str
+    line: int
+    columns: Any
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}, line {self.line}"
 
 
 @dataclass(frozen=True)
@@ -146,7 +156,13 @@ def _site() -> Site:
     frame = sys._getframe(2)
     while frame.f_back and _is_plumbing(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return Site(frame.f_code.co_filename, frame.f_lineno, _columns(frame.f_code, frame.f_lasti))
+
+
+@cache
+def _columns(code: CodeType, offset: int) -> Any:
+    """From Python 3.11 on, the offset of one call changes as the interpreter warms up, and its columns do not."""
+    return next(islice(code.co_positions(), offset // 2, None))[2:] if hasattr(code, "co_positions") else offset
 
 
 @cache

@@ -35,8 +35,8 @@ def own_model(reference: str, input_shape: str | list[int] | None) -> ProbeModel
             for vocabulary in (None, *_vocabularies(module)[:1]):
                 try:
                     return ProbeModel(OWN, module.train(), shape, _classes(module, shape, vocabulary), vocabulary)
-                except InputError:
-                    raise
+                except InputError as error:
+                    problem = str(error)  # it took the records, so this says more than any other failure
                 except Exception as error:
                     problem = problem or f"model: it fails on records shaped {shape}: {' '.join(str(error).split())}"
     raise InputError(f"{str(problem).rstrip('.')}. Give one record's shape as --input-shape, such as 1,28,28")

@@ -93,6 +93,7 @@ def test_faults_before_the_noise_are_refuted(name, noise):
         (step(noise=lambda size: 0.9 * hidden(size), optimiser=torch.optim.Adam), "times as far"),
         (step(noise=lambda size: 0.9 * t.watched(size), per_record=t.jittered), "times as far"),
         (t.empty_batch(t.only_noise(0.8)), "gives away"),
+        (t.by_workers(0.9), "times as far"),
         slow(step(noise=lambda size: 0.9 * t.unseedable(size)), "copies"),
         slow(step(t.carried(0.7), t.unseedable), "times as far"),
         slow(step(noise=hidden, after=lambda noisy, rows, s: t.top_tenth(noisy, rows, s, raw_sum(rows))), "gives away"),
@@ -123,7 +124,8 @@ def test_faults_in_and_after_the_noise_are_refuted(make, words):
         slow(step(noise=t.from_the_system, optimiser=torch.optim.Adam), "optimiser"),
         slow(step(noise=hidden, per_record=t.jittered), "outputs"),
         slow(step(noise=t.unseedable), "outputs"),
-        slow(t.noise_first, "outputs"),
+        (t.noise_first, "outputs"),
+        slow(t.by_workers(), "shares"),
     ],
 )
 def test_sound_steps_pass(make, place):
@@ -135,6 +137,10 @@ def test_sound_steps_pass(make, place):
 @pytest.mark.parametrize("after", [t.top_tenth, shortened, t.adam, slow(lambda noisy, rows, state: noisy.sign())])
 def test_what_follows_unwatched_noise_is_never_taken_for_a_fault(after):
     assert probe(step(noise=hidden, after=after))[0] == "inconclusive"
+
+
+def test_shares_count_as_one_noise_only_if_nothing_but_their_sum_is_used():
+    assert probe(t.by_workers(combine=lambda shares: sum(shares) + shares[0]))[0] == "inconclusive"
 
 
 @pytest.mark.parametrize(

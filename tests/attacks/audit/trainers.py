@@ -168,11 +168,27 @@ def noise_first(model):
 
     def call(x, y):
         total = NOISE * torch.randn(2788)
-        for row in clipped(dense_gradients(model, x, y)):
+        for row in clipped(dense_gradients(model, x, y)).flip(0):
             total += row
         nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(parameters) - 0.1 * total / BATCH, parameters)
 
     return call
+
+
+def by_workers(share=1.0, combine=sum):
+    """Each of four workers adds a share of the noise, and the sign of what they `combine` to is the update."""
+
+    def make(model):
+        parameters = list(model.parameters())
+
+        def call(x, y):
+            rows = clipped(dense_gradients(model, x, y))
+            total = combine([rows[rank::4].sum(0) + share * NOISE / 2 * torch.randn(2788) for rank in range(4)])
+            nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(parameters) - 0.01 * total.sign(), parameters)
+
+        return call
+
+    return make
 
 
 def empty_batch(handle):

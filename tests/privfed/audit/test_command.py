@@ -187,7 +187,7 @@ def test_bad_scores_name_the_place(cli, tmp_path, content, words):
             "ValueError: odd shape",
         ),
         ("def f(updates, sizes):\n    while True:\n        pass", ("--timeout", 5), "mine.py, line"),
-        ("import os\ndef f(updates, sizes):\n    os._exit(1)", (), "status 1"),
+        ("import os\ndef f(updates, sizes):\n    os._exit(1)", (), "status 1, and stood at mine.py, line 3"),
         ("import sys\ndef f(updates, sizes):\n    sys.exit(1)", (), "SystemExit"),
         ("import not_installed", (), "not_installed"),
     ],

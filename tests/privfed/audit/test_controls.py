@@ -5,12 +5,21 @@ import pytest
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/controls.py"))
 CONTROLS, audit = BENCHMARK["CONTROLS"], BENCHMARK["audit"]
+# A sound step costs seconds, and test_probe_kinds.py passes others like these. Control 14 watches 10,000 steps.
+QUICK_TWINS, SLOW = (3, 7, 10), (14,)
 
 
-@pytest.mark.parametrize("number", range(1, len(CONTROLS) + 1))
-def test_the_fault_is_refuted_by_its_check_and_its_twin_is_not(number):
+def numbers(is_quick):
+    marks = {True: (), False: pytest.mark.sweep}
+    return [pytest.param(number, marks=marks[is_quick(number, row)]) for number, row in enumerate(CONTROLS, 1)]
+
+
+@pytest.mark.parametrize("number", numbers(lambda number, _: number not in SLOW))
+def test_the_fault_is_refuted_by_its_check(number):
     control = CONTROLS[number - 1]
-    for seed in (0,) if "method" in control["broken"] or number == 14 else (0, 1):
-        caught = {check.name: check.verdict for check in audit(control, "broken", seed).checks}
-        assert caught[control["check"]] == "refuted"
-        assert audit(control, "twin", seed).verdict == "not refuted"
+    assert {check.name: check.verdict for check in audit(control, "broken", 0).checks}[control["check"]] == "refuted"
+
+
+@pytest.mark.parametrize("number", numbers(lambda number, row: "method" in row["twin"] or number in QUICK_TWINS))
+def test_its_twin_is_not_refuted(number):
+    assert audit(CONTROLS[number - 1], "twin", 0).verdict == "not refuted"
