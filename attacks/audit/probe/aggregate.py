@@ -54,6 +54,23 @@ class Aggregate(Subject):
         vector = self._of_length(self._vector, 0.1).astype(np.float32)
         return Canary("a client with a short update", (vector, 150), self.canaries[0].opposite, vector.astype(float))
 
+    def crowds(self, size: int) -> dict[str, tuple[list[Unit], list[Canary]]]:
+        def crowd(length: float, common: float, client_size: int | None = None) -> tuple[list[Unit], list[Canary]]:
+            sizes = [client_size] * size if client_size else self.generator.integers(10, 201, size).tolist()
+            lengths = length * np.exp(self.generator.uniform(-1, 1, size))
+            updates = [self._of_length(common * self._vector + self._update(), own) for own in lengths]
+            units = [(update.astype(np.float32), n) for update, n in zip(updates, sizes, strict=True)]
+            return units, [self.canaries[0], self.short_canary()]
+
+        return {
+            "whose updates are 0": crowd(0, 0),
+            "with short updates": crowd(0.2, 0),
+            "with updates near the clip norm": crowd(1, 1),
+            "that agree with it": crowd(5, 30),
+            "that oppose it": crowd(5, -30),
+            "of size 1": crowd(5, -1, 1),
+        }
+
     def bad_units(self) -> dict[str, Unit]:
         places = {"one value": np.arange(_SIZE) == 0, "every value": True}
         return {

@@ -47,8 +47,8 @@ def _best_view(
         return outcome
     except UnfollowedError:
         outcome = Outcome(subject, declared, "in the outputs")
-    except UndecidedError as reason:
-        return _undecided(outcome, pairs, reason)
+    except UndecidedError as error:
+        return _undecided(outcome, pairs, error)
     try:
         audit_outputs(outcome, pairs, effort)
         return outcome
@@ -125,9 +125,9 @@ def _summarise(outcome: Outcome) -> None:
     ):
         check.warnings.append(
             f"The claim holds only for {outcome.subject.unit_name}s of ordinary size. These values make the code raise "
-            f"or give a result that is not finite, which reveals them: {', '.join(values)}."
+            f"or give a sum that is not finite, which reveals them: {', '.join(values)}."
         )
-    if odd := [pair.canary.name for pair in outcome.unfit if pair.canary.direction.any()]:
+    if odd := [pair.name for pair in outcome.unfit if pair.canary.direction.any()]:
         check.warnings.append(f"The code raises, or gives a result that is not finite, with {odd[0]}.")
     if worst is None or (outcome.noise.findings and not check.findings):
         check.skip("It takes noise that passes its own check.")

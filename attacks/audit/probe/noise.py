@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
-from accounting.statistics import ROUNDING
 from attacks.audit.probe import noise_tests
 from attacks.audit.probe.outcome import Effort, Outcome
 from attacks.audit.probe.pairs import Pairs
 from attacks.audit.probe.sensitivity import is_paired
-from attacks.audit.probe.subject import LEVEL, Batch, Subject, UndecidedError
+from attacks.audit.probe.subject import Batch, Subject, UndecidedError
 from attacks.audit.verdict import Finding
 
 _RUNS, _LEAST_RUNS, _SMALL_BATCH, _STEPS_COMPARED = 32, 8, 64, 12
@@ -48,7 +46,7 @@ def measure_noise(outcome: Outcome, pairs: Pairs, effort: Effort) -> np.ndarray 
         _repeated_starts(planted, without, deviation)
         or noise_tests.on_a_lattice(planted[:, usable], without[:, usable])
         or _wrong_shape(outcome, pairs, deviation, [rows[:, usable] for rows in residuals.values()])
-        or _varying_scale({name: rows[:, usable] for name, rows in residuals.items()})
+        or noise_tests.varying_scale({name: rows[:, usable] for name, rows in residuals.items()})
         or _shared_by_steps(subject, pairs, deviation, min(declared.steps, _STEPS_COMPARED))
     )
     if outcome.refute_noise(finding):
@@ -154,21 +152,6 @@ def _wrong_shape(outcome: Outcome, pairs: Pairs, deviation: np.ndarray, residual
         f"The noise is not {'Laplace' if declared.is_laplace else 'Gaussian'} with one scale for each tensor (distance "
         f"{distance:.3f}), so the declared noise multiplier can't be measured. Test it with accounting.testing."
     )
-
-
-def _varying_scale(groups: dict[str, np.ndarray]) -> Finding | None:
-    """The error is taken from the runs themselves, so that a scale that is drawn at random passes."""
-    logs = [np.log(np.mean(rows**2, axis=1) * len(rows) / (len(rows) - 1)) / 2 for rows in groups.values()]
-    counts, means = np.array([len(log) for log in logs]), np.array([log.mean() for log in logs])
-    freedom = int(counts.sum() - 2 * len(logs))
-    spread = np.sqrt(sum(len(log) * log.var() for log in logs) / freedom)
-    most, least = int(np.argmax(means)), int(np.argmin(means))
-    margin = -special.stdtrit(freedom, LEVEL) * spread * np.sqrt(1 / counts[most] + 1 / counts[least])
-    if means[most] - means[least] <= margin + ROUNDING:
-        return None
-    ratio, names = float(np.exp(means[most] - means[least])), list(groups)
-    text = f"The noise is {ratio:.3g} times as large with {names[most]} as with {names[least]}"
-    return Finding(f"{text}, so its scale reveals the data.", size=ratio)
 
 
 def _shared_by_steps(subject: Subject, pairs: Pairs, deviation: np.ndarray, steps: int) -> Finding | None:

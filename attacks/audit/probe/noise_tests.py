@@ -90,6 +90,21 @@ def cut_tail(standard: np.ndarray) -> Finding | None:
     return Finding(f"{text} A record can move a value past that, which gives it away.", size=largest)
 
 
+def varying_scale(groups: dict[str, np.ndarray]) -> Finding | None:
+    """For residuals by kind of batch. The error is taken from the runs, so that a scale drawn at random passes."""
+    logs = [np.log(np.mean(rows**2, axis=1) * len(rows) / (len(rows) - 1)) / 2 for rows in groups.values()]
+    counts, means = np.array([len(log) for log in logs]), np.array([log.mean() for log in logs])
+    freedom = int(counts.sum() - 2 * len(logs))
+    spread = np.sqrt(sum(len(log) * log.var() for log in logs) / freedom)
+    most, least = int(np.argmax(means)), int(np.argmin(means))
+    margin = -special.stdtrit(freedom, LEVEL) * spread * np.sqrt(1 / counts[most] + 1 / counts[least])
+    if means[most] - means[least] <= margin + statistics.ROUNDING:
+        return None
+    ratio, names = float(np.exp(means[most] - means[least])), list(groups)
+    text = f"The noise is {ratio:.3g} times as large with {names[most]} as with {names[least]}"
+    return Finding(f"{text}, so its scale reveals the data.", size=ratio)
+
+
 def on_a_lattice(planted: np.ndarray, without: np.ndarray) -> Finding | None:
     """For results on two neighbours, [runs, values]: does a value recur with one far more often than across both?
 

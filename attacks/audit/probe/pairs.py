@@ -28,6 +28,7 @@ class Pair:
     before: int = 0
     after: int = 0
     fragile: bool = False
+    crowd: str = ""
 
     @property
     def planted(self) -> Batch:
@@ -48,7 +49,8 @@ class Pair:
         name = self.canary.name + (f" (each of {self.copies:,} copies)" if self.copies > 1 else "")
         if self.others:
             where = {"first": "before", "middle": "in the middle of", "last": "after"}[self.place]
-            name += f" ({where} {len(self.others):,} other{'s' * (len(self.others) > 1)})"
+            others = f"{len(self.others):,} other{'s' * (len(self.others) > 1)} {self.crowd}"
+            name += f" ({where} {others.strip()})"
         return f"{name} in step {self.before + 1}" if self.before or self.after else name
 
     def with_copies(self, copies: int) -> "Pair":
@@ -86,6 +88,7 @@ class Pairs:
             yield replace(self.of(canary, self.sizes[0]), fragile=True)
         if not thorough:
             return
+        yield from self._crowded()
         yield from self._bad()
         for size in self.sizes:
             places: list[Place] = ["last", "first", "middle"]
@@ -95,6 +98,12 @@ class Pairs:
         yield from (
             replace(self.of(canary, usual, "first"), fragile=True) for canary in self._subject.special_canaries()
         )
+
+    def _crowded(self) -> Iterator[Pair]:
+        usual = len(self.usual.others)
+        for size in [usual] if self._declared.replaced else dict.fromkeys((usual, 2)):
+            for crowd, (others, canaries) in self._subject.crowds(size).items():
+                yield from (Pair(own, others, self._declared.replaced, fragile=True, crowd=crowd) for own in canaries)
 
     def _bad(self) -> Iterator[Pair]:
         """Units that hold NaN, infinity or a number whose square overflows."""

@@ -10,9 +10,11 @@ from scipy import special
 
 from accounting.statistics import deviation_limits
 from attacks.audit.probe.declared import Declared
+from attacks.audit.probe.noise_tests import varying_scale
 from attacks.audit.probe.outcome import Deadline, Effort, Outcome, Shift
 from attacks.audit.probe.pairs import Pair, Pairs
 from attacks.audit.probe.subject import LEVEL, Subject, unit_vector
+from attacks.audit.verdict import Finding
 
 LIKELY = 2e-3
 """The level of the limits that end the sampling for code that passes."""
@@ -141,6 +143,8 @@ def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviatio
         looks.append((_look(subject, declared, deviation, pair, outputs), pair))
     basic = pairs.smallest if paired else pairs.smallest.with_copies(copies_needed(declared))
     suspects = [pair for look, pair in sorted(looks, key=lambda look: -look[0])[:_MOST_SUSPECTS] if look > 1.01]
+    if any(outcome.refute_noise(_rescaled(subject, pair, deviation)) for pair in suspects if pair.crowd):
+        return
     deadline = Deadline(effort.seconds)
     for pair in [*suspects[:1], basic, *suspects[1:]]:
         share = Deadline(min(_SECONDS_EACH, effort.seconds / 8))
@@ -148,6 +152,15 @@ def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviatio
             return
     if outcome.worst and outcome.worst.most > _WIDE * max(1, outcome.worst.estimate) and effort.thorough:
         outcome.sensitivity.doubts.append("The noise can't be seeded or watched, and averaging leaves a wide bound.")
+
+
+def _rescaled(subject: Subject, pair: Pair, deviation: np.ndarray) -> Finding | None:
+    """The noise's own check takes ordinary batches, among which a scale that follows the data may be at its cap."""
+    groups, usable = {}, np.isfinite(deviation)
+    for name, batch in ((pair.name, pair.planted), ("its neighbour", pair.without)):
+        rows = subject.runs(batch, _FIRST_RUNS, pair.canary.weights)
+        groups[name] = ((rows - rows.mean(0)) / deviation)[:, usable]
+    return varying_scale(groups)
 
 
 def _look(subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair, outputs: np.ndarray) -> float:

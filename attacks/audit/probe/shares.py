@@ -33,8 +33,9 @@ class Shares:
         sums = []
         for group in self.groups(releases):
             shares = [releases[place] for place in group]
-            parts = {name: sum(getattr(share, name) for share in shares) for name in ("before", "noise", "after")}
-            sums.append(replace(shares[0], scale=np.sqrt(sum(share.scale**2 for share in shares)), **parts))
+            before, noise, after = np.sum([(share.before, share.noise, share.after) for share in shares], axis=0)
+            scale = np.sqrt(sum(share.scale**2 for share in shares))
+            sums.append(replace(shares[0], scale=scale, before=before, noise=noise, after=after))
         return sums
 
     def redealt(self, releases: Sequence[Release]) -> list[Release]:

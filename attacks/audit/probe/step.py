@@ -42,6 +42,23 @@ class Step(Subject):
     def short_canary(self) -> Canary:
         return self._records.eased(0.1)
 
+    def crowds(self, size: int) -> dict[str, tuple[list[Unit], list[Canary]]]:
+        first, short = self.canaries[0], self.short_canary()
+        long = replace(first, unit=short.opposite, opposite=short.unit, direction=-short.direction)
+        x = short.unit[0]
+        near = [
+            x if self.model.vocabulary else x + own / 20 for own in random_records(self.model, size, self.generator)
+        ]
+        return {
+            "with short gradients": (
+                [(own, short.unit[1]) for own in near],
+                [replace(long, weights=short.weights), short],
+            ),
+            "that are the same as it": ([first.unit] * size, [first]),
+            "that oppose it": ([first.opposite] * size, [first]),
+            "of another label": ([(own, first.opposite[1]) for own, _ in self.ordinary(size)], [first]),
+        }
+
     def bad_units(self) -> dict[str, Unit]:
         x = self.canaries[0].unit[0]
         places = {"one feature": np.arange(x.size).reshape(x.shape) == 0, "every feature": True}

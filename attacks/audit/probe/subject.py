@@ -81,6 +81,10 @@ class Subject(ABC):
         """One that is not clipped, against an opposite that is."""
 
     @abstractmethod
+    def crowds(self, size: int) -> dict[str, tuple[list[Unit], list[Canary]]]:
+        """Other units that are unlike the ordinary ones, with canaries for them. A rule may look at their spread."""
+
+    @abstractmethod
     def bad_units(self) -> dict[str, Unit]: ...
 
     @abstractmethod

@@ -8,6 +8,7 @@ from scipy import special
 
 from attacks.audit.probe import noise_tests
 from attacks.audit.probe.game import tell_apart
+from attacks.audit.probe.nan_guards import guards_against_nan
 from attacks.audit.probe.outcome import Effort, Outcome, Shift
 from attacks.audit.probe.pairs import Pair, Pairs
 from attacks.audit.probe.recorded_noise import UnfollowedError, by_release, check_recorded_noise, heads
@@ -128,6 +129,10 @@ class WatchedAudit:
         tape = self._outcome.attempt(pair, lambda: self._record(pair, planted, seed), lambda tape: tape[-1].output)
         if tape is None:
             return False
+        is_poisoned = pair.fragile and not np.isfinite(tape[-1].signal).all()
+        if is_poisoned and not guards_against_nan(lambda: self._record(pair, planted, seed)):
+            self._outcome.unfit.append(pair)
+            return False
         differences = list(self._replay(pair, without, seed, tape))
         if not differences[-1].is_clean:
             return self._explain(pair, planted, tape[: len(differences)], differences[-1])
@@ -138,9 +143,7 @@ class WatchedAudit:
         if not self._declared.is_excessive(ratio):
             # Other units' coins may be in the shift, and then a small excess is no measurement.
             return (ratio <= 1 or self._is_exact(pair)) and self._outcome.enter(Shift.exact(pair, ratio))
-        if self._is_exact(pair) and (pair.replaced or not pair.without or self._is_coupled_at(pair)):
-            return self._outcome.enter(Shift.exact(pair, ratio))
-        return self._outcome.enter(self._averaged(pair))
+        return self._outcome.enter(Shift.exact(pair, ratio) if self._is_canarys_own(pair) else self._averaged(pair))
 
     def _record(self, pair: Pair, batches: Sequence[Batch], seed: int) -> list[Taped]:
         return list(self._recorder.calls(batches, seed, pair.canary.weights))
@@ -153,14 +156,21 @@ class WatchedAudit:
             if not difference.is_clean:
                 return
 
-    def _is_coupled_at(self, pair: Pair) -> bool:
-        """Coins may decide at this size alone, as when a batch that is too large is thinned."""
-        excess = [self._declared.is_excessive(self._declared.ratio(self._shift(pair))) for _ in range(4)]
-        return all(excess) or self._shift_is_fixed(pair)
+    def _is_canarys_own(self, pair: Pair) -> bool:
+        """Whether an excess is sure. Coins may decide at one size alone, as when too large a batch is thinned."""
+        if not self._is_exact(pair):
+            return pair.place == "last" and not pair.replaced and self._is_fixed(pair, pair.without, is_zero=True)
+        if pair.replaced or not pair.without:
+            return True
+        excess = (self._declared.is_excessive(self._declared.ratio(self._shift(pair))) for _ in range(4))
+        return all(excess) or self._is_fixed(pair, pair.planted)
 
-    def _shift_is_fixed(self, pair: Pair) -> bool:
-        first, *others = (self._recorder.call(pair.planted, self._subject.new_seed()).signal for _ in range(8))
-        return all(np.array_equal(first, other) for other in others) and not (pair.before or pair.after)
+    def _is_fixed(self, pair: Pair, batch: Batch, is_zero: bool = False) -> bool:
+        """Whether the sum of this batch is the same whatever the coins."""
+        seeds = [self._subject.new_seed() for _ in range(8)]
+        first, *others = (self._record(pair, [batch], seed)[0].signal for seed in seeds)
+        is_same = all(np.array_equal(first, other) for other in others)
+        return is_same and not (pair.before or pair.after or (is_zero and first.any()))
 
     def _shift(self, pair: Pair) -> np.ndarray:
         (planted, without), seed = pair.sessions, self._subject.new_seed()

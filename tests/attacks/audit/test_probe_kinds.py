@@ -27,6 +27,10 @@ def raw_sum(rows):
     return rows.nan_to_num(0, 0, 0).sum(0)
 
 
+def unguarded_sum(rows, y, state):
+    return (rows / rows.norm(dim=1, keepdim=True).clamp(min=1)).sum(0)
+
+
 def laplace(size):
     return torch.distributions.Laplace(0.0, 1.0).sample((size,))
 
@@ -66,6 +70,7 @@ SUMS = {
         lambda rows, y, _: torch.where(rows.norm(dim=1)[:, None] < 1.4, rows, clipped(rows)).sum(0),
         "1.04 clip norms",
     ),
+    "a clip norm from the median": (t.clipped_to_median, "with short gradients"),
     "noise that comes round again": (replayed_every(20), "same noise"),
 }
 
@@ -222,3 +227,29 @@ def test_a_shortfall_within_the_slack_is_refuted_if_it_breaks_the_claim():
 def test_one_round_of_a_public_cohort(combine, verdict):
     found, said, _ = probe(aggregate(combine), probe_aggregate, 1, 1, neighbours="replace-one")
     assert found == verdict, said
+
+
+@pytest.mark.parametrize(
+    ("combine", "verdict"),
+    [
+        (t.scaled_by_median, "refuted"),
+        (t.quantised(3), "refuted"),
+        slow(t.quantised(2**12), "not refuted"),
+    ],
+)
+def test_faults_that_only_some_cohorts_show(combine, verdict):
+    found, said, _ = probe(aggregate(combine), probe_aggregate)
+    assert found == verdict, said
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict", "words"),
+    [
+        (lambda noisy, rows, state: noisy.nan_to_num(0, 0, 0), "refuted", "nan in one feature"),
+        slow(lambda noisy, rows, state: noisy.sign(), "not refuted", "reveals them: nan"),
+    ],
+)
+def test_a_nan_in_the_sum_is_a_warning_unless_the_code_means_to_handle_it(after, verdict, words):
+    found, said, _ = probe(step(unguarded_sum, after=after))
+    assert found == verdict
+    assert words in said

@@ -116,6 +116,12 @@ def used_twice(rows, y, state):
     return state["kept"]
 
 
+def clipped_to_median(rows, y, state):
+    median = rows.norm(dim=1).nanmedian() if len(rows) > 2 else torch.tensor(1.0)
+    state["share"] = float(median.nan_to_num(1).clamp(max=1))
+    return clipped(rows, state["share"]).sum(0)
+
+
 def adam(noisy, rows, state, second=None):
     state["m"] = 0.9 * state.get("m", 0) + 0.1 * noisy
     state["v"] = 0.99 * state.get("v", 0) + 0.01 * (noisy if second is None else second) ** 2
@@ -240,3 +246,14 @@ def in_shares(planned=BATCH, lost=0.0):
 
 def by_scipy(share=1.0):
     return lambda rows, sizes: rows.sum(0) + stats.norm.rvs(0, share * NOISE, rows.shape[1])
+
+
+def scaled_by_median(rows, sizes):
+    return np.random.normal(rows.sum(0), NOISE * np.median(np.linalg.norm(rows, axis=1)).round(2))
+
+
+def quantised(levels):
+    """Rounding at random keeps an update's mean, and lengthens it."""
+    return lambda rows, sizes: np.random.normal(
+        np.floor(rows * levels + np.random.random(rows.shape)).sum(0) / levels, NOISE
+    )
