@@ -28,18 +28,40 @@ class _Levels:
         return self.members + self.others
 
 
-def sign_of_repeats(scores: np.ndarray, is_member: np.ndarray, generator: np.random.Generator) -> str | None:
-    """What shows that rows are repeated, in words, or None. The order of the rows does not matter."""
+def sign_of_repeats(
+    scores: np.ndarray, is_member: np.ndarray, generator: np.random.Generator, has_ids: bool = False
+) -> str | None:
+    """What shows that rows are repeated, in words, or None. The order of the rows does not matter.
+
+    Ids may be mere row numbers, so they clear only a tie among rows that are otherwise distinct.
+    """
     levels = _levels(scores, is_member)
     if _mean_rank(levels.members, levels.sizes) < _mean_rank(levels.others, levels.sizes):
         levels = _Levels(-levels.values[::-1], levels.members[::-1], levels.others[::-1])
+    is_cleared = has_ids and np.sum(levels.sizes == 1) >= len(scores) / 2
     return (
         _equal_counts(levels)
-        or _one_sided_tie(levels)
+        or (None if is_cleared else _one_sided_tie(levels))
         or _scattered_ties(levels)
         or _long_runs(levels, generator)
         or _many_peaks(levels)
     )
+
+
+def with_telling_tie_first(
+    scores: np.ndarray, is_member: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A score that only one group has gives it away, and no threshold finds it. So it is moved to that group's end.
+
+    It is chosen on an eighth of the rows, which are then left out.
+    """
+    if not _one_sided_tie(_levels(scores, is_member)):
+        return scores, is_member
+    is_spent = generator.random(len(scores)) < 1 / 8
+    levels = _levels(scores[is_spent], is_member[is_spent])
+    tie = int(np.argmax(levels.sizes * ((levels.members == 0) | (levels.others == 0))))
+    end = scores.max() if levels.members[tie] else scores.min()
+    return np.where(scores == levels.values[tie], end, scores)[~is_spent], is_member[~is_spent]
 
 
 def _levels(scores: np.ndarray, is_member: np.ndarray) -> _Levels:

@@ -14,7 +14,7 @@ from attacks.audit.bounds import check_alpha, clopper_pearson_epsilon, held_out_
 from attacks.audit.curve import curve_bound, has_curve
 from attacks.audit.one_run import fdp_epsilon, held_out_guesses, steinke_epsilon
 from attacks.audit.pooling import pool_by_id
-from attacks.audit.repeats import sign_of_repeats
+from attacks.audit.repeats import sign_of_repeats, with_telling_tie_first
 from attacks.audit.verdict import Check, Finding
 
 LEAST_SCORES = 8
@@ -58,13 +58,16 @@ def check_scores(
             f"It takes {LEAST_SCORES} scores a side to compute a bound, and hundreds to refute a claim."
         )
         return check
-    if sign := sign_of_repeats(values, is_member, screening):
+    if sign := sign_of_repeats(values, is_member, screening, ids is not None):
         check.summary = "No bound was computed: it would hold only if the rows were independent trials."
         check.doubts.append(
             f"The rows look like copies, and not like independent trials: {sign}. List each canary once, or name the "
             "canary of each row in a column 'id'."
         )
         return check
+    if ids is not None:
+        values, is_member = with_telling_tie_first(values, is_member, screening)
+        trials = Trials(values[is_member], values[~is_member])
     choose, test = trials.held_out(generator)
     guesses = held_out_guesses(trials, generator, level)
     bounds = {

@@ -90,3 +90,13 @@ def test_ids_that_only_number_the_rows_hide_no_copies():
     assert check_scores(scores, members, 1, ids=np.arange(1500)).verdict == "inconclusive"
     with pytest.raises(InvalidValueError, match="ids"):
         check_scores(scores, members, 1, ids=[1])
+
+
+def test_ids_tell_a_score_that_many_members_share_from_one_canarys_copies():
+    generator = np.random.default_rng(0)
+    members = generator.random(6000) < 0.5
+    scores = np.where(members & (generator.random(6000) < 0.1), 1.0, generator.normal(members, 3))
+    assert "copies" in check_scores(scores, members, 1).doubts[0]
+    assert check_scores(scores, members, 1, ids=np.arange(6000)).verdict == "refuted"
+    copies = np.repeat([0.1, 0.7, 1.1, 1.2, 2.3, 3.9], 1000), np.repeat([0, 1] * 3, 1000)
+    assert "copies" in check_scores(*copies, 1, ids=np.arange(6000)).doubts[0]
