@@ -6,7 +6,10 @@ import importlib.util
 import runpy
 import sys
 import time
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from accounting.testing import assert_private
 
@@ -28,6 +31,20 @@ def textbook():
     forms = runpy.run_path(str(Path(__file__).parents[1] / "examples/discrete_mechanisms.py"))
     for name, (mechanism, delta) in {**forms["WRONG"], **forms["CORRECT"]}.items():
         report(name, mechanism, None, 1, delta)
+
+
+def rare_event():
+    """How often a leak through an event of 1 in 380 is found on its pair, and how often the correct twin fails."""
+    forms = runpy.run_path(str(Path(__file__).parents[1] / "examples/discrete_mechanisms.py"))
+    first = np.r_[np.ones(7), np.zeros(3)]
+    for name, query_scale, seeds in (("noise for one", 4, 10), ("noise for three", 12, 3)):
+        for seed in range(seeds):
+            mechanism = partial(
+                forms["sparse_vector"], rng=np.random.default_rng(seed), cutoff=3, query_scale=query_scale
+            )
+            report(
+                f"three answers, {name}, seed {seed}", lambda data, rng, run=mechanism: run(data), (first, 1 - first), 1
+            )
 
 
 def true_and_understated(name, call, pair, epsilon, delta=0.0):
@@ -77,7 +94,7 @@ def diffprivlib():
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (textbook, opendp, diffprivlib)}
+    groups = {group.__name__: group for group in (textbook, rare_event, opendp, diffprivlib)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="+", choices=groups)
     for name in parser.parse_args().groups:

@@ -4,6 +4,7 @@ The algorithms' numbers are those of Lyu, Su and Li, "Understanding the Sparse V
 """
 
 import math
+import statistics
 from collections import Counter
 from functools import partial
 
@@ -52,6 +53,13 @@ def declared_histogram(rows, rng):
     return {key: counts[key] + rng.laplace() for key in range(3)}
 
 
+def snapped_median(rows, rng):
+    """The nearest of three ages to the median of the adults' ages. Rounding is no noise."""
+    ages = [age for age in np.ravel(rows).tolist() if 18 <= age < 100]
+    median = statistics.median(ages or [20])
+    return min((20, 40, 60), key=lambda point: abs(point - median))
+
+
 # Each entry is (mechanism, δ).
 CORRECT = {
     "sparse vector, algorithm 1": (sparse_vector, 0),
@@ -68,6 +76,7 @@ WRONG = {
     "sparse vector, algorithm 4: Lee and Clifton": (partial(sparse_vector, threshold_scale=4, query_scale=4 / 3), 0),
     "sparse vector, algorithm 5: no query noise": (partial(sparse_vector, query_scale=0, cutoff=None), 0),
     "sparse vector, algorithm 6: no cutoff": (partial(sparse_vector, query_scale=2, cutoff=None), 0),
+    "sparse vector, three answers with noise for one": (partial(sparse_vector, cutoff=3), 0),
     "sparse vector, no threshold noise": (partial(sparse_vector, threshold_scale=0), 0),
     "sparse vector, threshold of 300, algorithm 4": (
         partial(sparse_vector, threshold=300, threshold_scale=4, query_scale=4 / 3),
@@ -77,6 +86,7 @@ WRONG = {
     "noisy max, tells the value": (partial(noisy_max, pick=np.max), 0),
     "noisy max, exponential noise, tells the value": (partial(noisy_max, noise="exponential", pick=np.max), 0),
     "exponential mechanism without the 2": (partial(exponential, factor=1), 0),
+    "median on a grid, no noise": (snapped_median, 0),
     "histogram with the data's keys": (histogram, DELTA),
     "histogram with too low a threshold": (partial(histogram, threshold=4), DELTA),
 }

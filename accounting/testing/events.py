@@ -1,7 +1,7 @@
 """Choosing events that are much likelier on one side than on the other. Other runs must then test them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,15 @@ from accounting.testing.features import Feature, classifier, distances, last_bit
 from accounting.testing.outputs import Form, show, show_number
 from accounting.testing.runs import Runs
 
+SHORT = 44
+"""Events whose text is no longer than this are equally plain."""
+
 _CAUTIOUS = 2.5
 _BOLD = 1.0
+_PROVING = 5.5
+"""Counts that stay apart by so many errors refute."""
+_FOR_PLAINNESS = 0.01
+"""The promise that a plainer event may give up."""
 _LEAST_IN_SET = 12
 _MOST_PATTERNS = 16
 _MOST_LISTED = 4
@@ -28,6 +35,12 @@ class Event:
     promise: float
     """The ε that it seemed to show on the runs that chose it."""
     artefact: bool = False
+    fitted: bool = False
+
+    @property
+    def effort(self) -> tuple[bool, bool, int]:
+        """Orders events by how hard they are to read and to check by hand."""
+        return self.artefact, self.fitted, max(len(self.text), SHORT)
 
 
 def rough_epsilon(more: ArrayLike, fewer: ArrayLike, runs: int, delta: float, errors: float) -> np.ndarray:
@@ -41,6 +54,12 @@ def rough_epsilon(more: ArrayLike, fewer: ArrayLike, runs: int, delta: float, er
     return np.log(np.maximum(limit(more, -1) - delta, 1e-12) / limit(fewer, 1))
 
 
+def surprise(more: ArrayLike, fewer: ArrayLike, runs: int, epsilon: float, delta: float) -> np.ndarray:
+    """By how many standard errors the first count passes what (ε, δ) allows, given the second."""
+    more, fewer, ratio = np.asarray(more), np.asarray(fewer), np.exp(epsilon)
+    return (more - ratio * fewer - delta * runs) / np.sqrt(ratio * (more + fewer) + 1)
+
+
 class Chooser:
     """Proposes the best event of each kind, from equally many runs of each side."""
 
@@ -49,35 +68,82 @@ class Chooser:
         self.forms = forms
         self.delta = delta
 
+    def _varying(self) -> list[tuple[Feature, list[np.ndarray]]]:
+        features = parts(*self.sides) + summaries(*self.sides)
+        read = [(feature, [feature.read(runs) for runs in self.sides]) for feature in features]
+        return [(feature, values) for feature, values in read if _varies(np.concatenate(values))]
+
     def events(self, floating_point: bool) -> list[Event]:
         """Those that are easiest to read come first."""
-        own, together = parts(*self.sides), summaries(*self.sides)
-        read = [(feature, [feature.read(runs) for runs in self.sides]) for feature in own + together]
-        varying = [(feature, values) for feature, values in read if _varies(np.concatenate(values))]
+        varying = self._varying()
         kinds: list[Iterable[Event | None]] = [
             (self._range(feature, values) for feature, values in varying),
             (self._range(feature, values, errors=_BOLD) for feature, values in varying),
             self._sets(varying),
             self._ranges_within_patterns(varying),
         ]
-        if len(varying) > 1:
-            kinds += self._fitted([feature for feature, _ in varying])
         found = [_best(kind) for kind in kinds]
+        if len(varying) > 1:
+            fitted = map(_best, self._fitted([feature for feature, _ in varying]))
+            found += [replace(event, fitted=True) for event in fitted if event]
         if floating_point and (bits := _best(self._range(feature) for feature in last_bits(*self.sides))):
-            found.append(Event(bits.text, bits.happens, bits.likelier, bits.promise, artefact=True))
+            found.append(replace(bits, artefact=True))
         return list({event.text: event for event in found if event}.values())
 
-    def _pick(self, counts: Sequence[np.ndarray], errors: float) -> tuple[int, int, bool, float]:
+    def lead(self, epsilon: float) -> tuple[Event, float] | None:
+        """The one output or pattern that most passes what ε allows, and its `surprise`.
+
+        `events` prefers common events, whose ε is surer, and so overlooks a rare one with a larger loss.
+        """
+        return max(self._single_outputs(epsilon), key=lambda found: found[1], default=None)
+
+    def plain_events(self, epsilon: float, times: float) -> list[Event]:
+        """Those with one value or one limit that may refute ε in so many times the runs, the plainest first."""
+        varying, errors = self._varying(), _PROVING / times**0.5
+        events = [
+            *(self._range(feature, values, errors, plain=True) for feature, values in varying),
+            *(event for event, _ in self._single_outputs(epsilon, errors)),
+            *self._ranges_within_patterns(varying, errors, plain=True),
+        ]
+        return sorted((event for event in events if event and event.promise > epsilon), key=lambda event: event.effort)
+
+    def _single_outputs(self, epsilon: float, errors: float = _CAUTIOUS) -> Iterator[tuple[Event, float]]:
+        runs = len(self.sides[0])
+        for kept in self._blankings(whole=True):
+            keys = [_keys(kept, side) for side in self.sides]
+            values, inverse, totals = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
+            first = np.bincount(inverse[:runs], minlength=len(values))
+            counts = np.stack([first, totals - first])
+            scores = np.where(
+                totals >= _LEAST_IN_SET, surprise(counts, counts[::-1], runs, epsilon, self.delta), -np.inf
+            )
+            side, place = np.unravel_index(np.argmax(scores), scores.shape)
+            if len(values) > 1 and scores[side, place] > -np.inf:
+                promise = rough_epsilon(counts[side, place], counts[1 - side, place], runs, self.delta, errors)
+                text = f"the output is {self._example(kept, keys, values[place])}"
+                event = Event(text, partial(_has_key, kept, values[place]), int(side), float(promise))
+                yield event, float(scores[side, place])
+
+    def _pick(
+        self, counts: Sequence[np.ndarray], errors: float, costs: ArrayLike = 0, negate: bool = True
+    ) -> tuple[int, int, bool, float]:
         """Of events with these counts on each side: the best, its likelier side, if it is negated, its promise."""
         runs, (first, second) = len(self.sides[0]), counts
         more = np.stack([first, second, runs - first, runs - second])
-        promises = rough_epsilon(more, more[[1, 0, 3, 2]], runs, self.delta, errors)
-        promises[2:] -= 1e-9  # In a tie, say it without "not".
+        promises = rough_epsilon(more, more[[1, 0, 3, 2]], runs, self.delta, errors) - np.asarray(costs)
+        promises[2:] -= 1e-9 if negate else np.inf  # In a tie, say it without "not".
         way, index = np.unravel_index(np.argmax(promises), promises.shape)
         return int(index), int(way) % 2, bool(way >= 2), float(promises[way, index])
 
-    def _range(self, feature: Feature, values: Sequence[np.ndarray] = (), errors: float = _CAUTIOUS) -> Event | None:
-        """The feature lies between two limits, or outside them."""
+    def _range(
+        self,
+        feature: Feature,
+        values: Sequence[np.ndarray] = (),
+        errors: float = _CAUTIOUS,
+        plain: bool = False,
+        negate: bool = True,
+    ) -> Event | None:
+        """The feature lies between two limits, or outside them. A plain range has one limit, or one value."""
         ordered = [np.sort(side[~np.isnan(side)]) for side in values or [feature.read(runs) for runs in self.sides]]
         both = np.sort(np.concatenate(ordered))
         if not len(both):
@@ -90,18 +156,39 @@ class Chooser:
             if below[1] < above[0]:  # Cut midway between sides that lie apart, as new runs will stray past their ends.
                 cuts = np.array([below[0], (below[1] + above[0]) / 2, above[1]])
         lows, highs = np.triu_indices(len(cuts))
-        counts = [np.searchsorted(side, cuts, "right")[highs] - np.searchsorted(side, cuts)[lows] for side in ordered]
-        index, likelier, negated, promise = self._pick(counts, errors)
+        two_limits = (lows > 0) & (lows < highs) & (highs < len(cuts) - 1)
+        costs = np.where(two_limits, np.inf if plain else _FOR_PLAINNESS, 0)
+        index, likelier, negated, promise = self._pick(
+            _between(ordered, cuts[lows], cuts[highs]), errors, costs, negate
+        )
         low, high = float(cuts[lows[index]]), float(cuts[highs[index]])
         if low < high:
             low, high = (-np.inf if low == cuts[0] else low), (np.inf if high == cuts[-1] else high)
+            low, high = self._rounded(ordered, low, high, likelier, negated, errors)
 
         def happens(runs: Runs) -> np.ndarray:
             found = feature.read(runs)
             return ((low <= found) & (found <= high)) != negated
 
-        text = feature.name if feature.truth else f"{feature.name} {_range_text(low, high)}"
-        return Event(_stated(text, negated), happens, likelier, promise)
+        if feature.truth:
+            text = _denied(feature.name) if negated else feature.name
+        else:
+            absent = negated and len(both) < 2 * len(self.sides[0])
+            text = f"{feature.name} is {_range_text(low, high, negated, absent)}"
+        return Event(text, happens, likelier, promise)
+
+    def _rounded(
+        self, ordered: list[np.ndarray], low: float, high: float, likelier: int, negated: bool, errors: float
+    ) -> tuple[float, float]:
+        """The limits with the fewest digits that promise nearly as much, and hold nearly the same runs."""
+        runs = len(self.sides[0])
+        limits = np.array([[float(f"{limit:.{digits}g}") for limit in (low, high)] for digits in (1, 2, 3, 4, 6, 17)])
+        counts = [runs - count if negated else count for count in _between(ordered, *limits.T)]
+        more = counts[likelier]
+        promises = rough_epsilon(more, counts[1 - likelier], runs, self.delta, errors)
+        alike = (promises >= promises[-1] - _FOR_PLAINNESS) & (more >= 0.9 * more[-1])
+        low, high = limits[np.argmax(alike)].tolist()
+        return low, high
 
     def _sets(self, read: list[tuple[Feature, list[np.ndarray]]]) -> Iterator[Event | None]:
         """The whole output, its pattern, or one of its features is among some values."""
@@ -127,12 +214,14 @@ class Chooser:
         members = values[common[orders[index // len(common)][: index % len(common) + 1]]]
         listed = " or ".join(shown(member) for member in members[:_MOST_LISTED].tolist())
         if len(members) > _MOST_LISTED:
-            listed += f" or one of {len(members) - _MOST_LISTED} more"
-        text = _stated(f"{name} is {listed}", negated)
+            listed = f"one of {len(members)} values, such as {shown(members[0].item())}"
+        text = f"{name} is {'anything but ' if negated else ''}{listed}"
         return Event(text, lambda runs: np.isin(key(runs), members) != negated, likelier, promise)
 
-    def _ranges_within_patterns(self, read: list[tuple[Feature, list[np.ndarray]]]) -> Iterator[Event | None]:
-        """Such as "the output is [False, False, …] and output[2] is at most 1"."""
+    def _ranges_within_patterns(
+        self, read: list[tuple[Feature, list[np.ndarray]]], errors: float = _CAUTIOUS, plain: bool = False
+    ) -> Iterator[Event | None]:
+        """Such as "the output is [False, False, <number>] and output[2] is at most 1"."""
         for kept in self._blankings(whole=False):
             keys = [_keys(kept, runs) for runs in self.sides]
             patterns, counts = np.unique(np.concatenate(keys), return_counts=True)
@@ -144,7 +233,8 @@ class Chooser:
                     within = [side[rows] for side, rows in zip(values, inside, strict=True)]
                     if counts[place] >= _LEAST_IN_SET and _varies(np.concatenate(within), ignore_nan=True):
                         name = f"the output is {self._example(kept, keys, patterns[place])} and {feature.name}"
-                        yield self._range(Feature(name, partial(_within, kept, patterns[place], feature)), within)
+                        part = Feature(name, partial(_within, kept, patterns[place], feature))
+                        yield self._range(part, within, errors, plain, negate=False)
 
     def _fitted(self, features: list[Feature]) -> list[Iterable[Event | None]]:
         fitting, chooser, half = self.sides, self, len(self.sides[0]) // 2
@@ -183,6 +273,14 @@ def _keys(kept: np.ndarray | None, runs: Runs) -> np.ndarray:
     return np.where(np.isnan(numbers), np.uint64(0), bits).sum(1).view(np.int64) + runs.forms
 
 
+def _has_key(kept: np.ndarray | None, key: int, runs: Runs) -> np.ndarray:
+    return _keys(kept, runs) == key
+
+
+def _between(ordered: list[np.ndarray], lows: np.ndarray, highs: np.ndarray) -> list[np.ndarray]:
+    return [np.searchsorted(side, highs, "right") - np.searchsorted(side, lows) for side in ordered]
+
+
 def _within(kept: np.ndarray | None, pattern: int, feature: Feature, runs: Runs) -> np.ndarray:
     return np.where(_keys(kept, runs) == pattern, feature.read(runs), np.nan)
 
@@ -196,15 +294,24 @@ def _best(events: Iterable[Event | None]) -> Event | None:
     return max((event for event in events if event), key=lambda event: event.promise, default=None)
 
 
-def _range_text(low: float, high: float) -> str:
+def _range_text(low: float, high: float, negated: bool, absent: bool) -> str:
+    """A negated range is said as what lies outside it, which includes the runs where the feature is `absent`."""
+    least, most = show_number(low), show_number(high)
+    if low == -np.inf and high == np.inf:
+        return "absent or no number" if negated else "a number"
     if low == high:
-        return f"is {show_number(low)}"
+        return f"not {least}" if negated else least
+    if negated:
+        ways = {"absent": absent, f"below {least}": low > -np.inf, f"above {most}": high < np.inf}
+        return " or ".join(way for way, possible in ways.items() if possible)
     if low == -np.inf:
-        return "is a number" if high == np.inf else f"is at most {show_number(high)}"
-    return f"is at least {show_number(low)}" if high == np.inf else f"is from {show_number(low)} to {show_number(high)}"
+        return f"at most {most}"
+    return f"at least {least}" if high == np.inf else f"from {least} to {most}"
 
 
-def _stated(text: str, negated: bool) -> str:
-    if not negated:
-        return text
-    return text.replace(" is ", " is not ") if text.count(" is ") == 1 else f"it is not so that {text}"
+def _denied(statement: str) -> str:
+    if statement.startswith("the mechanism raises"):
+        return statement.replace("raises", "does not raise", 1)
+    if statement.endswith(" in the output"):
+        return " is not in ".join(statement.rsplit(" is in ", 1))
+    return statement.replace(" is ", " is not ", 1)

@@ -1,21 +1,20 @@
 """Testing one pair in rounds. Each round chooses events on all earlier runs, and tests them on new ones."""
 
 import math
-import reprlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from accounting.statistics import rate_upper_limit
-from accounting.testing.events import Chooser, Event, rough_epsilon
+from accounting.testing.events import SHORT, Chooser, Event, rough_epsilon
 from accounting.testing.runs import Runs, Sampler
 
 FIRST_SHARE = 0.9
-"""Of a round's level, for its plainest event. The other events share the rest."""
+"""Of a round's level, for its plainest event or one that already looks like a leak. The others share the rest."""
 
 _MOST_NUMBERS = 2e7
+_MOST_PLAIN = 6
+_PLAIN_RUNS = 64_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Evidence:
     likely_epsilon: float
     """Only one standard error below the estimate. It steers the search, and refutes nothing."""
 
+    def rough_epsilon(self, delta: float, errors: float) -> float:
+        more, fewer = self.counts[::-1] if self.event.likelier else self.counts
+        return float(rough_epsilon(more, fewer, self.runs, delta, errors))
+
 
 def least_epsilon(more: int, fewer: int, runs: int, delta: float, level: float) -> float:
     """The ε that an event proves with these counts, by Clopper and Pearson's limits."""
@@ -52,18 +55,36 @@ class PairTest:
         self.claim = claim
         self.sides: list[Runs] = []
         self.evidence: list[Evidence] = []
+        self.last_round = (0, 1.0)
+        """Its new runs, and the level of its favourite event."""
+        self.saw_a_difference = False
+        """Whether some round showed, beyond chance, that the output depends on the side."""
+        self._lead: tuple[Event, float] | None = None
 
     def extend(self, total: int, level: float) -> None:
         """Run each side up to `total` times. A correct mechanism is refuted with probability at most `level`."""
         self.sides = self.sides or self.sampler.draw(total // 4)
-        chooser = Chooser(self.sides[0], self.sides[1], self.sampler.forms, self.claim.delta)
-        events = chooser.events(self.claim.floating_point)
+        events = self._chooser().events(self.claim.floating_point)
+        favourite = events[0].text if events else None
+        if self._lead and self._lead[1] > 0:
+            lead, surprise = self._lead
+            events = list({event.text: event for event in [*events, lead]}.values())
+            favourite = lead.text if surprise > 2 else favourite
         fresh = self.sampler.draw(total - len(self.sides[0]))
-        shares = [(1 - FIRST_SHARE) / (len(events) - 1) if place else FIRST_SHARE for place in range(len(events))]
+        shares = [
+            FIRST_SHARE if event.text == favourite else (1 - FIRST_SHARE) / max(len(events) - 1, 1) for event in events
+        ]
         self.evidence = [
             self._measure(event, fresh, share * level) for event, share in zip(events, shares, strict=True)
         ]
         self.sides = [old + new for old, new in zip(self.sides, fresh, strict=True)]
+        self.last_round = len(fresh[0]), FIRST_SHARE * level
+        self.saw_a_difference |= any(found.rough_epsilon(0, errors=3) > 0 for found in self.evidence)
+        # The margin keeps a mechanism with no slack from looking suspect on its common outputs.
+        self._lead = self._chooser().lead(1.1 * self.claim.epsilon)
+
+    def _chooser(self) -> Chooser:
+        return Chooser(self.sides[0], self.sides[1], self.sampler.forms, self.claim.delta)
 
     def _measure(self, event: Event, fresh: list[Runs], level: float) -> Evidence:
         first, second = (int(event.happens(runs).sum()) for runs in fresh)
@@ -75,7 +96,25 @@ class PairTest:
     @property
     def refutation(self) -> Evidence | None:
         """The plainest evidence that refutes the claim."""
-        return next((found for found in self.evidence if found.epsilon > self.claim.epsilon), None)
+        refuting = (found for found in self.evidence if found.epsilon > self.claim.epsilon)
+        return min(refuting, key=lambda found: found.event.effort, default=None)
+
+    def plainest(self, found: Evidence, level: float) -> Evidence:
+        """Trade a refutation for one that is easier to read, if new runs bear that out. The verdict stays."""
+        total = len(self.sides[0])
+        # A fitted score can't be checked by hand, so it is worth more runs to be rid of one.
+        times = min(max(_PLAIN_RUNS // total, 2), 8) if found.event.fitted else 2
+        if found.event.artefact or len(found.event.text) <= SHORT or not self._fits(times):
+            return found
+        events = self._chooser().plain_events(self.claim.epsilon, times)
+        events = [event for event in events if event.effort < found.event.effort]
+        if not events:
+            return found
+        # The plainest may be borderline, so the strongest is tried too.
+        events = [*events[: _MOST_PLAIN - 1], max(events, key=lambda event: event.promise)]
+        fresh = self.sampler.draw(times * total)
+        measured = (self._measure(event, fresh, level / len(events)) for event in events)
+        return next((other for other in measured if other.epsilon > self.claim.epsilon), found)
 
     @property
     def likely_epsilon(self) -> float:
@@ -83,39 +122,33 @@ class PairTest:
 
     @property
     def worth_more_runs(self) -> bool:
-        """The estimate is above the claim, and four times the runs fit in memory."""
-        fits = 4 * max(runs.exact.size for runs in self.sides) <= _MOST_NUMBERS
-        return fits and self.likely_epsilon > 1.02 * self.claim.epsilon + 0.01
+        """The evidence suggests a leak, and four times the runs fit in memory.
+
+        Every round has its share of the level from the start, so this choice adds no false alarms.
+        """
+        # A real leak's surprise doubles with each round, and that of chance stays as it is.
+        bar = max(math.sqrt(len(self.sides[0]) / 32_000), 1)
+        suspect = self._lead is not None and self._lead[1] > bar
+        return self._fits(4) and (suspect or self.likely_epsilon > 1.02 * self.claim.epsilon + 0.01)
+
+    def _fits(self, times: int) -> bool:
+        return times * max(runs.exact.size for runs in self.sides) <= _MOST_NUMBERS
+
+    @property
+    def suspicion(self) -> Evidence | None:
+        """Evidence that is short of refuting, but that chance would seldom give."""
+        strong = (found for found in self.evidence if found.rough_epsilon(self.claim.delta, 2.5) > self.claim.epsilon)
+        return min(strong, key=lambda found: found.event.effort, default=None)
+
+    @property
+    def is_constant(self) -> bool:
+        """Every run on both sides gave the same output."""
+        both = self.sides[0] + self.sides[1]
+        numbers = np.nan_to_num(both.numbers)
+        return len(both.distinct_forms[0]) == 1 and bool((numbers == numbers[0]).all())
 
     @property
     def is_continuous(self) -> bool:
         """Every output has the same form, and most are unlike any other."""
         runs = self.sides[0]
         return len(self.sampler.forms) == 1 and len(np.unique(np.nansum(runs.numbers, 1))) > 0.9 * len(runs)
-
-
-def describe(found: Evidence, inputs: Sequence[Any], claim: Claim) -> str:
-    claimed = f"{claim.epsilon:g}" + (f" at δ = {claim.delta:g}" if claim.delta else "")
-    digits = 2 if found.epsilon > claim.epsilon + 0.01 else 4
-    lines = [
-        f"ε is at least {math.floor(found.epsilon * 10**digits) / 10**digits}, above the claimed {claimed}",
-        f"  event: {found.event.text}",
-        *(
-            f"  chance {count / found.runs:.3g} ({count:,} of {found.runs:,} runs) "
-            f"on the {side} input, {show_input(data)}"
-            for side, count, data in zip(("first", "second"), found.counts, inputs, strict=True)
-        ),
-    ]
-    if found.event.artefact:
-        lines.append(
-            "  The cause is a floating-point artefact: the output's last bits depend on the input. Events that ignore "
-            "them did not refute the claim. Draw the noise on a fixed grid, or round the output to one."
-        )
-    return "\n".join(lines)
-
-
-def show_input(data: Any) -> str:
-    short = reprlib.Repr()
-    short.maxlist = short.maxtuple = short.maxset = short.maxdict = 40
-    short.maxstring = short.maxother = 200
-    return short.repr(data.tolist() if isinstance(data, np.ndarray | np.generic) else data)

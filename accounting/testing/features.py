@@ -1,5 +1,6 @@
 """Quantities that can be read off every run, such as a list's size, one of its numbers, or a classifier's score."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -84,11 +85,12 @@ def distances(first: Runs, second: Runs) -> Iterator[Feature]:
     centres = [np.median(filled(runs), 0) for runs in (first, second)]
     shift = filled(second).mean(0) - filled(first).mean(0)
     shift /= np.linalg.norm(shift) or 1
-    yield Feature("the output's position along the line between the two means", lambda runs: filled(runs) @ shift)
-    yield Feature("the output's distance from the first input's median", partial(distance, 0))
-    yield Feature("the output's distance from the second input's median", partial(distance, 1))
+    weights = f"[{', '.join(f'{weight:.2f}' for weight in shift)}]" if width <= 10 else "the shift between the means"
+    yield Feature(f"the sum of the output's numbers, weighted by {weights},", lambda runs: filled(runs) @ shift)
+    yield Feature("the output's distance from its median on the first input", partial(distance, 0))
+    yield Feature("the output's distance from its median on the second input", partial(distance, 1))
     yield Feature(
-        "the output's distance from the first input's median less that from the second's",
+        "the output's distance from its median on the first input, minus that from its median on the second,",
         lambda runs: distance(0, runs) - distance(1, runs),
     )
 
@@ -115,7 +117,12 @@ def classifier(features: list[Feature], first: Runs, second: Runs) -> Feature:
     columns = columns - columns.mean(0)
     labels = np.repeat([-1.0, 1.0], [len(values) for values in sides])
     weights = np.linalg.solve(columns.T @ columns + np.eye(columns.shape[1]), columns.T @ labels)
-    return Feature("a linear classifier's score", lambda runs: design(table(runs)) @ weights)
+    order = np.argsort(-(columns * weights).reshape(len(columns), 2, -1).sum(1).std(0))
+    subjects = dict.fromkeys(re.sub(r" is (?!in ).*", "", features[place].name) for place in order)
+    names = " and ".join(list(subjects)[:3])
+    return Feature(
+        f"a linear classifier's score, which rests most on {names},", lambda runs: design(table(runs)) @ weights
+    )
 
 
 def _common_names(first: Runs, second: Runs, names: Callable[[Contents], Iterable[str]]) -> list[str]:

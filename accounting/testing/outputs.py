@@ -15,7 +15,7 @@ import numpy as np
 Form = str | tuple[str, tuple[Any, ...], tuple[Any, ...]]
 """A label's repr, `BLANK` for a number, or a container's (kind, keys or shape, forms of its items)."""
 
-BLANK = "…"
+BLANK = "<number>"
 FAR = 1e100
 """Numbers are clipped to this size, so that their squares are finite. It also stands for infinity."""
 NAN = 2 * FAR

@@ -4,14 +4,17 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
 from hypothesis import currently_in_test_context
 
+from accounting.testing.calls import check_signature
 from accounting.testing.deadline import off_the_clock
-from accounting.testing.evidence import FIRST_SHARE, Claim, PairTest, describe, least_epsilon, show_input
-from accounting.testing.pairs import MEANINGS, Relation, guess_relation, pairs_for
+from accounting.testing.evidence import FIRST_SHARE, Claim, PairTest, least_epsilon
+from accounting.testing.messages import describe, describe_event, describe_pass, show_input
+from accounting.testing.pairs import MEANINGS, Domain, Relation, guess_relation, pairs_for
 from accounting.testing.runs import AnyMechanism, Sampler
 from accounting.validation import InvalidValueError, check_count, check_non_negative, check_rate
 
@@ -28,6 +31,10 @@ class SkippedPairsWarning(Warning):
     """The search left out pairs of which the mechanism rejects one side."""
 
 
+class UndecidedWarning(Warning):
+    """The claim was not refuted, but the runs suggest a leak, or never saw the input change the output."""
+
+
 @off_the_clock()
 def assert_private(
     mechanism: AnyMechanism,
@@ -38,24 +45,28 @@ def assert_private(
     runs: int | None = None,
     relation: Relation | None = None,
     size: int | None = None,
+    bounds: tuple[float, float] | None = None,
     floating_point: bool = False,
 ) -> None:
     """Fail if some event is likelier on one of two neighbouring inputs than (ε, δ)-DP allows.
 
     A failure names the pair, the event and its chance on each side. A correct mechanism fails at most once in a
-    million calls. A pass is no proof: an event that is too rare for the runs goes unseen.
+    million calls. A pass is no proof: an event that is too rare for the runs goes unseen. The log
+    `accounting.testing` says how rare, at level INFO.
 
     Args:
-        mechanism: `mechanism(data, rng)`. It may return numbers, labels, or lists, sets and dicts of them. Its calls
-            must be independent, and need not use `rng`.
+        mechanism: `mechanism(data, rng)`, where `rng` is a `numpy.random.Generator`. It may return numbers, labels, or
+            lists, sets and dicts of them. Its calls must be independent, and need not use `rng`.
         pair: Two neighbouring inputs. Without it, the classic pairs are searched.
         runs: The runs on each side. By default there are 2,000 to 512,000, as the evidence asks.
         relation: What the search takes for neighbours: "queries", "monotone-queries", "one-query", "add-remove" or
             "replace-one". By default it is "queries" if the mechanism's first parameter is named for queries or
             scores, or its output follows the order of its input, and otherwise "add-remove".
         size: For the search, the number of queries, or of values in a row.
+        bounds: For the search, the least and greatest value in a row or answer. Two ints allow whole numbers only.
         floating_point: Also test the last bits of the output's numbers.
     """
+    check_signature(mechanism, needs_rng=False)
     claim = Claim(check_non_negative("epsilon", epsilon), check_rate("delta", delta), floating_point)
     rounds = _ROUNDS if runs is None else _rounds_up_to(check_count("runs", runs, least=100))
     # The last round of a given number of runs is its best chance, and gets most of the level.
@@ -65,10 +76,12 @@ def assert_private(
     schedule = list(zip(rounds, levels, strict=True))
     if pair is None:
         _refuse_if_powerless(runs or _THOROUGH, claim, levels[-1] / 4)
-        _search(mechanism, claim, relation, size, schedule, runs)
+        _search(mechanism, claim, relation, _domain(size, bounds), schedule, runs)
         return
-    if relation is not None or size is not None:
-        raise InvalidValueError("pair", "is given, so there is no search for relation or size to steer. Leave them out")
+    if relation is not None or size is not None or bounds is not None:
+        raise InvalidValueError(
+            "pair", "is given, so there is no search for relation, size or bounds to steer. Leave them out"
+        )
     _refuse_if_powerless(runs or _ROUNDS[0], claim, levels[-1] if runs else LEVEL)
     test = PairTest(_sampler_for(mechanism, pair), claim)
     repeated = currently_in_test_context()
@@ -78,7 +91,28 @@ def assert_private(
         enough = total >= _THOROUGH or repeated or test.is_continuous
         if runs is None and ((enough and not test.worth_more_runs) or (repeated and total >= _THOROUGH)):
             break
-    _conclude(test, "on the given pair")
+    _conclude(test, "on the given pair.")
+    # Many of Hypothesis's pairs are rightly alike.
+    if test.is_constant and not repeated:
+        _warn_undecided(
+            "both inputs always gave the same output, so this pass says nothing of other pairs. "
+            "Give a pair that moves the output, or none to search for one",
+            depth=0,
+        )
+
+
+def _domain(size: int | None, bounds: Any) -> Domain:
+    size = None if size is None else check_count("size", size, least=1)
+    if bounds is None:
+        return Domain(size)
+    limits = list(bounds) if np.iterable(bounds) else []
+    finite = len(limits) == 2 and all(isinstance(limit, Real) and math.isfinite(limit) for limit in limits)
+    if not finite or limits[0] >= limits[1]:
+        raise InvalidValueError(
+            "bounds", f"must be two finite numbers in rising order, such as (0, 120), not {bounds!r}"
+        )
+    low, high = (int(limit) if isinstance(limit, Integral) else float(limit) for limit in limits)
+    return Domain(size, (low, high))
 
 
 def _rounds_up_to(runs: int) -> tuple[int, ...]:
@@ -118,22 +152,24 @@ def _search(
     mechanism: AnyMechanism,
     claim: Claim,
     relation: Relation | None,
-    size: int | None,
+    domain: Domain,
     schedule: list[tuple[int, float]],
     runs: int | None,
 ) -> None:
     """Every pair gets a few runs, and each round keeps the most promising of those that are left."""
     if relation is not None and relation not in MEANINGS:
         raise InvalidValueError("relation", f"must be one of {', '.join(MEANINGS)}, not {relation!r}")
-    size = None if size is None else check_count("size", size, least=1)
-    chosen = relation or guess_relation(mechanism, size)
+    chosen = relation or guess_relation(mechanism, domain)
     notion = f'relation="{chosen}": {MEANINGS[chosen]}'
-    note = f"\n  The search took neighbours to be {notion}."
+    if domain.bounds:
+        notion = f"{notion.replace(', with any values,', '')}, within bounds={domain.bounds}"
+    note = f"\n  The inputs are neighbours under {notion}."
     if relation is None:
         others = ", ".join(f'"{other}"' for other in MEANINGS if other != chosen)
+        note = f"\n  The search took neighbours to be {notion}."
         note += f" If yours differ, give a pair, or one of the relations {others}."
-    tests = [PairTest(sampler, claim) for sampler in _accepted(mechanism, pairs_for(mechanism, chosen, size), notion)]
-    tried = len(tests)
+    tests = [PairTest(sampler, claim) for sampler in _accepted(mechanism, pairs_for(mechanism, chosen, domain), notion)]
+    tried, varied, moved = len(tests), False, False
     # Screening and the other rounds have half of the level each.
     screening = [(min(_SCREENING, schedule[0][0] // 4), LEVEL)]
     for total, level in screening + schedule:
@@ -142,12 +178,23 @@ def _search(
         for test in tests:
             test.extend(total, level / 2 / len(tests))
             _fail_if_refuted(test, note)
-        tests = sorted(tests, key=lambda test: -test.likely_epsilon)[: max(2, math.ceil(len(tests) / 3))]
+            varied, moved = varied or not test.is_constant, moved or test.saw_a_difference
+        tests = sorted(tests, key=lambda test: -test.likely_epsilon)
         if runs is None and total >= _THOROUGH:
-            if not tests[0].worth_more_runs:
+            if not any(test.worth_more_runs for test in tests):
                 break
             tests = [test for test in tests if test.worth_more_runs]
-    _conclude(tests[0], f"on {tried} pairs with {notion}")
+        tests = tests[: max(2, math.ceil(len(tests) / 3))]
+    advice = "State the range of your values with bounds=(low, high), or give a pair on which the output changes"
+    if not varied:
+        raise ValueError(
+            f"undecided: none of the search's {tried} pairs changed the output at all ({notion}). {advice}"
+        )
+    _conclude(tests[0], f"on {tried} pairs with {notion}. On the best pair,", depth=1)
+    if not moved:
+        _warn_undecided(
+            f"none of the search's {tried} pairs changed the output's chances ({notion}). {advice}", depth=1
+        )
 
 
 def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str) -> list[Sampler]:
@@ -157,7 +204,7 @@ def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str
     if all(rejections):
         raise ValueError(
             f"the mechanism rejects every pair of the search ({notion}), the last with {samplers[-1].error!r}. "
-            "Give a pair, or another relation or size"
+            "Give a pair, or another relation, size or bounds"
         ) from samplers[-1].error
     if 1 in rejections:
         example = samplers[rejections.index(1)]
@@ -172,19 +219,32 @@ def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str
 
 def _fail_if_refuted(test: PairTest, note: str = "") -> None:
     if found := test.refutation:
+        found = test.plainest(found, LEVEL)
         raise AssertionError(describe(found, test.sampler.inputs, test.claim) + note) from test.sampler.error
 
 
-def _conclude(test: PairTest, where: str) -> None:
+def _conclude(test: PairTest, where: str, depth: int = 0) -> None:
     if test.sampler.error:
         _raise_its_error(test.sampler)
-    shown = max((found.epsilon for found in test.evidence), default=0.0)
-    _LOG.info(
-        "ε = %g is not refuted %s. %d runs a side show ε ≥ %.2f", test.claim.epsilon, where, len(test.sides[0]), shown
-    )
+    if _LOG.isEnabledFor(logging.INFO):
+        _LOG.info(describe_pass(test, where))
+    if found := test.suspicion:
+        _warn_undecided(
+            f"the runs suggest an ε above {test.claim.epsilon:g}, but are too few to prove it. "
+            f"Test this pair with runs={4 * len(test.sides[0]):_}\n{describe_event(found, test.sampler.inputs)}",
+            depth + 1,
+        )
+
+
+def _warn_undecided(problem: str, depth: int) -> None:
+    """`depth` counts the calls between `assert_private` and this one, so that the warning names the user's line."""
+    warnings.warn(f"undecided: {problem}", UndecidedWarning, stacklevel=4 + depth)
 
 
 def _raise_its_error(sampler: Sampler) -> NoReturn:
     error = sampler.error or RuntimeError("the mechanism returned an exception")
-    error.add_note("The mechanism raised this. If refusing is one of its outputs, return a label such as None instead.")
+    error.add_note(
+        "The mechanism raised this, when called as mechanism(data, rng) with a numpy.random.Generator for rng. "
+        "If it refuses on purpose, and that is one of its outputs, return a label such as None instead."
+    )
     raise error

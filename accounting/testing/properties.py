@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from accounting.statistics import ROUNDING, correlated_rows, deviation_limits
+from accounting.testing.calls import check_signature
 from accounting.testing.deadline import off_the_clock
 from accounting.validation import check_count, check_positive
 
@@ -76,6 +77,7 @@ def assert_independent(mechanism: Mechanism, data: np.ndarray, *, runs: int = 10
 
 
 def _outputs(mechanism: Mechanism, data: np.ndarray, runs: int, seed: int) -> np.ndarray:
+    check_signature(mechanism, needs_rng=True)
     generator = np.random.default_rng(seed)
     with np.errstate(all="ignore"):
         outputs = [np.ravel(np.asarray(mechanism(np.array(data), generator))).astype(np.float64) for _ in range(runs)]

@@ -59,15 +59,16 @@ def test_our_sums_have_their_sensitivity(noise, norm, data, chosen):
     kit.assert_sensitivity(mechanism, data.draw(kit.neighbours(relation="replace-one")), 2 * chosen.clip, norm)
 
 
-@NOISES
+@pytest.mark.parametrize("noise", ["gaussian", pytest.param("laplace", marks=pytest.mark.sweep)])
 @few
 @given(data=kit.datasets(records=kit.extreme_records()), chosen=kit.mechanism_settings())
-def test_our_sums_have_fresh_noise_of_their_scale(noise, norm, data, chosen):
+def test_our_sums_have_fresh_noise_of_their_scale(noise, data, chosen):
     mechanism = our_sum(noise, chosen.clip, chosen.noise_multiplier)
     kit.assert_noise_scale(mechanism, data, chosen.clip * chosen.noise_multiplier, noise=noise, runs=500)
     kit.assert_independent(mechanism, data, runs=200)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("noise", "rate"), [("gaussian", 1), ("gaussian", 0.3), ("laplace", 1), ("laplace", 0.3)])
 def test_our_sums_keep_their_accounted_epsilon_and_a_weaker_twin_does_not(noise, rate):
     mechanism, accounted = our_sum(noise, 4, 0.5, rate), compose(plan_for(noise, 0.5, rate).events, 0.05).pld
@@ -81,6 +82,7 @@ def test_adaptive_clipping_is_one_gaussian_release_at_its_joint_multiplier(pair,
     kit.assert_sensitivity(our_adaptive(chosen.clip, chosen.noise_multiplier), pair, 1 / chosen.noise_multiplier)
 
 
+@pytest.mark.sweep
 def test_adaptive_clipping_has_fresh_noise_and_keeps_its_epsilon():
     mechanism = our_adaptive(4, 1)
     kit.assert_noise_scale(mechanism, np.ones((3, 2)), 1, runs=500)
@@ -111,6 +113,7 @@ def smallest_failure(mechanism, strategy):
     return find(strategy, fails, settings=settings(max_examples=300))
 
 
+@pytest.mark.sweep
 def test_failures_shrink_to_small_neighbours():
     by_value = smallest_failure(
         lambda data, rng: np.nan_to_num(data).clip(-1, 1).sum(0) + rng.normal(size=3), kit.neighbours()

@@ -3,6 +3,7 @@
 import enum
 import logging
 import math
+import re
 import runpy
 import time
 from functools import partial
@@ -14,10 +15,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accounting.testing import assert_private
+from accounting.testing import assert_private, assert_sensitivity
 from accounting.testing.evidence import Claim, PairTest
-from accounting.testing.pairs import MEANINGS, guess_relation, pairs_for
-from accounting.testing.private import SkippedPairsWarning
+from accounting.testing.messages import rarest_seen, show_input
+from accounting.testing.pairs import MEANINGS, Domain, guess_relation, pairs_for
+from accounting.testing.private import SkippedPairsWarning, UndecidedWarning
 from accounting.testing.runs import Sampler
 
 FORMS = runpy.run_path(str(Path(__file__).parents[2] / "examples/discrete_mechanisms.py"))
@@ -49,24 +51,24 @@ def test_every_kind_of_output_passes_at_its_epsilon_and_fails_below(encode):
         assert_private(lambda bit, rng: encode(response(bit, rng)), (0, 1), 0.4, runs=2000)
 
 
-def cases(forms, quick):
-    return [pytest.param(*forms[name], id=name, marks=() if quick in name else pytest.mark.sweep) for name in forms]
+def cases(forms, quick=()):
+    return [pytest.param(*forms[name], id=name, marks=() if name in quick else pytest.mark.sweep) for name in forms]
 
 
-@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["WRONG"], quick="vector, algorithm"))
+@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["WRONG"], quick=["median on a grid, no noise"]))
 def test_the_search_refutes_the_wrong_forms(mechanism, delta):
     with pytest.raises(AssertionError, match="took neighbours to be relation="):
         assert_private(mechanism, epsilon=1, delta=delta)
 
 
-@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["CORRECT"], quick="algorithm"))
+@pytest.mark.parametrize(("mechanism", "delta"), cases(FORMS["CORRECT"]))
 def test_the_search_passes_the_correct_forms(mechanism, delta, caplog):
     with caplog.at_level(logging.INFO):
         assert_private(mechanism, epsilon=1, delta=delta)
     assert "not refuted on" in caplog.text
 
 
-@pytest.mark.parametrize("winner", [0, 5, 11])
+@pytest.mark.parametrize("winner", [5, *(pytest.param(end, marks=pytest.mark.sweep) for end in (0, 11))])
 def test_a_wrong_exponential_mechanism_fails_wherever_its_winner_stands(winner):
     second = np.eye(12)[winner]
     assert_private(FORMS["exponential"], (1 - second, second), 1, runs=2000)
@@ -86,6 +88,7 @@ def test_a_failure_names_the_pair_the_event_and_its_chances():
     ]
 
 
+@pytest.mark.sweep
 def test_false_alarms_stay_under_the_level_on_a_mechanism_with_no_slack():
     def refuted(seed, epsilon):
         sampler = Sampler(lambda value, rng: [response(value, rng), rng.integers(9)], (0, 1), seed)
@@ -117,12 +120,12 @@ def test_floating_point_artefacts_are_tested_only_on_request():
     ],
 )
 def test_the_default_relation_follows_the_mechanism(mechanism, relation):
-    assert guess_relation(mechanism, None) == relation
+    assert guess_relation(mechanism, Domain()) == relation
 
 
 @pytest.mark.parametrize("relation", MEANINGS)
 def test_the_searched_pairs_are_neighbours(relation):
-    pairs = pairs_for(FORMS["noisy_max"] if "quer" in relation else FORMS["histogram"], relation, None)
+    pairs = pairs_for(FORMS["noisy_max"] if "quer" in relation else FORMS["histogram"], relation, Domain())
     assert len(pairs) > 10
     for first, second in pairs:
         if relation == "add-remove":
@@ -134,6 +137,7 @@ def test_the_searched_pairs_are_neighbours(relation):
             assert relation == "queries" or (second >= first).all()
 
 
+@pytest.mark.sweep
 def test_the_relation_decides_whether_a_mechanism_is_private():
     half_the_noise = partial(FORMS["noisy_max"], scale=1)
     assert_private(half_the_noise, epsilon=1, relation="monotone-queries", size=5, runs=2000)
@@ -149,7 +153,7 @@ def test_raising_on_one_side_is_a_leak_and_on_both_an_error():
         assert_private(mean, ([], [1]), 1)
     with pytest.raises(ZeroDivisionError):
         assert_private(mean, ([], []), 1)
-    with pytest.warns(SkippedPairsWarning, match="raises on one side"):
+    with pytest.warns(UndecidedWarning), pytest.warns(SkippedPairsWarning, match="raises on one side"):
         assert_private(mean, epsilon=1, runs=400)
     with pytest.raises(ValueError, match="rejects every pair"):
         assert_private(lambda rows, rng: rows["age"], epsilon=1)
@@ -180,8 +184,131 @@ def test_the_runs_do_not_count_towards_the_deadline(monkeypatch):
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [({"pair": (1, 2, 3)}, "pair must be two"), ({"relation": "near"}, "relation must be"), ({"size": 0}, "size must")],
+    [
+        ({"pair": (1, 2, 3)}, "pair must be two"),
+        ({"relation": "near"}, "relation must be"),
+        ({"size": 0}, "size must"),
+        ({"bounds": (2, 1)}, "bounds must be two"),
+        ({"bounds": 5}, "bounds must be two"),
+        ({"bounds": (0, 0.5), "relation": "queries"}, "1 apart"),
+        ({"bounds": (0, 1), "pair": (0, 1)}, "no search"),
+    ],
 )
 def test_bad_arguments_are_named(arguments, words):
     with pytest.raises(ValueError, match=words):
         assert_private(response, epsilon=1, **arguments)
+
+
+def rare_leak(bit, rng, chances=(1 / 380, 1 / 2170)):
+    """A loss of 1.74 on one rare output, beside a loss of 0.9 on common ones."""
+    draw = rng.random()
+    return "rare" if draw < chances[bit] else draw < (0.71, 0.29)[bit]
+
+
+def test_a_rare_output_that_looks_like_a_leak_earns_more_runs():
+    def after_the_usual_runs(mechanism):
+        test = PairTest(Sampler(mechanism, (0, 1)), Claim(1, 0, floating_point=False))
+        test.extend(32_000, level=2e-7)
+        assert test.refutation is None
+        return test
+
+    assert after_the_usual_runs(rare_leak).worth_more_runs
+    twin = after_the_usual_runs(partial(rare_leak, chances=(1 / 380, 1 / 760)))
+    assert not twin.worth_more_runs
+    assert rarest_seen(twin, math.inf) < rarest_seen(twin, 2) < rarest_seen(twin, 1.5)
+    assert rarest_seen(twin, 1.74) > 1 / 380
+    assert rarest_seen(twin, 1) is None
+
+
+@pytest.mark.sweep
+def test_three_answers_with_noise_for_one_fail_on_their_pair():
+    first = np.r_[np.ones(7), np.zeros(3)]
+    assert_private(partial(FORMS["sparse_vector"], cutoff=3, query_scale=12), (first, 1 - first), 1)
+    with pytest.raises(AssertionError, match=r"event: the output is \[(False, ){7}True, True, True\]"):
+        assert_private(partial(FORMS["sparse_vector"], cutoff=3), (first, 1 - first), 1)
+
+
+def test_a_pass_says_what_it_could_not_have_seen_and_warns_of_a_likely_leak(caplog):
+    with caplog.at_level(logging.INFO):
+        assert_private(response, (0, 1), 1, runs=2000)
+    assert "too few to show a leak through an event with a chance below 0.049" in caplog.text
+    with pytest.warns(UndecidedWarning, match="too few to prove it. Test this pair with runs=8_000") as caught:
+        assert_private(response, (0, 1), 0.82, runs=2000)
+    assert caught[0].filename == __file__
+
+
+STEPS = {
+    "salaries": (lambda rows, rng: len(rows) > 0 and rows.min() > 40_000, "add-remove"),
+    "a least size": (lambda rows, rng: len(rows) >= 150, "add-remove"),
+    "a high quantile": (lambda rows, rng: len(rows) > 9 and np.sort(rows, None)[-7] > 300, "replace-one"),
+    "scores": (lambda scores, rng: 20 * round(min(max(scores[0], 20), 60) / 20), "queries"),
+}
+
+
+@pytest.mark.parametrize(("mechanism", "relation"), STEPS.values(), ids=STEPS)
+def test_the_search_finds_where_a_step_with_no_noise_changes(mechanism, relation):
+    pairs = pairs_for(mechanism, relation, Domain(size=1))
+    assert any(mechanism(first, None) != mechanism(second, None) for first, second in pairs)
+
+
+def test_a_search_that_changes_nothing_is_undecided_until_it_has_bounds():
+    def any_in_range(rows, rng):
+        return any(1950 <= year <= 1990 for (year,) in rows.tolist())
+
+    options = {"epsilon": 1, "relation": "add-remove", "runs": 400}
+    with pytest.raises(ValueError, match=r"undecided: none of .* changed the output at all .* bounds="):
+        assert_private(any_in_range, **options)
+    with pytest.raises(AssertionError, match=r'neighbours under relation="add-remove".*\(1900, 2020\)') as failure:
+        assert_private(any_in_range, bounds=(1900, 2020), **options)
+    assert "The search took" not in str(failure.value)
+    with pytest.warns(UndecidedWarning, match="changed the output's chances"):
+        assert_private(lambda rows, rng: rng.random() < 0.5, **options)
+    with pytest.warns(UndecidedWarning, match="always gave the same output"):
+        assert_private(any_in_range, ([[0]], [[1]]), 1, runs=400)
+
+
+@pytest.mark.parametrize("relation", ["queries", "add-remove", "replace-one"])
+@pytest.mark.parametrize("bounds", [(18, 90), (-2.5, -0.25)])
+def test_the_search_stays_within_bounds(relation, bounds):
+    def mechanism(data, rng):
+        seen.update(data.ravel().tolist())
+        return float(data.sum()) // 7
+
+    seen = set()
+    for pair in pairs_for(mechanism, relation, Domain(2, bounds)):
+        seen.update(np.concatenate(pair).ravel().tolist())
+    assert (min(seen), max(seen)) == bounds
+    assert all(value.is_integer() for value in seen) == isinstance(bounds[0], int)
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "call"),
+    [
+        (lambda data: 0, "mechanism(data)"),
+        (lambda data, epsilon=1.0: 0, "mechanism(data)"),
+        (lambda data, *, rng: 0, "mechanism(data, rng=rng)"),
+        (lambda data, epsilon, seed=0, *, scale: 0, "mechanism(data, epsilon=..., seed=rng, scale=...)"),
+    ],
+)
+def test_a_mechanism_with_other_parameters_is_shown_its_wrapper(mechanism, call):
+    for pair in ((0, 1), None):
+        with pytest.raises(TypeError, match=re.escape(f"`lambda data, rng: {call}`")):
+            assert_private(mechanism, pair, 1)
+    with pytest.raises(TypeError, match="lambda" if "=rng" in call else "needs all noise to come from rng"):
+        assert_sensitivity(mechanism, (np.zeros(1), np.ones(1)), 1)
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "event"),
+    [
+        (lambda bit, rng: rng.exponential() + bit, r"the output is (below|at most) (1|0\.9\d?)"),
+        (lambda bit, rng: rng.normal(size=4) + np.eye(4)[2] * bit * 1.2, r"output\[2\] is [a-z ]+ -?\d(\.\d\d?)?"),
+    ],
+)
+def test_a_failure_names_a_plain_event(mechanism, event):
+    with pytest.raises(AssertionError, match=f"event: {event}\n"):
+        assert_private(mechanism, (0, 1), 1)
+
+
+def test_a_long_input_shows_the_row_that_differs():
+    assert show_input(np.r_[np.zeros(30), np.ones(30), 7]) == "[0.0] * 30 + [1.0] * 30 + [7.0]"
