@@ -16,8 +16,6 @@ SHORT = 44
 
 _CAUTIOUS = 2.5
 _BOLD = 1.0
-_PROVING = 5.5
-"""Counts that stay apart by so many errors refute."""
 _FOR_PLAINNESS = 0.01
 """The promise that a plainer event may give up."""
 _LEAST_IN_SET = 12
@@ -97,15 +95,12 @@ class Chooser:
         """
         return max(self._single_outputs(epsilon), key=lambda found: found[1], default=None)
 
-    def plain_events(self, epsilon: float, times: float) -> list[Event]:
-        """Those with one value or one limit that may refute ε in so many times the runs, the plainest first."""
-        varying, errors = self._varying(), _PROVING / times**0.5
-        events = [
-            *(self._range(feature, values, errors, plain=True) for feature, values in varying),
-            *(event for event, _ in self._single_outputs(epsilon, errors)),
-            *self._ranges_within_patterns(varying, errors, plain=True),
-        ]
-        return sorted((event for event in events if event and event.promise > epsilon), key=lambda event: event.effort)
+    def plain_events(self, epsilon: float, errors: float) -> Iterator[Event | None]:
+        """Those with one value or one limit."""
+        varying = self._varying()
+        yield from (self._range(feature, values, errors, plain=True) for feature, values in varying)
+        yield from (event for event, _ in self._single_outputs(epsilon, errors))
+        yield from self._ranges_within_patterns(varying, errors, plain=True)
 
     def _single_outputs(self, epsilon: float, errors: float = _CAUTIOUS) -> Iterator[tuple[Event, float]]:
         runs = len(self.sides[0])

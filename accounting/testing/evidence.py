@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from accounting.statistics import rate_upper_limit
+from accounting.testing.conjunctions import conjunctions
 from accounting.testing.events import SHORT, Chooser, Event, rough_epsilon
 from accounting.testing.runs import Runs, Sampler
 
@@ -15,6 +16,8 @@ FIRST_SHARE = 0.9
 _MOST_NUMBERS = 2e7
 _MOST_PLAIN = 6
 _PLAIN_RUNS = 64_000
+_PROVING = 5.5
+"""Counts that stay apart by so many standard errors refute."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,13 @@ class PairTest:
         times = min(max(_PLAIN_RUNS // total, 2), 8) if found.event.fitted else 2
         if found.event.artefact or len(found.event.text) <= SHORT or not self._fits(times):
             return found
-        events = self._chooser().plain_events(self.claim.epsilon, times)
-        events = [event for event in events if event.effort < found.event.effort]
+        epsilon, errors = self.claim.epsilon, _PROVING / times**0.5
+        plain = [
+            *self._chooser().plain_events(epsilon, errors),
+            *conjunctions(self.sides[0], self.sides[1], self.claim.delta, errors),
+        ]
+        events = [event for event in plain if event and event.promise > epsilon and event.effort < found.event.effort]
+        events.sort(key=lambda event: event.effort)
         if not events:
             return found
         # The plainest may be borderline, so the strongest is tried too.

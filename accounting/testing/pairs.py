@@ -148,25 +148,31 @@ def _row_pairs(relation: Relation, domain: Domain) -> Pairs:
 
 def _row_pairs_at_changes(mechanism: AnyMechanism, rows: Convert, relation: Relation, domain: Domain) -> Pairs:
     """Pairs that straddle a change in the output, as where one row tips a median or passes a least size."""
+
+    def alike(size: float, value: float) -> Any:
+        return rows(np.full(int(size), value))
+
     for size in (61, _SIZES[-1]):
-        by_value = Line(mechanism, lambda value, size=size: rows(np.full(size, value)), domain.ladder)  # type: ignore[misc]
+        by_value = Line(mechanism, partial(alike, size), domain.ladder)
         if changes := by_value.changes():
             break
     if not by_value.points:
         return
 
-    def mixed(low: float, high: float, highs: float) -> np.ndarray:
-        return np.repeat([low, high], [size - int(highs), int(highs)])
+    def mixed(span: tuple[float, float], highs: float) -> np.ndarray:
+        return np.repeat(span, [size - int(highs), int(highs)])
+
+    def mixed_rows(span: tuple[float, float], highs: float) -> Any:
+        return rows(mixed(span, highs))
 
     # A spread is the same on all constant data, so the two ends are mixed even if they look alike.
     for span in dict.fromkeys([*changes[:3], (by_value.points[0], by_value.points[-1])]):
-        by_mixture = Line(mechanism, lambda highs, span=span: rows(mixed(*span, highs)), (0, size // 2, size))  # type: ignore[misc]
-        if (highs := by_mixture.steepest()) is not None:
-            others = mixed(*span, highs)[1:]
+        if (highs := Line(mechanism, partial(mixed_rows, span), (0, size // 2, size)).steepest()) is not None:
+            others = mixed(span, highs)[1:]
             sides = [np.r_[others, value] for value in span]
             yield from [(others, side) for side in sides] if relation == "add-remove" else [(sides[0], sides[1])]
     value = changes[0][1] if changes else float(domain.filled(1)[0])
-    by_size = Line(mechanism, lambda count: rows(np.full(int(count), value)), _SIZES)
+    by_size = Line(mechanism, partial(alike, value=value), _SIZES)
     if relation == "add-remove" and (count := by_size.steepest()) is not None:
         yield np.full(int(count), value), np.full(int(count) + 1, value)
 

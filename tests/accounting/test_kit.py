@@ -12,7 +12,9 @@ from accounting import AdaptiveClipping, Mechanism, Plan, compose
 from accounting import testing as kit
 
 few = settings(max_examples=3)
-NOISES = pytest.mark.parametrize(("noise", "norm"), [("gaussian", 2), ("laplace", 1)])
+NOISES = pytest.mark.parametrize(
+    ("noise", "norm"), [("gaussian", 2), pytest.param("laplace", 1, marks=pytest.mark.sweep)]
+)
 SMALL_PAIR = kit.Pair(np.zeros((0, 1)), np.full((1, 1), 100.0))
 
 
@@ -59,10 +61,11 @@ def test_our_sums_have_their_sensitivity(noise, norm, data, chosen):
     kit.assert_sensitivity(mechanism, data.draw(kit.neighbours(relation="replace-one")), 2 * chosen.clip, norm)
 
 
-@pytest.mark.parametrize("noise", ["gaussian", pytest.param("laplace", marks=pytest.mark.sweep)])
+@pytest.mark.sweep
+@NOISES
 @few
 @given(data=kit.datasets(records=kit.extreme_records()), chosen=kit.mechanism_settings())
-def test_our_sums_have_fresh_noise_of_their_scale(noise, data, chosen):
+def test_our_sums_have_fresh_noise_of_their_scale(noise, norm, data, chosen):
     mechanism = our_sum(noise, chosen.clip, chosen.noise_multiplier)
     kit.assert_noise_scale(mechanism, data, chosen.clip * chosen.noise_multiplier, noise=noise, runs=500)
     kit.assert_independent(mechanism, data, runs=200)
@@ -90,6 +93,7 @@ def test_adaptive_clipping_has_fresh_noise_and_keeps_its_epsilon():
     kit.assert_private(mechanism, SMALL_PAIR, compose(plan_for("gaussian", 1).events, 0.05).pld, 0.05, runs=500)
 
 
+@pytest.mark.sweep
 @few
 @given(kit.neighbours(most_rows=3))
 def test_randomised_response_keeps_its_epsilon(pair):
@@ -153,6 +157,12 @@ NO_DATA = np.zeros((0, 1))
 def test_planted_faults_fail(assertion, mechanism, words):
     with pytest.raises(AssertionError, match=words):
         assertion(mechanism)
+
+
+def test_sound_noise_passes():
+    kit.assert_noise_scale(lambda data, rng: rng.normal(size=3), NO_DATA, 1)
+    kit.assert_noise_scale(lambda data, rng: rng.laplace(size=3), NO_DATA, 1, noise="laplace")
+    kit.assert_independent(lambda data, rng: rng.normal(size=3), NO_DATA)
 
 
 def test_a_test_that_could_not_fail_is_refused():

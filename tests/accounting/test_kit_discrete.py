@@ -262,7 +262,7 @@ def test_a_search_that_changes_nothing_is_undecided_until_it_has_bounds():
         assert_private(any_in_range, bounds=(1900, 2020), **options)
     assert "The search took" not in str(failure.value)
     with pytest.warns(UndecidedWarning, match="changed the output's chances"):
-        assert_private(lambda rows, rng: rng.random() < 0.5, **options)
+        assert_private(lambda scores, rng: rng.random() < 0.5, epsilon=1, size=1, runs=400)
     with pytest.warns(UndecidedWarning, match="always gave the same output"):
         assert_private(any_in_range, ([[0]], [[1]]), 1, runs=400)
 
@@ -312,3 +312,13 @@ def test_a_failure_names_a_plain_event(mechanism, event):
 
 def test_a_long_input_shows_the_row_that_differs():
     assert show_input(np.r_[np.zeros(30), np.ones(30), 7]) == "[0.0] * 30 + [1.0] * 30 + [7.0]"
+
+
+def test_a_leak_spread_over_labels_is_named_without_a_classifier():
+    def answers(bit, rng):
+        return (rng.random(12) < np.where(np.arange(12) < 3, (0.36, 0.64)[bit], 0.5)).tolist()
+
+    with pytest.raises(
+        AssertionError, match=r"event: output\[0\] is \w+ and output\[1\] is \w+ and output\[2\] is \w+\n"
+    ):
+        assert_private(answers, (0, 1), 1.1, runs=8000)
