@@ -107,7 +107,8 @@ class PairTest:
         total = len(self.sides[0])
         # A fitted score can't be checked by hand, so it is worth more runs to be rid of one.
         times = min(max(_PLAIN_RUNS // total, 2), 8) if found.event.fitted else 2
-        if found.event.artefact or len(found.event.text) <= SHORT or not self._fits(times):
+        costly = total > _PLAIN_RUNS and not found.event.fitted
+        if costly or found.event.artefact or len(found.event.text) <= SHORT or not self._fits(times):
             return found
         epsilon, errors = self.claim.epsilon, _PROVING / times**0.5
         plain = [

@@ -314,6 +314,7 @@ def test_a_long_input_shows_the_row_that_differs():
     assert show_input(np.r_[np.zeros(30), np.ones(30), 7]) == "[0.0] * 30 + [1.0] * 30 + [7.0]"
 
 
+@pytest.mark.sweep
 def test_a_leak_spread_over_labels_is_named_without_a_classifier():
     def answers(bit, rng):
         return (rng.random(12) < np.where(np.arange(12) < 3, (0.36, 0.64)[bit], 0.5)).tolist()
