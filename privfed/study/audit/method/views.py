@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -62,26 +62,36 @@ class Views:
         return found
 
     def _add(self, listener: Observer, messages: Messages) -> None:
+        payload, previous, digest = messages.payload, None, b""
+        header = f"{messages.kind} {payload.shape[1:]} {payload.dtype}".encode()
+        flat = payload.contiguous().reshape(-1).view(torch.uint8).numpy()
+        rows = flat.reshape(len(payload), len(flat) // len(payload))
         parties = zip(messages.senders.tolist(), messages.receivers.tolist(), strict=True)
+        is_final = listener == FINAL_VIEW
         for row, (sender, receiver) in enumerate(parties):
             audience = None if messages.audience is None else messages.audience[row]
-            observers = [listener] if listener == FINAL_VIEW else self._observers(receiver, audience)
+            observers = [listener] if is_final else self._observers(receiver, audience)
             if not observers:
                 continue
-            address, payload = (messages.name, messages.round, sender, receiver), messages.payload[row]
+            address = (messages.name, messages.round, sender, receiver)
             key = Key(*address, self._repeats[address])
             self._repeats[address] += 1
-            digest = hashlib.sha256(f"{messages.kind} {payload.shape} {payload.dtype}".encode())
-            digest.update(b"" if audience is None else audience.tobytes())
-            digest.update(payload.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+            content = b"".join((header, b"" if audience is None else audience.tobytes(), rows[row].data))
+            if content != previous:  # a broadcast repeats one payload, and comparing is quicker than hashing
+                previous, digest = content, hashlib.sha256(content).digest()
             for observer in observers:
-                self.digests[observer][key] = digest.digest()
+                self.digests[observer][key] = digest
             if key in self._wanted:
-                self.payloads[key] = payload.clone()
+                self.payloads[key] = payload[row].clone()
 
     def _observers(self, receiver: int, audience: np.ndarray | None) -> list[Observer]:
         observers = [SERVER_VIEW] if self._has_server else []
         if self._has_inboxes:
             clients = [receiver] if audience is None else np.flatnonzero(audience).tolist()
-            observers += [Observer("participant", client) for client in clients if client >= 0]
+            observers += [_inbox(client) for client in clients if client >= 0]
         return observers
+
+
+@cache
+def _inbox(client: int) -> Observer:
+    return Observer("participant", client)
