@@ -17,6 +17,7 @@ from attacks.audit.one_shot import one_shot_estimate
 from attacks.audit.scores import LEAST_SCORES, judge_curves
 from attacks.audit.verdict import Check, Finding
 
+NO_CANARY = "No canary was planted, so there is no lower bound on ε from end to end."
 _DIMENSION = 10**6
 _MOST_KEPT = 4 * 10**6  # scores, for the bounds that assume a curve
 _MOST_EPSILON = 1000
@@ -78,8 +79,8 @@ class CanaryAttack:
         members, others = self._members, self._seen - self._members
         check = Check("canaries", evidence={"members": members, "non_members": others})
         if min(members, others) < LEAST_SCORES:
-            check.limits.append("No canary was planted, so there is no lower bound on ε from end to end.")
-            return check.skip("No release has room for canaries.")
+            check.limits.append(NO_CANARY)
+            return check.skip("The releases are too short to carry enough canaries.")
         assert self._seen == self._places
         guesses = Guesses(self._places, self._guesses, int(self._is_right.sum()))
         bound = independent_epsilon(*guesses, self._delta, self._level)

@@ -25,6 +25,7 @@ _SAMPLERS = {
     "fixed-size": "Each batch is a fresh, secret, uniform draw without replacement.",
     "balls-in-bins": "In every epoch, each row picks one batch by a fresh, secret coin of its own.",
 }
+METHOD_CHECKS = ("accounting", "flow", "sensitivity", "noise and sampling", "canaries")
 UNSEEN = "Tuning on private data, other releases from the same data, and floating-point artefacts of the noise."
 
 

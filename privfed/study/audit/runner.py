@@ -12,7 +12,7 @@ from privfed.errors import InputError
 from privfed.study.audit.claim import Claim
 from privfed.study.audit.code import check_code
 from privfed.study.audit.isolation import run_isolated
-from privfed.study.audit.record import Statement, audit_record, statement_of
+from privfed.study.audit.record import METHOD_CHECKS, Statement, audit_record, statement_of
 from privfed.study.files import check_writable
 from reports.folder import AUDIT
 
@@ -31,6 +31,9 @@ def audit(
     found = list(_checks(claim, isolate))
     statement = next((part for part in found if isinstance(part, Statement)), None) or statement_of(claim)
     checks = [part for part in found if isinstance(part, Check)]
+    if claim.kind == "method":
+        unreached = [name for name in METHOD_CHECKS if name not in {check.name for check in checks}]
+        checks += [Check(name).skip("The audited code stopped the audit before this check.") for name in unreached]
     result = audit_record(statement, checks, claim.model_dump(mode="json", exclude_none=True))
     if out is not None:
         reports.render_audit(result, out)

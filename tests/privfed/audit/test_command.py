@@ -87,6 +87,7 @@ def test_files_that_are_not_ours_are_not_overwritten(cli, tmp_path):
         (("--method", "fedavg", "--privacy", "none", "--epsilon", 1), ["privacy"]),
         (("--method", "fedavg", "--privacy", "record", "--epsilon", 0), ["epsilon"]),
         (("--method", "fedavg", "--privacy", "record", "--epsilon", 1, "--steps", 5), ["steps: not used"]),
+        (("--method", "fedavg", "--privacy", "record", "--epsilon", 1, "--canaries", 0), ["canaries", "100"]),
         (("--method", "fedav", "--privacy", "record", "--epsilon", 1), ["Did you mean 'fedavg'"]),
         (("--method", "fedavg", "--scores", "a.csv"), ["together"]),
         ((*FEDLAP, "--steps", 1, "--sampler", "random"), ["sampler", "'poisson'"]),

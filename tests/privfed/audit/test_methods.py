@@ -21,6 +21,11 @@ def few_replays(monkeypatch, fewer_canaries):
     monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=False))
 
 
+@pytest.fixture(params=["few replays", pytest.param("all replays", marks=pytest.mark.sweep)])
+def all_replays_in_sweep(request, monkeypatch, fewer_canaries):
+    monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=request.param == "all replays"))
+
+
 def audit(method, privacy="record", **fields):
     name = method if method in METHODS else f"{PLANTED}:{method}"
     small = {"model": "linear", "settings": {"rounds": 4}, "clients": 3 if privacy == "record" else 80, "epsilon": 3}
@@ -30,6 +35,7 @@ def audit(method, privacy="record", **fields):
 
 @pytest.mark.parametrize("privacy", ["record", "client"])
 @pytest.mark.parametrize("method", ["fedavg", "fedprox", "scaffold", "local", "pooled"])
+@pytest.mark.usefixtures("all_replays_in_sweep")
 def test_no_baseline_is_refuted(method, privacy):
     result, found = audit(method, privacy)
     assert list(found) == ["accounting", "flow", "sensitivity", "noise and sampling", "canaries"]
@@ -69,6 +75,7 @@ def test_the_curve_bound_comes_near_the_accountant(epsilon, monkeypatch):
         ("fedavg", "record", {"clients": 1}),
     ],
 )
+@pytest.mark.usefixtures("all_replays_in_sweep")
 def test_sound_oddities_are_not_refuted(method, privacy, fields):
     assert audit(method, privacy, **fields)[0].verdict == "not refuted"
 
@@ -120,6 +127,7 @@ def test_sensitivity_finds_what_flow_cannot(method, privacy, fields, words):
     _, found = audit(method, privacy, **fields)
     assert found["flow"].verdict == "not refuted"
     assert words in found["sensitivity"].findings[0].text
+    assert "ended early, once sensitivity" in found["flow"].limits[-1]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +166,16 @@ def test_what_cannot_be_decided_is_inconclusive(method, privacy, fields, words):
     result, _ = audit(method, privacy, **fields)
     assert result.verdict == "inconclusive"
     assert any(words in doubt for check in result.checks for doubt in check.doubts)
+
+
+def test_checks_that_a_crash_cut_off_are_shown_as_not_run(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("import os\nos._exit(1)")
+    flags = "--method", f"{tmp_path / 'mine.py'}:Mine", "--privacy", "record", "--epsilon", 3, "--out", tmp_path / "out"
+    status, out, _ = cli("audit", *flags)
+    page = (tmp_path / "out/audit.html").read_text(encoding="utf-8")
+    assert status == 3
+    assert "mine.py, line 2" in page
+    assert out.count("not run") == page.count(">not run<") == page.count("stopped the audit before this check") == 5
 
 
 def test_a_study_shows_the_verdict_beside_the_curve(tmp_path):

@@ -143,4 +143,5 @@ def test_the_published_variant_is_refuted_for_its_row_keys_and_its_missing_clip(
     found = privfed.audit(method="fedl2g", variant="published", privacy="record", epsilon=8, settings={"rounds": 2})
     flow, sensitivity = found.checks[1:3]
     assert flow.findings[0].subject == sensitivity.findings[0].subject == GUIDANCE
+    assert "sampled and clipped by the mechanism" in found.checks[4].summary
     assert "changes shape" in flow.findings[0].text

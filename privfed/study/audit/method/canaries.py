@@ -8,7 +8,7 @@ import torch
 from accounting.accountant import headline_epsilon
 from accounting.tape import Entry, Tape
 from attacks.audit import Check
-from attacks.audit.canaries import CanaryAttack, CanaryScores
+from attacks.audit.canaries import NO_CANARY, CanaryAttack, CanaryScores
 from privfed.engine.recipe import Holding, Probe
 from privfed.engine.simulation import run_stack, stack_capacity
 from privfed.study.audit.method.draws import Draws
@@ -41,10 +41,13 @@ def plant_canaries(target: Target, recording: Recording, canaries: int, most_run
         max((entry.output.numel() for entry in tape.entries if entry.draw is not None), default=0) * (plan == dearest)
         for tape, plan in zip(run.tapes, cell.plans, strict=True)
     ]
-    runs = math.ceil(2 * canaries / sum(widths)) if any(widths) else 0
+    if not any(widths):
+        check = Check("canaries", limits=[NO_CANARY], evidence={"members": 0, "non_members": 0})
+        return check.skip("No release is sampled and clipped by the mechanism, so none can carry a canary.")
+    runs = math.ceil(2 * canaries / sum(widths))
     if most_runs is not None:
         runs = min(runs, most_runs)
-    share = min(1.0, 2 * canaries / max(1, runs * sum(widths)))
+    share = min(1.0, 2 * canaries / (runs * sum(widths)))
     widths = [math.ceil(share * width) for width in widths]
     attack = CanaryAttack(runs * sum(widths), dearest.events, facts.epsilon, facts.delta, alpha)
     absent = tuple(range(_REAL_CLIENTS, facts.clients)) if target.is_client_level else ()

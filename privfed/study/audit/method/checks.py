@@ -15,10 +15,9 @@ from privfed.study.audit.method.ledgers import check_accounting, check_noise_and
 from privfed.study.audit.method.recording import Recording, record
 from privfed.study.audit.method.replays import Replays
 from privfed.study.audit.method.target import Target
-from privfed.study.audit.record import UNSEEN, Statement, audit_record
+from privfed.study.audit.record import METHOD_CHECKS, UNSEEN, Statement, audit_record
 from privfed.study.cells import PlannedCell
 
-_NAMES = ("accounting", "flow", "sensitivity", "noise and sampling", "canaries")
 _LEFT_OUT = (
     "This is a study's quick audit. It left out tiny, empty, large and odd clients, neighbours at the real size and "
     "after the first rounds, and most probes and canaries. `privfed audit` tries them."
@@ -44,7 +43,7 @@ def check_method(
     recording = record(target, effort.thorough)
     if recording.run.error is not None:
         yield Check("execution", doubts=[raised(recording.run.error)])
-        yield from (Check(name).skip("The method did not finish its first run.") for name in _NAMES)
+        yield from (Check(name).skip("The method did not finish its first run.") for name in METHOD_CHECKS)
         return
     yield check_accounting(target, recording)
     yield from _replayed(target, recording, effort.thorough)

@@ -45,7 +45,11 @@ class Replays:
         flow = self._flow.finish()
         self._add_failures(flow)
         self._add_reads(flow)
-        return flow, self._sensitivity.finish()
+        sensitivity = self._sensitivity.finish()
+        for check, other in ((flow, sensitivity), (sensitivity, flow)):
+            if other.findings and not check.findings:
+                check.limits.append(f"The replays ended early, once {other.name} had refuted the claim.")
+        return flow, sensitivity
 
     def _plan(self) -> Iterator[tuple[Family, Iterable[World]]]:
         target, real = self._target, self._recorded.world
