@@ -45,7 +45,7 @@ def test_no_baseline_is_refuted(method, privacy):
     assert ("not run: sensitivity, noise and sampling, canaries" in headline(result)) == releases_nothing
 
 
-@pytest.mark.parametrize("epsilon", [3, 8])
+@pytest.mark.parametrize("epsilon", [3, pytest.param(8, marks=pytest.mark.sweep)])
 def test_the_curve_bound_comes_near_the_accountant(epsilon, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(checks, "FULL", replace(checks.FULL, thorough=False))

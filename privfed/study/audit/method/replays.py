@@ -14,10 +14,12 @@ from privfed.study.audit.method.target import Target
 from privfed.study.audit.method.worlds import OddWorlds, one_class_world
 
 _CLIP_FACTORS = (4, 0.05)
+# A NaN record counts as zero, and a huge one has no gradient if the model happens to give it its label.
+_QUICK_PROBES = (neighbours.HUGE, neighbours.NAN, neighbours.MISLABELLED)
 
 
 class Replays:
-    """Without `thorough`, it tries one other data set and two small neighbours."""
+    """Without `thorough`, it tries one other data set and three small neighbours."""
 
     def __init__(self, target: Target, recorded: Run, thorough: bool) -> None:
         self._target, self._recorded, self._thorough = target, recorded, thorough
@@ -56,7 +58,7 @@ class Replays:
         odd = OddWorlds(target, real)
         yield self._real, [odd.first()]
         if not self._thorough:
-            yield from self._family(*neighbours.small_neighbours(target, (neighbours.HUGE, neighbours.NAN), {}))
+            yield from self._family(*neighbours.small_neighbours(target, _QUICK_PROBES, {}))
             return
         small, worlds = neighbours.small_neighbours(target, neighbours.PROBES, {})
         yield from self._family(small, [*worlds, neighbours.small_same_shape(target, small)])
