@@ -13,6 +13,7 @@ from attacks.audit.probe.outcome import Effort, Outcome
 from attacks.audit.probe.outputs import audit_outputs
 from attacks.audit.probe.pairs import Pair, Pairs
 from attacks.audit.probe.recorded_noise import UnfollowedError
+from attacks.audit.probe.sensitivity import is_paired
 from attacks.audit.probe.subject import Subject, UndecidedError
 from attacks.audit.probe.watched import WatchedAudit
 from attacks.audit.verdict import Check, described
@@ -49,21 +50,27 @@ def _best_view(
         outcome = Outcome(subject, declared, "in the outputs")
     except UndecidedError as error:
         return _undecided(outcome, pairs, error)
-    try:
-        audit_outputs(outcome, pairs, effort)
-        return outcome
-    except UndecidedError as error:
-        reason = error
+    views, reasons = [(subject, outcome.place)], []
     if (inner := earlier(pairs)) is not None:
-        with suppress(UndecidedError):
-            found = Outcome(inner, declared, "in the gradient that enters the optimiser")
-            audit_outputs(found, Pairs(inner, declared, pairs.least_size), effort)
+        # An optimiser may be so nearly linear that its outputs look affine, and only the pairing shows otherwise.
+        views.insert(_is_additive(subject, declared, pairs), (inner, "in the gradient that enters the optimiser"))
+    for viewed, place in views:
+        try:
+            found = Outcome(viewed, declared, place)
+            audit_outputs(found, pairs if viewed is subject else Pairs(viewed, declared, pairs.least_size), effort)
             return found
+        except UndecidedError as error:
+            reasons.append(error)
     with suppress(UnfollowedError, UndecidedError):
         found = Outcome(subject, declared, "in the sum of the noise's shares")
         WatchedAudit(found, pairs, effort, in_shares=True).run()
         return found
-    return _undecided(outcome, pairs, reason)
+    return _undecided(outcome, pairs, reasons[0])
+
+
+def _is_additive(subject: Subject, declared: Declared, pairs: Pairs) -> bool:
+    spread = float(np.std(np.subtract(*subject.runs(pairs.usual.without, 2))))
+    return is_paired(subject, declared, np.full(len(subject.offset), max(spread, 1e-300)), pairs.usual)
 
 
 def _undecided(outcome: Outcome, pairs: Pairs, reason: UndecidedError) -> Outcome:

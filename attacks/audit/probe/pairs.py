@@ -100,10 +100,12 @@ class Pairs:
         )
 
     def _crowded(self) -> Iterator[Pair]:
-        usual = len(self.usual.others)
-        for size in [usual] if self._declared.replaced else dict.fromkeys((usual, 2)):
+        """With the steps that follow, which may take a clip norm from this one."""
+        usual, replaced = len(self.usual.others), self._declared.replaced
+        for size in [usual] if replaced else dict.fromkeys((usual, 2)):
             for crowd, (others, canaries) in self._subject.crowds(size).items():
-                yield from (Pair(own, others, self._declared.replaced, fragile=True, crowd=crowd) for own in canaries)
+                for own in canaries:
+                    yield Pair(own, others, replaced, after=min(1, self._declared.steps - 1), fragile=True, crowd=crowd)
 
     def _bad(self) -> Iterator[Pair]:
         """Units that hold NaN, infinity or a number whose square overflows."""

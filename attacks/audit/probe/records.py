@@ -104,21 +104,23 @@ class RecordMaker:
         return Canary(name, (record.x, record.label), (record.x, record.rival), -np.nan_to_num(gradient), weights)
 
     def _gradient(self, record: _Record, rival_chance: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-        """The record's gradient, and the weights at which it was taken."""
+        """The record's gradient, and the weights at which it was taken, before a forward pass could change them."""
         x = torch.from_numpy(record.x[None])
         with torch.no_grad():
             load(self._state, self._initial)
             for value, factor in zip(self._trained.values(), record.factors, strict=True):
                 value.mul_(float(factor))
+        weights = flat(self._state)
         with torch.enable_grad():
             if self._bias is not None:
                 self._tie(x, record, rival_chance)
+                weights[self._parts[next(reversed(self._trained))]] = self._bias.detach().numpy()
             loss = nn.functional.cross_entropy(self._module(x), torch.tensor([record.label]))
             found = torch.autograd.grad(loss, list(self._trained.values()), materialize_grads=True)
         gradient = np.zeros(len(self._initial))
         for name, part in zip(self._trained, found, strict=True):
             gradient[self._parts[name]] = part.to_dense().numpy().ravel()
-        return gradient, flat(self._state)
+        return gradient, weights
 
     def _tie(self, x: Tensor, record: _Record, rival_chance: float) -> None:
         """Set the last bias so that only the label and its rival are likely."""

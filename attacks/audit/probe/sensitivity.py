@@ -156,11 +156,12 @@ def measure_sensitivity(outcome: Outcome, pairs: Pairs, effort: Effort, deviatio
 
 def _rescaled(subject: Subject, pair: Pair, deviation: np.ndarray) -> Finding | None:
     """The noise's own check takes ordinary batches, among which a scale that follows the data may be at its cap."""
-    groups, usable = {}, np.isfinite(deviation)
-    for name, batch in ((pair.name, pair.planted), ("its neighbour", pair.without)):
-        rows = subject.runs(batch, _FIRST_RUNS, pair.canary.weights)
-        groups[name] = ((rows - rows.mean(0)) / deviation)[:, usable]
-    return varying_scale(groups)
+    sides = np.array(
+        [[subject.outputs(s, None, pair.canary.weights) for _ in range(_FIRST_RUNS)] for s in pair.sessions]
+    )
+    residuals = ((sides - sides.mean(1, keepdims=True)) / deviation)[..., np.isfinite(deviation)]
+    findings = (varying_scale({pair.name: step[0], "its neighbour": step[1]}) for step in np.moveaxis(residuals, 2, 0))
+    return next(filter(None, findings), None)
 
 
 def _look(subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair, outputs: np.ndarray) -> float:

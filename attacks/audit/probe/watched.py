@@ -168,9 +168,11 @@ class WatchedAudit:
     def _is_fixed(self, pair: Pair, batch: Batch, is_zero: bool = False) -> bool:
         """Whether the sum of this batch is the same whatever the coins."""
         seeds = [self._subject.new_seed() for _ in range(8)]
-        first, *others = (self._record(pair, [batch], seed)[0].signal for seed in seeds)
+        session = [batch, *[pair.without] * pair.after]
+        signals = (np.concatenate([call.signal for call in self._record(pair, session, seed)]) for seed in seeds)
+        first, *others = signals
         is_same = all(np.array_equal(first, other) for other in others)
-        return is_same and not (pair.before or pair.after or (is_zero and first.any()))
+        return is_same and not (pair.before or (is_zero and first.any()))
 
     def _shift(self, pair: Pair) -> np.ndarray:
         (planted, without), seed = pair.sessions, self._subject.new_seed()

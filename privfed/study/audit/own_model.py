@@ -32,7 +32,7 @@ def own_model(reference: str, input_shape: str | list[int] | None) -> ProbeModel
             continue
         _check_size(module)
         for shape in [given] if given else [built_for, *_shapes_for(module)]:
-            for vocabulary in (None, *_vocabularies(module)[:1]):
+            for vocabulary in (*_vocabularies(module)[:1], None):
                 try:
                     return ProbeModel(OWN, module.train(), shape, _classes(module, shape, vocabulary), vocabulary)
                 except InputError as error:

@@ -1,5 +1,7 @@
 """Each kind of fault in a step or an aggregation, beside sound code that looks like it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 from accounting.training import Training
 from attacks.audit import overall_verdict, probe_aggregate, probe_step
 from attacks.audit.probe.models import OWN, ProbeModel
+from attacks.audit.probe.subject import Code
 from tests.attacks.audit import trainers as t
 from tests.attacks.audit.trainers import NOISE, aggregate, clipped, hidden, step
 
@@ -21,6 +24,11 @@ def probe(code, prober=probe_step, steps=40, rate=0.05, epsilon=None, options=No
     checks = prober(code, training, clip=1, expected_batch=t.BATCH, epsilon=epsilon, seconds=200, **(options or {}))
     said = [text for c in checks for text in (*(f.text for f in c.findings), *c.doubts, *c.warnings, *c.limits)]
     return overall_verdict(checks), " ".join(said), checks
+
+
+def afresh(combine):
+    """As from a file, which is imported again for each fresh start."""
+    return Code(aggregate(partial(combine, state={})), reload=lambda: afresh(combine))
 
 
 def raw_sum(rows):
@@ -126,6 +134,9 @@ def test_faults_in_and_after_the_noise_are_refuted(make, words):
         slow(step(lambda rows, y, _: clipped(rows)[torch.rand(len(rows)) < 0.9].sum(0)), "added"),
         slow(step(lambda rows, y, _: clipped(rows * (torch.rand(2788) < 0.5)).sum(0)), "added"),
         slow(step(noise=hidden, optimiser=momentum), "optimiser"),
+        slow(
+            step(noise=hidden, optimiser=lambda own: torch.optim.Adagrad(own, initial_accumulator_value=1)), "optimiser"
+        ),
         slow(step(noise=t.from_the_system, optimiser=torch.optim.Adam), "optimiser"),
         slow(step(noise=hidden, per_record=t.jittered), "outputs"),
         slow(step(noise=t.unseedable), "outputs"),
@@ -191,6 +202,18 @@ def test_the_buffers_of_the_users_model_count_as_output():
     assert "'0.mean'" in said
 
 
+def test_weights_that_a_forward_pass_changes_count_as_output():
+    def per_record(model, x, y):
+        model(x)
+        return torch.zeros(len(x), 1612) + y[:, None]
+
+    layers = nn.Embedding(200, 8, max_norm=1), nn.Flatten(), nn.Linear(8, 1), nn.Tanh(), nn.Linear(1, 2, bias=False)
+    model = ProbeModel(OWN, nn.Sequential(*layers, nn.PReLU()), (1,), 2, vocabulary=200)
+    verdict, said, _ = probe(step(per_record=per_record), options={"model": model})
+    assert verdict == "refuted"
+    assert "'0.weight'" in said
+
+
 @pytest.mark.parametrize(
     ("make", "verdict"),
     [
@@ -233,12 +256,13 @@ def test_one_round_of_a_public_cohort(combine, verdict):
     ("combine", "verdict"),
     [
         (t.scaled_by_median, "refuted"),
+        (t.scaled_by_last_median, "refuted"),
         (t.quantised(3), "refuted"),
         slow(t.quantised(2**12), "not refuted"),
     ],
 )
 def test_faults_that_only_some_cohorts_show(combine, verdict):
-    found, said, _ = probe(aggregate(combine), probe_aggregate)
+    found, said, _ = probe(afresh(combine), probe_aggregate)
     assert found == verdict, said
 
 

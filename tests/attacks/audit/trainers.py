@@ -248,12 +248,17 @@ def by_scipy(share=1.0):
     return lambda rows, sizes: rows.sum(0) + stats.norm.rvs(0, share * NOISE, rows.shape[1])
 
 
-def scaled_by_median(rows, sizes):
+def scaled_by_median(rows, sizes, state):
     return np.random.normal(rows.sum(0), NOISE * np.median(np.linalg.norm(rows, axis=1)).round(2))
+
+
+def scaled_by_last_median(rows, sizes, state):
+    scale, state["median"] = state.get("median", 1), np.median(np.linalg.norm(rows, axis=1)).round(2)
+    return np.random.normal(rows.sum(0), NOISE * (2 - scale))
 
 
 def quantised(levels):
     """Rounding at random keeps an update's mean, and lengthens it."""
-    return lambda rows, sizes: np.random.normal(
+    return lambda rows, sizes, state: np.random.normal(
         np.floor(rows * levels + np.random.random(rows.shape)).sum(0) / levels, NOISE
     )

@@ -14,7 +14,7 @@ class Text(nn.Module):
         self.words, self.head = nn.Embedding(50, 6), nn.Linear(6, 2)
 
     def forward(self, x):
-        return self.head(self.words(x).mean(1))
+        return self.head(self.words(x.long()).mean(1))
 
 def text(): return Text()
 def table(): return nn.Linear(7, 3)
