@@ -50,6 +50,9 @@ class Aggregate(Subject):
         spike = np.where(places == _SIZE // 2, 30 * self._clip, 1e-6 * vector)
         return [*canaries, self._canary("whose update lies in one value", spike)]
 
+    def even_canary(self) -> Canary:
+        return self._canary("with a long update", 10 * self._clip * np.sign(self._vector))
+
     def short_canary(self) -> Canary:
         vector = self._of_length(self._vector, 0.1).astype(np.float32)
         return Canary("a client with a short update", (vector, 150), self.canaries[0].opposite, vector.astype(float))

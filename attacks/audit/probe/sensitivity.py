@@ -113,9 +113,10 @@ def paired_outputs(subject: Subject, pair: Pair) -> np.ndarray:
 
 
 def is_paired(subject: Subject, declared: Declared, deviation: np.ndarray, pair: Pair) -> bool:
-    """Whether one seed gives both neighbours the same noise."""
-    first, second = (np.subtract(*paired_outputs(subject, pair)) / deviation for _ in range(2))
-    return bool(np.linalg.norm(first - second) <= _PAIRING * max(float(np.linalg.norm(first)), declared.allowance))
+    """Whether one seed gives both neighbours the same noise. One odd run, as when clients drop out, is let pass."""
+    shifts = [np.subtract(*paired_outputs(subject, pair)) / deviation for _ in range(4)]
+    tolerance = _PAIRING * max(float(np.linalg.norm(shifts[0])), declared.allowance)
+    return [np.linalg.norm(a - b) <= tolerance for a, b in itertools.combinations(shifts, 2)].count(np.True_) >= 3
 
 
 def copies_needed(declared: Declared) -> int:

@@ -94,6 +94,10 @@ class Subject(ABC):
     @abstractmethod
     def _start(self, function: Callable[..., Any], weights: np.ndarray | None) -> Session: ...
 
+    def even_canary(self) -> Canary:
+        """One that lies mostly in the large tensors, whose noise can be measured best in a single step."""
+        return self.canaries[0]
+
     def new_seed(self) -> int:
         return next(self._seeds)
 

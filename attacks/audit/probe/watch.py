@@ -22,7 +22,8 @@ class Watch:
     """Says which sessions to run, and judges what they measured. A short run is started again and again."""
 
     def __init__(self, outcome: Outcome, pairs: Pairs, effort: Effort) -> None:
-        self._outcome, self._pair, self._effort = outcome, pairs.usual, effort
+        self._outcome, self._effort = outcome, effort
+        self._pair = replace(pairs.usual, canary=outcome.subject.even_canary())
         self._runs: list[tuple[Pair, np.ndarray, np.ndarray]] = []
         self._has_faded = False
 

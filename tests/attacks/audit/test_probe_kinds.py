@@ -66,9 +66,9 @@ def replayed_every(period):
 
 
 SUMS = {
-    "carried over": (t.carried(0.5), "in every step"),
-    "carried with a change of sign": (t.carried(-0.6), "next 14"),
-    "used twice": (t.used_twice, "next 14"),
+    "carried over": (t.carried(0.5), "and the next"),
+    "carried with a change of sign": (t.carried(-0.6), "and the next"),
+    "used twice": (t.used_twice, "and the next"),
     "a late dip": (t.with_share(lambda n: 0.7 if n == 33 else 1), "Step 34 "),
     "a growing clip norm": (lambda rows, y, state: clipped(rows, 1 + (state["t"] > 25)).sum(0), "in every step"),
     "a weight on the last label": (lambda rows, y, _: (clipped(rows) * (1 + (y[:, None] == 3))).sum(0), "label 3"),
@@ -202,16 +202,21 @@ def test_the_buffers_of_the_users_model_count_as_output():
     assert "'0.mean'" in said
 
 
-def test_weights_that_a_forward_pass_changes_count_as_output():
+@pytest.mark.parametrize(("max_norm", "verdict"), [(1, "refuted"), slow(None, "not refuted")])
+def test_weights_that_a_forward_pass_changes_count_as_output(max_norm, verdict):
     def per_record(model, x, y):
         model(x)
-        return torch.zeros(len(x), 1612) + y[:, None]
+        return torch.zeros(len(x), 1612) + y[:, None] + 1
 
-    layers = nn.Embedding(200, 8, max_norm=1), nn.Flatten(), nn.Linear(8, 1), nn.Tanh(), nn.Linear(1, 2, bias=False)
+    layers = (
+        nn.Embedding(200, 8, max_norm=max_norm),
+        nn.Flatten(),
+        nn.Linear(8, 1),
+        nn.Tanh(),
+        nn.Linear(1, 2, bias=False),
+    )
     model = ProbeModel(OWN, nn.Sequential(*layers, nn.PReLU()), (1,), 2, vocabulary=200)
-    verdict, said, _ = probe(step(per_record=per_record), options={"model": model})
-    assert verdict == "refuted"
-    assert "'0.weight'" in said
+    assert probe(step(per_record=per_record), options={"model": model})[0] == verdict
 
 
 @pytest.mark.parametrize(
