@@ -1,5 +1,6 @@
 """Following noise through NumPy, by an array subclass that sees the arithmetic done with it."""
 
+import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,12 +13,17 @@ from .tags import Tag
 _Generator, _RandomState, _default_rng = np.random.Generator, np.random.RandomState, np.random.default_rng
 
 
+def is_piece(array: Any, index: Any) -> bool:
+    """Whether an index cuts a piece from a vector. Rows that are picked from a matrix of draws are made-up data."""
+    return isinstance(index, slice) and array.ndim == 1
+
+
 def _rearranging(name: str) -> Callable[..., Any]:
     """A method that moves values or changes their precision. The tag's scales move with them."""
 
     def method(self: "NoiseArray", *arguments: Any, **options: Any) -> Any:
         result = getattr(np.asarray(self), name)(*arguments, **options)
-        tag = tag_of(self)
+        tag = tag_of(self) if name != "__getitem__" or is_piece(self, *arguments) else None
         if tag is None or not isinstance(result, np.ndarray) or result.dtype.kind != "f":
             return result
         is_moved = tag.scale.ndim and name != "astype"
@@ -79,10 +85,15 @@ class NoiseNumber(float):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy's own numbers come this way when they stand on the left."""
         plain = [float(value) if isinstance(value, NoiseNumber) else value for value in inputs]
-        result = getattr(ufunc, method)(*plain, **options)
+        other = np.array(plain[0] if inputs[-1] is self else plain[-1])[()]
+        if "out" in options:
+            options["out"] = tuple(map(_plain, options["out"]))
+        result = getattr(ufunc, method)(*map(_plain, plain), **options)
+        if method == "__call__" and ufunc in (np.add, np.subtract) and np.ndim(result) and (watcher := active()):
+            pinned = watcher.release(other, self.tag, result)
+            result[...] = result if pinned is None else pinned
         if method != "__call__" or not isinstance(result, np.floating):
             return result
-        other = plain[0] if inputs[-1] is self else plain[-1]
         if ufunc is np.multiply:
             return _number(float(result), self.tag.times(other))
         return self._added(other, float(result)) if ufunc in (np.add, np.subtract) else result
@@ -144,10 +155,11 @@ def _number(value: float, tag: Tag) -> NoiseNumber:
     return number
 
 
-def _drawn(kind: str, values: Any, centre: Any = 0.0, scale: Any = 1.0) -> Any:
+def _drawn(kind: str, sampler: Any, values: Any, centre: Any = 0.0, scale: Any = 1.0) -> Any:
     watcher = active()
     if watcher is None:
         return values
+    watcher.drew(np.asarray(values), getattr(sampler, "__self__", None))
     centre, result = np.asarray(centre), np.asarray(values)
     tag = Tag.of(kind, scale, result - centre if centre.any() else result)
     if not isinstance(values, np.ndarray):
@@ -161,12 +173,16 @@ def _drawn(kind: str, values: Any, centre: Any = 0.0, scale: Any = 1.0) -> Any:
 
 def _watched(name: str, sampler: Callable[..., Any]) -> Callable[..., Any]:
     def centred(loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _drawn("laplace" if name == "laplace" else "gaussian", sampler(loc, scale, size), loc, scale)
+        return _drawn("laplace" if name == "laplace" else "gaussian", sampler, sampler(loc, scale, size), loc, scale)
 
     def standard(*arguments: Any, **options: Any) -> Any:
-        return _drawn("gaussian", sampler(*arguments, **options))
+        return _drawn("gaussian", sampler, sampler(*arguments, **options))
 
     return centred if name in ("normal", "laplace") else standard
+
+
+def _watched_in_python(sampler: Callable[..., float]) -> Callable[..., float]:
+    return lambda mu=0.0, sigma=1.0: _drawn("gaussian", sampler, sampler(mu, sigma), mu, sigma)
 
 
 class _StandIn(type):
@@ -185,21 +201,23 @@ def _watched_class(original: type, names: tuple[str, ...]) -> Any:
 
 
 _SAMPLERS = ("normal", "laplace", "standard_normal")
-_WatchedGenerator = _watched_class(_Generator, _SAMPLERS)
-_WatchedRandomState = _watched_class(_RandomState, _SAMPLERS)
+WatchedGenerator = _watched_class(_Generator, _SAMPLERS)
+WatchedRandomState = _watched_class(_RandomState, _SAMPLERS)
 
 
 def _watched_rng(seed: Any = None) -> Any:
-    return seed if isinstance(seed, _Generator) else _WatchedGenerator(_default_rng(seed).bit_generator)
+    return seed if isinstance(seed, _Generator) else WatchedGenerator(_default_rng(seed).bit_generator)
 
 
 @contextmanager
 def intercepting_numpy() -> Iterator[None]:
     """Generators are C types, so only those that are made in here are watched."""
-    stand_ins = {"default_rng": _watched_rng, "Generator": _WatchedGenerator, "RandomState": _WatchedRandomState}
+    stand_ins = {"default_rng": _watched_rng, "Generator": WatchedGenerator, "RandomState": WatchedRandomState}
     with ExitStack() as stack:
         if np.random.default_rng is not _watched_rng:
             stand_ins |= {name: _watched(name, getattr(np.random, name)) for name in (*_SAMPLERS, "randn")}
             for name, stand_in in stand_ins.items():
                 stack.enter_context(replaced(np.random, name, stand_in))
+            for name in ("gauss", "normalvariate"):
+                stack.enter_context(replaced(random, name, _watched_in_python(getattr(random, name))))
         yield

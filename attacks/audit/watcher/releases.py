@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -18,6 +18,7 @@ import numpy as np
 from .tags import Tag
 
 _HERE = str(Path(__file__).parent)
+_RECORDER = str(Path("privfed", "auditing", "recorder"))
 _LIBRARY_FILES = tuple(
     str(Path("torch", *part.split("/"))) for part in ("_tensor.py", "overrides.py", "distributions/")
 )
@@ -74,7 +75,7 @@ class Watcher:
         self._stack = ExitStack()
 
     def __enter__(self) -> "Watcher":
-        self._stack.enter_context(replaced(_active, "watcher", self))
+        self._stack.enter_context(watched_by(self))
         if "torch" in sys.modules:
             from .in_torch import NoiseMode
 
@@ -86,20 +87,26 @@ class Watcher:
         if self._tape is not None and len(self._tape) != len(self.releases):
             self.diverged = True
 
+    def drew(self, values: np.ndarray, generator: Any) -> None:
+        """Called with each draw, which it may overwrite, and with its generator, or "torch" for torch's own."""
+
+    def note_backward(self) -> None:
+        """Called as a backward pass begins."""
+
     def is_only_noise(self, signal: np.ndarray, result: np.ndarray) -> bool:
         """Zeros plus noise is still noise, as where several draws are added up, unless releases are made here."""
         if result.size < 2 or signal.any():
             return False
-        site = _site()
+        site = current_site()
         return site not in self._known and self._expected(site, result.size) is None
 
     def release(self, signal: np.ndarray, tag: Tag, result: np.ndarray) -> np.ndarray | None:
         """Enter `result`, the sum of `signal` and the noise. In a replay, return what is to take its place."""
-        site = _site()
+        site = current_site()
         if site in self._ignored:
             return None
-        scale = tag.scale if tag.scale.ndim == 0 else _flat(tag.scale, result)
-        before, noise, after = (_flat(values, result) for values in (signal, tag.values, result))
+        scale = tag.scale if tag.scale.ndim == 0 else flattened(tag.scale, result)
+        before, noise, after = (flattened(values, result) for values in (signal, tag.values, result))
         recorded = self._expected(site, result.size)
         self.diverged |= self._tape is not None and recorded is None
         self.releases.append(Release(site, tag.kind, scale, before, noise, after))
@@ -111,7 +118,7 @@ class Watcher:
     def align(self, generator: Any) -> None:
         """Put a torch generator where it stood before the same draw of the recording."""
         if self.states is not None:
-            site = _site()
+            site = current_site()
             self._draws[site] += 1
             generator.set_state(self.states.setdefault((site, self._draws[site]), generator.get_state()))
 
@@ -137,6 +144,15 @@ def active() -> Watcher | None:
     return getattr(_active, "watcher", None)
 
 
+def watched_by(watcher: Watcher | None) -> AbstractContextManager[None]:
+    """Make it this thread's watcher for a while, with no function mode of torch's."""
+    return replaced(_active, "watcher", watcher)
+
+
+def unwatched() -> AbstractContextManager[None]:
+    return watched_by(None)
+
+
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute for a while."""
@@ -148,11 +164,11 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def _flat(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+def flattened(values: np.ndarray, like: np.ndarray) -> np.ndarray:
     return (values if values.shape == like.shape else np.broadcast_to(values, like.shape)).flatten()
 
 
-def _site() -> Site:
+def current_site() -> Site:
     frame = sys._getframe(2)
     while frame.f_back and _is_plumbing(frame.f_code.co_filename):
         frame = frame.f_back
@@ -167,4 +183,4 @@ def _columns(code: CodeType, offset: int) -> Any:
 
 @cache
 def _is_plumbing(file: str) -> bool:
-    return file.startswith(_HERE) or any(part in file for part in _LIBRARY_FILES)
+    return file.startswith(_HERE) or _RECORDER in file or any(part in file for part in _LIBRARY_FILES)

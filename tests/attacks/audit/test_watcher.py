@@ -41,6 +41,7 @@ WAYS = {
     "loc": lambda x: np.random.normal(x, 2),
     "Laplace in torch": lambda x: torch.tensor(x) + torch.distributions.Laplace(0.0, 2.0).sample((6,)),
     "Laplace in NumPy": lambda x: x + np.random.default_rng().laplace(0, 2, 6),
+    "for each": lambda x: torch._foreach_add([torch.tensor(x)], [torch.randn(6)], alpha=2)[0],
     "hook": in_a_backward_hook,
     "shares": in_four_draws,
     "in place": in_place,
