@@ -30,8 +30,10 @@ COMMANDS = sorted(
     }
     | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
 )
-REFUTED = ("consortium", "broken", "WithStatistics")
-PUBLIC = ["privfed", "privfed.methods", "accounting", "accounting.testing", "reports"]
+REFUTED = ("consortium", "broken", "WithStatistics", "--shuffle")
+# Other tests run audits like these, which take many seconds each.
+SLOW = re.compile(r"opacus\.toml|--method (fedavg|examples/sign_sgd.*) --privacy \w+ --eps|--epochs 2$")
+PUBLIC = ["privfed", "privfed.methods", "privfed.testing", "accounting", "accounting.testing", "reports"]
 PUBLIC += ["attacks.membership", "attacks.inversion", "attacks.audit"]
 
 
@@ -94,7 +96,9 @@ def readers_files(tmp_path, monkeypatch):
     np.savez("returned.npz", np.outer([0.5, -0.5], x[0]), np.array([0.5, -0.5]))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "command", [pytest.param(line, marks=[pytest.mark.sweep] if SLOW.search(line) else []) for line in COMMANDS]
+)
 def test_the_manuals_commands_run(command, cli, readers_files, monkeypatch):
     if "fashion" in command and not DEBIAN_FASHION.is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")

@@ -24,7 +24,7 @@ for command in (
     arithmetic.epsilon,
     arithmetic.calibrate,
 ):
-    app.command()(command)
+    app.command(cls=audits.AuditCommand if command is audits.audit else None)(command)
 
 
 def _print_version(asked: bool) -> None:

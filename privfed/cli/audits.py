@@ -1,27 +1,56 @@
 """`privfed audit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from privfed.cli.output import AsJson, Status, print_json, print_table, say
+from privfed.cli.progress import show_log
 
 if TYPE_CHECKING:
     from reports import Audit
 
 _STATUS = {"not refuted": 0, "refuted": Status.REFUTED, "inconclusive": Status.INCONCLUSIVE}
+_ARGUMENTS = "privfed.arguments"
+
+
+class AuditCommand(TyperCommand):
+    """Keeps what follows `--` for the audited script, where it would be taken for the claim file."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ours = args[: args.index("--")] if "--" in args else args
+        is_claim_file = not any(word.startswith("--script") or word.endswith(".toml") for word in ours)
+        if not is_claim_file:
+            ctx.meta[_ARGUMENTS], args = args[len(ours) + 1 :], ours
+        return super().parse_args(ctx, args)
 
 
 def audit(
+    context: typer.Context,
     claim_file: Annotated[Path | None, Argument(metavar="[CLAIM.toml]", help="Flags override this file.")] = None,
-    epsilon: Annotated[float | None, Option(help="The claimed ε.")] = None,
+    script: Annotated[str | None, Option(help="Audit a training script as it is. Its arguments follow `--`.")] = None,
+    flower: Annotated[str | None, Option(help="Audit a Flower app: the folder of its pyproject.toml.")] = None,
+    nodes: Annotated[int | None, Option(help="With --flower: how many clients there are.")] = None,
+    run_config: Annotated[list[str] | None, Option(help="With --flower: KEY=VALUE; may be repeated.")] = None,
+    python: Annotated[str | None, Option(help="The interpreter of a script or app; by default privfed's.")] = None,
+    strict: Annotated[
+        bool | None, Option("--strict", help="Let a program's prints, exact sizes and fixed seeds refute it.")
+    ] = None,
+    local: Annotated[
+        list[str] | None, Option(help="A program's file or metric that never leaves its client; may be repeated.")
+    ] = None,
+    replay_steps: Annotated[int | None, Option(help="Replay a longer program only in part; by default 400.")] = None,
+    epsilon: Annotated[float | None, Option(help="The claimed ε; for a program, by default its accountant's.")] = None,
     delta: Annotated[float | None, Option(help="The claimed δ; by default 1e-5.")] = None,
     method: Annotated[str | None, Option(help="Audit a method: a name, or FILE.py:CLASS.")] = None,
     variant: Annotated[str | None, Option(help="With --method: sound (the default) or published.")] = None,
-    privacy: Annotated[str | None, Option(help="With --method: record or client.")] = None,
-    data: Annotated[str | None, Option(help="With --method: as for `privfed run`; by default digits.")] = None,
+    privacy: Annotated[str | None, Option(help="With --method or --flower: record or client.")] = None,
+    data: Annotated[
+        str | None, Option(help="With --method: as for `privfed run`. With a program: the file that it reads.")
+    ] = None,
     label_column: Annotated[str | None, Option(help="With --data FILE: the column to predict.")] = None,
     client_column: Annotated[str | None, Option(help="With --data FILE: the column that names clients.")] = None,
     clients: Annotated[int | None, Option(help="With --method: as for `privfed run`.")] = None,
@@ -50,23 +79,33 @@ def audit(
     ] = None,
     rows_per_person: Annotated[int | None, Option(help="The most rows that one person has; by default 1.")] = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
-    timeout: Annotated[float | None, Option(help="Seconds for a FILE.py; by default 120, or 180 for a method.")] = None,
+    timeout: Annotated[
+        float | None, Option(help="Seconds for a FILE.py (120), a method (180) or one run of a program (3600).")
+    ] = None,
     watch_seconds: Annotated[float | None, Option(help="Seconds to watch a function's steps; by default 10.")] = None,
     out: Annotated[Path | None, Option(help="A folder for audit.html and audit.json.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Take a privacy claim to a verdict: not refuted (status 0), refuted (1) or inconclusive (3).
 
-    Without --method, --step, --aggregate or --scores, only the arithmetic is checked. A FILE.py is executed.
+    Without --script, --flower, --method, --step, --aggregate or --scores, only the arithmetic is checked.
+    Your code is executed, and this is no sandbox.
     """
     flags = {name: value for name, value in locals().items() if value is not None}
     import privfed
 
-    fields = {name: value for name, value in flags.items() if name not in ("claim_file", "out", "as_json")}
+    fields = {name: value for name, value in flags.items() if name not in ("context", "claim_file", "out", "as_json")}
+    if run_config:
+        from privfed.auditing.program.subject import run_config_of
+
+        fields["run_config"] = run_config_of(run_config)
+    if arguments := context.meta.get(_ARGUMENTS):
+        fields["arguments"] = arguments
     claim = privfed.Claim(**fields) if claim_file is None else privfed.Claim.from_file(claim_file, **fields)
     for file in claim.user_files:
-        say(f"Executing {file}", stderr=True)
-    result = privfed.audit(claim, out)
+        say(f"Executing {file}{' in a copy of its folder. This is no sandbox.' * claim.is_program}", stderr=True)
+    with show_log():
+        result = privfed.audit(claim, out)
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:

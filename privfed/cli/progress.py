@@ -54,10 +54,16 @@ def show_progress() -> Iterator[Callable[[float], None]]:
                 last_line = time.monotonic()
                 say(f"{share:4.0%}  {state}", stderr=True)
 
-        log, handler = logging.getLogger("privfed"), _Lines(terminal)
-        log.setLevel(logging.INFO)
-        log.addHandler(handler)
-        try:
+        with show_log(terminal):
             yield update
-        finally:
-            log.removeHandler(handler)
+
+
+@contextmanager
+def show_log(terminal: Console | None = None) -> Iterator[None]:
+    log, handler = logging.getLogger("privfed"), _Lines(terminal or console(stderr=True))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

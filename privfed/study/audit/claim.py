@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +16,7 @@ from privfed.study.sources import with_absolute_paths
 from privfed.study.study import Count, Positive, Seed, Share, Study
 from privfed.user_code import is_reference, rebase
 
-Kind = Literal["method", "step", "aggregate", "scores", "arithmetic"]
+Kind = Literal["script", "flower", "method", "step", "aggregate", "scores", "arithmetic"]
 NonNegative = Annotated[float, Field(ge=0)]
 Steps = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
@@ -92,7 +93,11 @@ class Run(BaseModel):
 _DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise"}
 _RUN_KEYS = set(Run.model_fields)
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
+_PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
+_PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
 _KEYS: dict[Kind, set[str]] = {
+    "script": {"script", "arguments", *_PROGRAM_KEYS},
+    "flower": {"flower", "nodes", "privacy", "run_config", *_PROGRAM_KEYS},
     "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", *_STUDY_KEYS},
     "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
@@ -103,7 +108,7 @@ _ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
 
 
 class Claim(Run):
-    """(ε, δ) for one of: a method, a step, an aggregation, an attack's scores, or settings alone."""
+    """(ε, δ) for one of: a script, a Flower app, a method, a step, an aggregation, scores, or settings alone."""
 
     format: Literal[1] = 1
     epsilon: NonNegative | None = None
@@ -112,6 +117,16 @@ class Claim(Run):
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     watch_seconds: NonNegative | None = None
     canaries: Annotated[int, Field(ge=100, le=10**8)] | None = None
+
+    script: str | None = None
+    arguments: list[str] | None = None
+    flower: str | None = None
+    nodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    run_config: dict[str, Any] | None = None
+    python: str | None = None
+    strict: bool | None = None
+    local: list[str] | None = None
+    replay_steps: Annotated[int, Field(ge=8, le=10**6)] | None = None
 
     step: str | None = None
     input_shape: str | list[Count] | None = None
@@ -132,6 +147,12 @@ class Claim(Run):
 
     def __init__(self, /, **fields: Any) -> None:
         fields = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
+        if isinstance(fields.get("arguments"), str):
+            fields["arguments"] = shlex.split(fields["arguments"])
+        if isinstance(fields.get("local"), str):
+            fields["local"] = [fields["local"]]
+        if isinstance(fields.get("arguments"), list | tuple):
+            fields["arguments"] = [str(argument) for argument in fields["arguments"]]
         if isinstance(fields.get("clients"), list):
             fields["clients"] = [_client(place, client) for place, client in enumerate(fields["clients"], 1)]
         elif isinstance(fields.get("clients"), dict):
@@ -162,6 +183,10 @@ class Claim(Run):
         return named[0] if named else "arithmetic"
 
     @property
+    def is_program(self) -> bool:
+        return self.kind in ("script", "flower")
+
+    @property
     def claimed_epsilon(self) -> float:
         assert self.epsilon is not None
         return self.epsilon
@@ -169,6 +194,8 @@ class Claim(Run):
     @property
     def user_files(self) -> list[str]:
         """Those that the audit executes."""
+        if self.is_program:
+            return [self.script or self.flower or ""]
         names = (self.method, self.model, self.step, self.aggregate)
         return list(dict.fromkeys(name.rpartition(":")[0] or name for name in names if name and is_reference(name)))
 
@@ -197,10 +224,11 @@ class Claim(Run):
             raise InputError("clients: give a number with method, and [[clients]] tables with settings alone")
         if isinstance(self.clients, list) and len(self.runs()) < len(self.clients):
             raise InputError("clients: two have the same name. Give each its own")
-        missing = ["epsilon"] if self.epsilon is None else []
-        if kind == "method":
+        missing = ["epsilon"] if self.epsilon is None and not self.is_program else []
+        if kind in ("method", "flower"):
+            missing += ["nodes"] if kind == "flower" and self.nodes is None else []
             missing += [] if self.privacy else ["privacy (record or client)"]
-        elif kind != "scores" or self.given:
+        elif kind != "script" and (kind != "scores" or self.given):
             also = {"arithmetic": ("sampler",), "scores": ()}.get(kind, ("clip", "expected_batch"))
             missing += [name for run in self.runs().values() for name in run.missing(*also)]
         if missing:
@@ -239,6 +267,7 @@ def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]
     for key in ("method", "step", "aggregate"):
         if isinstance(fields.get(key), str):
             fields[key] = rebase(fields[key], folder)
-    if isinstance(fields.get("scores"), str):
-        fields["scores"] = str(folder / Path(fields["scores"]).expanduser())
+    for key in ("scores", "script", "flower", "python"):
+        if isinstance(fields.get(key), str) and (key != "python" or (folder / fields[key]).exists()):
+            fields[key] = str(folder / Path(fields[key]).expanduser())
     return fields

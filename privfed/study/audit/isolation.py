@@ -4,7 +4,6 @@ import faulthandler
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from typing import Any, NoReturn
 import privfed
 from attacks.audit import Check, Finding
 from attacks.audit.verdict import is_users_file, raised
+from privfed.auditing.processes import end_with_its_children
 from privfed.errors import InputError
 from privfed.study.audit.claim import Claim
 from privfed.study.audit.code import check_code
@@ -72,10 +72,7 @@ def _run_child(folder: Path, seconds: float) -> int:
         with suppress(subprocess.TimeoutExpired):
             child.wait(seconds)
     finally:
-        if hasattr(os, "killpg"):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-        child.kill()
+        end_with_its_children(child)
     return child.wait()
 
 

@@ -14,7 +14,7 @@ from privfed import __version__
 from privfed.study.audit.claim import Claim
 from reports.audits import CheckRecord
 
-_NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
+NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
 _NOISES = {"gaussian": "in L2, adds the stated Gaussian noise", "laplace": "in L1, adds the stated Laplace noise"}
 _SAMPLERS = {
     "poisson": "Each unit joins each batch by its own secret coin. Shuffled batches would not support the same ε.",
@@ -46,7 +46,7 @@ def statement_of(claim: Claim) -> Statement:
     rows = max((run.rows_per_person for run in runs), default=1)
     unit = "client" if claim.aggregate else "record" if claim.step else "unit (a record, or a client)"
     unit = f"person with up to {rows} rows" if rows > 1 else claim.privacy or unit
-    change = " or ".join(dict.fromkeys(_NEIGHBOURS[run.neighbours] for run in runs)) or "adding or removing"
+    change = " or ".join(dict.fromkeys(NEIGHBOURS[run.neighbours] for run in runs)) or "adding or removing"
     text = f"ε = {claim.claimed_epsilon:g} at δ = {claim.delta:g}, for {change} any one {unit}."
     assumptions = [_SAMPLERS[sampler] for sampler in dict.fromkeys(r.sampler for r in runs if r.sample_rate < 1)]
     if any(run.sample_rate == 1 and run.sampler != "poisson" for run in runs):

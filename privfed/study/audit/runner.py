@@ -23,7 +23,7 @@ def audit(
     """Audit a claim, or the one that `fields` make, and with `out` write the page and the evidence there.
 
     An incomplete claim raises InputError. A FILE.py is executed, in a process of its own with a time limit,
-    unless `isolate` is off.
+    unless `isolate` is off. A script or a Flower app always runs in processes of its own, and that is no sandbox.
     """
     claim = Claim(**{**({} if claim is None else claim.model_dump(exclude_none=True)), **fields})
     if out is not None:
@@ -41,6 +41,11 @@ def audit(
 
 
 def _checks(claim: Claim, isolate: bool) -> Iterator[Check | Statement]:
+    if claim.is_program:
+        from privfed.study.audit.program import check_program
+
+        yield from check_program(claim)
+        return
     if claim.kind == "scores":
         yield _check_scores(claim)
     if claim.given or claim.kind == "arithmetic":
