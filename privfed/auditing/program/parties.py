@@ -16,7 +16,7 @@ from privfed.auditing.program.shifts import Measured
 from privfed.auditing.program.streams import EVERYONE, Stream, streams_of
 
 
-@dataclass
+@dataclass(eq=False)
 class Course:
     """A stream with its measurements. `limits` hold, for each kind of noise, each step's least and most shift.
 
