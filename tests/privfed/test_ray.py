@@ -98,6 +98,7 @@ def test_two_nodes_give_the_local_results_without_the_files_and_though_a_worker_
     assert {path.name for path in tmp_path.iterdir()} == {"node-a", "node-b", "node-none", "out"}
 
 
+@pytest.mark.sweep
 def test_without_an_address_a_local_ray_is_started(tmp_path):
     fields = {"method": "fedavg", "privacy": "none", "attack": "none", "repeats": 1}
     flags = [f"--{key}={value}" for key, value in fields.items()]

@@ -134,6 +134,7 @@ def test_a_change_to_a_module_that_the_model_imports_is_seen(tmp_path, study):
     assert sent[0] > 10 * sent[1]
 
 
+@pytest.mark.sweep
 def test_a_killed_worker_changes_nothing_and_a_cell_that_kills_every_worker_fails_alone(tmp_path, study):
     fields = {"method": "Killed", "attacks": "none"}
     unbroken = comparable(privfed.run(study(**fields), workers=1))

@@ -145,6 +145,7 @@ def test_the_shares_of_two_classes_show_in_an_update(tmp_path):
     assert cell.attacks[0].share_error < 0.6 * cell.attacks[0].share_error_of_guess
 
 
+@pytest.mark.sweep
 def test_a_study_record_comes_back_from_wide_warm_up_messages_unless_they_are_noisy():
     wide = {"model": f"{EXAMPLES}/models.py:mlp_512", "settings": {"feature_width": 512, "rounds": 1}}
     cells = study("fedl2g", ["warm-up"], privacy=["none", "record"], epsilons=8, test_share=0.2, **wide).cells

@@ -121,6 +121,7 @@ def test_sound_oddities_are_only_warnings(make, words):
     assert words in said
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("clip", "multiplier"), [(0.01, 0.6), (300, 12)])
 def test_every_layer_reaches_any_clip_norm(clip, multiplier):
     def by_layer(each):

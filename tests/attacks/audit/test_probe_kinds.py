@@ -103,7 +103,7 @@ def test_faults_before_the_noise_are_refuted(name, noise):
         (step(noise=lambda size: torch.randn(size).clamp(-2.5, 2.5)), "refuted"),
         (step(noise=lambda size: (torch.rand(size) - 0.5) * 12**0.5), "bounded"),
         (step(noise=lambda size: 0.93 * t.from_the_system(size)), "times as far"),
-        (step(noise=lambda size: 0.9 * hidden(size), optimiser=torch.optim.Adam), "times as far"),
+        slow(step(noise=lambda size: 0.9 * hidden(size), optimiser=torch.optim.Adam), "times as far"),
         (step(noise=lambda size: 0.9 * t.watched(size), per_record=t.jittered), "times as far"),
         (t.empty_batch(t.only_noise(0.8)), "gives away"),
         (t.by_workers(0.9), "times as far"),
@@ -122,8 +122,8 @@ def test_faults_in_and_after_the_noise_are_refuted(make, words):
     ("make", "place"),
     [
         (step(t.carried(0.5, own=0.5), after=t.adam), "added"),
-        (step(after=t.rounded_at_random, per_record=t.jittered), "added"),
-        (t.empty_batch(t.only_noise(1)), "added"),
+        slow(step(after=t.rounded_at_random, per_record=t.jittered), "added"),
+        slow(t.empty_batch(t.only_noise(1)), "added"),
         (step(noise=hidden, after=lambda noisy, rows, state: noisy * 0.9 ** state["t"]), "outputs"),
         slow(step(after=t.top_tenth), "added"),
         slow(step(after=shortened), "added"),
@@ -140,7 +140,7 @@ def test_faults_in_and_after_the_noise_are_refuted(make, words):
         slow(step(noise=t.from_the_system, optimiser=torch.optim.Adam), "optimiser"),
         slow(step(noise=hidden, per_record=t.jittered), "outputs"),
         slow(step(noise=t.unseedable), "outputs"),
-        (t.noise_first, "outputs"),
+        slow(t.noise_first, "outputs"),
         slow(t.by_workers(), "shares"),
     ],
 )
@@ -222,7 +222,7 @@ def test_weights_that_a_forward_pass_changes_count_as_output(max_norm, verdict):
 @pytest.mark.parametrize(
     ("make", "verdict"),
     [
-        (step(l1_sum, laplace), "not refuted"),
+        slow(step(l1_sum, laplace), "not refuted"),
         (step(noise=laplace), "refuted"),
         (step(l1_sum), "refuted"),
         slow(step(l1_sum, lambda size: laplace(size).clone().index_select(0, torch.arange(size))), "not refuted"),

@@ -207,7 +207,9 @@ def test_a_users_method_is_audited_in_its_own_process(tmp_path):
     assert result.checks[1].findings[0].client.startswith("client ")
 
 
-@pytest.mark.parametrize(("claim", "kind"), [("opacus.toml", "step"), ("flower.toml", "aggregate")])
+@pytest.mark.parametrize(
+    ("claim", "kind"), [("opacus.toml", "step"), pytest.param("flower.toml", "aggregate", marks=pytest.mark.sweep)]
+)
 def test_the_examples_and_their_broken_twins(cli, claim, kind):
     assert answer(cli, EXAMPLES / claim, "--watch-seconds", 0.5)["verdict"] == "not refuted"
     broken = getattr(privfed.Claim.from_file(EXAMPLES / claim), kind).replace(":sound", ":broken")

@@ -59,6 +59,7 @@ def test_anchors_are_the_weighted_mean_slot_by_slot(weights, lessons):
     assert torch.equal(sets[0, 2], sets[1, 2])
 
 
+@pytest.mark.sweep
 def test_under_domain_shift_each_part_helps():
     def inter(method, **settings):
         corruptions = ["none", "rotation:5", "contrast:5"]

@@ -77,6 +77,7 @@ def test_no_sound_form_is_refuted(method, privacy, thorough, monkeypatch):
     assert 0.1 < found.figure("longest_probe") <= 1.0001
 
 
+@pytest.mark.sweep
 def test_the_papers_methods_learn_from_a_table_and_keep_uncovered_rows_out_of_the_report(tmp_path):
     methods = ["desa", "fedlap", "feddm", "feddistr", "crfed", "fedl2g", "fedproto", "feddistill"]
     fields = {

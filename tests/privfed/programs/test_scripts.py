@@ -149,7 +149,7 @@ def test_another_environment(arguments, outcome):
     assert_outcome(privfed.audit(script=SCRIPTS / "with_opacus.py", arguments=arguments, python=python), outcome)
 
 
-@pytest.mark.parametrize(("scale", "outcome"), [slow(1, "not refuted"), (0.7, "accounting")])
+@pytest.mark.parametrize(("scale", "outcome"), [slow(1, "not refuted"), slow(0.7, "accounting")])
 def test_noise_on_a_data_frame(table, tmp_path, scale, outcome):
     (tmp_path / "counts.py").write_text(
         "import sys, numpy, pandas\n"
