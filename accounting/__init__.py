@@ -1,19 +1,20 @@
 """Differential-privacy mechanisms and their accounting. The ε arithmetic loads no torch."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from accounting.accountant import Epsilon, compose, epsilon
 from accounting.calibration import calibrate, calibrate_plan
 from accounting.guarantee import Guarantee
 from accounting.ledger import OutsidePlanError
 from accounting.plan import Event, Plan, Release, Stage
+from accounting.pricing.accountant import Epsilon, compose, epsilon
 from accounting.validation import InvalidValueError
 
 if TYPE_CHECKING:
-    from accounting.adaptive import AdaptiveClipping
-    from accounting.mechanism import Mechanism
-    from accounting.tape import ReplayError, Tape
+    from accounting.mechanisms.adaptive import AdaptiveClipping
+    from accounting.mechanisms.mechanism import Mechanism
+    from accounting.mechanisms.tape import ReplayError, Tape
 
 __all__ = [
     "AdaptiveClipping",
@@ -34,10 +35,12 @@ __all__ = [
     "epsilon",
 ]
 
+__path__.append(str(Path(__file__).with_name("released")))
+
 _NEED_TORCH = {"AdaptiveClipping": "adaptive", "Mechanism": "mechanism", "ReplayError": "tape", "Tape": "tape"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _NEED_TORCH:
-        return getattr(import_module(f"accounting.{_NEED_TORCH[name]}"), name)
+        return getattr(import_module(f"accounting.mechanisms.{_NEED_TORCH[name]}"), name)
     raise AttributeError(f"module 'accounting' has no attribute {name!r}")

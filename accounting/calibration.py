@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 
 from accounting.plan import Plan
-from accounting.rdp import rdp_epsilon
+from accounting.pricing.rdp import rdp_epsilon
 from accounting.validation import InvalidValueError, check_delta, check_positive
 
 _LEAST_FACTOR, _MOST_FACTOR = 1e-3, 1e9

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Literal
 
-from accounting.accountant import compose, headline_epsilon
 from accounting.plan import Plan
+from accounting.pricing.accountant import compose, headline_epsilon
 
 Basis = Literal["accounted", "claimed", "none"]
 Unit = Literal["record", "client"]

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from accounting.accountant import Epsilon, compose
 from accounting.plan import Event, Plan, Release, merge
+from accounting.pricing.accountant import Epsilon, compose
 from accounting.validation import InvalidValueError, check_count
 
 

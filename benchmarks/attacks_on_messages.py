@@ -11,7 +11,7 @@ import numpy as np
 
 import privfed
 from privfed.data.builtin import fashion_mnist
-from privfed.study.attack_names import TRANSCRIPT_ATTACKS
+from privfed.threats.attack_names import TRANSCRIPT_ATTACKS
 
 
 def show(title: str, **fields: Any) -> None:

@@ -5,11 +5,11 @@ from statistics import fmean
 from typing import Any
 
 from privfed import Study
-from privfed.study.executors.local import default_workers, run_locally
-from privfed.study.jobs import Setting, one_thread
-from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.store import Store
-from privfed.study.tasks import run_cells
+from privfed.execution.jobs import Setting, one_thread
+from privfed.execution.local import default_workers, run_locally
+from privfed.execution.store import Store
+from privfed.experiment.planning import load_dataset, plan_cells
+from privfed.study.pending import run_cells
 from privfed.study.tuning import Tuner, with_choice
 from reports.results import Cell
 

@@ -20,8 +20,8 @@ from privfed import Study
 from privfed.data.dataset import Dataset
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import predict, simulate
-from privfed.study.cells import PlannedCell, records_of
-from privfed.study.planning import load_dataset, plan_cells
+from privfed.experiment.cells import PlannedCell, records_of
+from privfed.experiment.planning import load_dataset, plan_cells
 
 TURNS = 5
 FASHION = {"data": "fashion-mnist", "private_rows": 5000}

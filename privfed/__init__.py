@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from privfed.auditing.claim import Claim
+    from privfed.auditing.runner import audit
     from privfed.errors import InputError
-    from privfed.study.audit.claim import Claim
-    from privfed.study.audit.runner import audit
-    from privfed.study.recorded.runner import attack
     from privfed.study.runner import run
     from privfed.study.study import Study
+    from privfed.threats.recorded.runner import attack
 
 __all__ = ["Claim", "InputError", "Study", "attack", "audit", "run"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Claim": "study.audit.claim",
+    "Claim": "auditing.claim",
     "InputError": "errors",
-    "attack": "study.recorded.runner",
-    "audit": "study.audit.runner",
+    "attack": "threats.recorded.runner",
+    "audit": "auditing.runner",
     "Study": "study.study",
     "run": "study.runner",
 }

@@ -9,8 +9,9 @@ import pytest
 
 from privfed import Claim, Study
 from privfed.data.builtin import DEBIAN_FASHION
+from privfed.experiment import planning
 from privfed.methods.registry import METHODS
-from privfed.study import planning, runner
+from privfed.study import runner
 from tests.privfed.data import saved
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 from hypothesis import strategies as st
 
-from accounting.training import Neighbours
+from accounting.pricing.training import Neighbours
 from accounting.validation import InvalidValueError, check_count
 
 _FINITE_EXTREMES = (1e4, -1e4, 1e-30, 1e19, -1e19, 1e30, 3e38, -3e38)

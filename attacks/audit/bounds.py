@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from accounting.gaussian import gaussian_epsilon
+from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.statistics import Trials, epsilon_from_errors, rate_upper_limit
 from accounting.validation import InvalidValueError, check_count, check_delta, check_rate
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from accounting.accountant import compose
-from accounting.gaussian import gaussian_mu
 from accounting.guarantee import format_epsilon
 from accounting.plan import Event, merge
+from accounting.pricing.accountant import compose
+from accounting.pricing.gaussian import gaussian_mu
 from accounting.statistics import Trials
 from attacks.audit.curve import has_curve
 from attacks.audit.independent import ceiling_epsilon, independent_epsilon, planned_guesses

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from accounting.guarantee import format_epsilon
-from accounting.training import EpsilonRange, Training
+from accounting.pricing.training import EpsilonRange, Training
 from accounting.validation import check_non_negative
 from attacks.audit.verdict import Check, Finding
 

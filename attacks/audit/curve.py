@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from scipy import optimize
 
-from accounting.mixtures import LEAST_NOISE, MOST_STEPS, Profile
 from accounting.plan import Event, merge
-from accounting.pld import MOST_EVENTS, within_range
+from accounting.pricing.mixtures import LEAST_NOISE, MOST_STEPS, Profile
+from accounting.pricing.pld import MOST_EVENTS, within_range
 from accounting.validation import InvalidValueError, check_delta, check_rate
 
 _MOST_FACTOR, _TOLERANCE = 1024.0, 1e-3

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from accounting.mixtures import Profile
 from accounting.plan import Event
+from accounting.pricing.mixtures import Profile
 from accounting.validation import check_non_negative, check_rate
 from attacks.audit.bounds import check_alpha
 from attacks.audit.one_run import check_guesses, largest_rejected

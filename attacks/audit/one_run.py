@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from accounting.gaussian import gaussian_epsilon
+from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.statistics import Trials, rate_upper_limit
 from accounting.validation import InvalidValueError, check_count, check_delta, check_non_negative, check_rate
 from attacks.audit.bounds import check_alpha

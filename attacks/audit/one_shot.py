@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import optimize, special
 
-from accounting.gaussian import gaussian_epsilon
+from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.validation import check_count, check_delta, check_positive
 
 _NORMAL_FROM = 1000

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from accounting.gaussian import gaussian_epsilon
 from accounting.guarantee import format_epsilon
 from accounting.plan import Event, merge
+from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.statistics import Trials, held_out_epsilon
 from accounting.validation import InvalidValueError, check_delta, check_non_negative
 from attacks.audit.bounds import check_alpha, clopper_pearson_epsilon, held_out_error_limits, mu_from_errors

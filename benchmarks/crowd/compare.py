@@ -12,9 +12,9 @@ import numpy as np
 import work
 
 from privfed import Study
-from privfed.study.executors.ray_cluster import quiet_environment
-from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.utility import measure_utility
+from privfed.execution.ray_cluster import quiet_environment
+from privfed.experiment.planning import load_dataset, plan_cells
+from privfed.experiment.utility import measure_utility
 
 SETTINGS = {"rounds": work.ROUNDS, "local_steps": work.LOCAL_STEPS, "learning_rate": work.RATE, "clip": work.CLIP}
 SETTINGS |= {"participation": work.COHORT / work.CLIENTS, "sample_rate": 1.0, "server_learning_rate": 1.0}

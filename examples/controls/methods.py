@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from accounting.sampling import UnitLists
+from accounting.stack import MechanismStack
 
 from accounting import Plan, Release, Stage
 from accounting.ledger import Ledger
-from accounting.sampling import UnitLists
-from accounting.stack import MechanismStack
 from privfed.methods import FedAvg, Kind, Models
 
 

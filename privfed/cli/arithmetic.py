@@ -47,7 +47,7 @@ def calibrate(
 def _print_price(sample_rate: float, noise_multiplier: float, steps: int, delta: float) -> None:
     import accounting
     from accounting.guarantee import format_epsilon
-    from accounting.pld import LIMITS
+    from accounting.pricing.pld import LIMITS
 
     price = accounting.epsilon(sample_rate, noise_multiplier, steps, delta)
     pld = "not computed" if price.pld is None else format_epsilon(price.pld, 4)

@@ -96,7 +96,7 @@ def audit(
 
     fields = {name: value for name, value in flags.items() if name not in ("context", "claim_file", "out", "as_json")}
     if run_config:
-        from privfed.auditing.program.subject import run_config_of
+        from privfed.auditing.subjects.program.subject import run_config_of
 
         fields["run_config"] = run_config_of(run_config)
     if arguments := context.meta.get(_ARGUMENTS):

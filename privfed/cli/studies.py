@@ -9,7 +9,7 @@ from typer import Argument, Option
 from privfed.cli.datasets import ClientColumn, ImageSize, LabelColumn, PersonColumn, Sheet
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
-from privfed.study.attack_names import ALL_ATTACKS
+from privfed.threats.attack_names import ALL_ATTACKS
 
 if TYPE_CHECKING:
     from reports import Results

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from privfed.data import limits
-from privfed.data.columns import MISSING_LABEL, categories
 from privfed.data.options import Options
 from privfed.data.source import Categories, Images, Numbers, Source
-from privfed.data.text_column import TextColumn, find_name
+from privfed.data.tables.columns import MISSING_LABEL, categories
+from privfed.data.tables.text_column import TextColumn, find_name
 from privfed.errors import InputError
 
 _RECORD_NAMES = ("x", "images", "features", "data", "x_train", "train_images", "arr_0")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from privfed.data.columns import categories
 from privfed.data.options import Options
 from privfed.data.source import Categories, Images, Numbers, Source
-from privfed.data.text_column import TextColumn, find_name
+from privfed.data.tables.columns import categories
+from privfed.data.tables.text_column import TextColumn, find_name
 from privfed.errors import InputError
 
 PIXELS = "pixels"

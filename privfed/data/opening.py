@@ -17,7 +17,7 @@ from privfed.data.formats.objects import read_object
 from privfed.data.formats.stored import damaged_as, read_start, unpacked_start
 from privfed.data.options import IN_MEMORY, Given, InMemory, Options
 from privfed.data.source import Source
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError, unknown
 
 Content = list[TextColumn] | Mapping[str, np.ndarray] | Source

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from privfed.data.numbers import Decimal
+from privfed.data.tables.numbers import Decimal
 from privfed.errors import InputError
 
 BUILT_IN_NAMES = ("digits", "fashion-mnist", "mnist", "cifar10", "cifar100")

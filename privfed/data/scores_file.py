@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privfed.data.numbers import Decimal, parse_number
 from privfed.data.opening import read_table
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.numbers import Decimal, parse_number
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 _MEMBER_WORDS = {

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from privfed.data.columns import categories
 from privfed.data.options import Given
 from privfed.data.source import Categories, Images, Numbers, Source
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.columns import categories
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 Content = TypeVar("Content", covariant=True)

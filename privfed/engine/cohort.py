@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.clipping import Contributed, Contributions, Vectors
-from accounting.sampling import Block, BlockLimits, UnitLists
-from accounting.stack import MechanismStack, StackedSample
+from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
+from accounting.mechanisms.sampling import Block, BlockLimits, UnitLists
+from accounting.mechanisms.stack import MechanismStack, StackedSample
 from privfed.engine.channel import PEERS, SERVER, Kind, Messages
 from privfed.engine.local_data import LocalData
 from privfed.engine.recipe import Records

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.sampling import UnitLists, poisson_sample, splitmix64
-from accounting.stack import MechanismStack, Party
-from privfed.engine.architectures import STUDY_MODEL, named_network
+from accounting.mechanisms.sampling import UnitLists, poisson_sample, splitmix64
+from accounting.mechanisms.stack import MechanismStack, Party
 from privfed.engine.channel import SERVER, WORLD, Channel, Kind, Messages
 from privfed.engine.cohort import Cohort
 from privfed.engine.facts import PublicFacts
-from privfed.engine.network import Network
-from privfed.engine.recipe import Holding, Models, Probe, Recipe, Records
+from privfed.engine.recipe import Holding, Intervention, Models, Recipe, Records
 from privfed.engine.selection import schedule
+from privfed.models.networks.architectures import STUDY_MODEL, named_network
+from privfed.models.networks.network import Network
 
 
 class Federation:
@@ -32,7 +32,7 @@ class Federation:
         records: Records,
         holdings: Sequence[Holding],
         channel: Channel,
-        probe: Probe,
+        intervention: Intervention,
         parties: list[list[Party]],
     ) -> None:
         self.recipe = recipe
@@ -40,7 +40,7 @@ class Federation:
         self.network = recipe.network
         self._records = records
         self.channel = channel
-        self.probe = probe
+        self.intervention = intervention
         self.count = len(holdings)
         self.round = 0
         self._holdings = holdings
@@ -74,8 +74,8 @@ class Federation:
 
     def note_read(self, way: str) -> None:
         """Tell an audit that raw records are being read."""
-        if self.probe.on_read is not None:
-            self.probe.on_read(way)
+        if self.intervention.on_read is not None:
+            self.intervention.on_read(way)
 
     def initial_weights(self) -> Tensor:
         return self.network.initial_weights.repeat(self.count, 1)
@@ -98,7 +98,7 @@ class Federation:
                 with self.sample_clients(participation) as cohort:
                     yield cohort
             else:
-                chosen = np.union1d(next(public_turns), np.array(self.probe.clients, dtype=np.int64))
+                chosen = np.union1d(next(public_turns), np.array(self.intervention.clients, dtype=np.int64))
                 yield Cohort(self, (first_lanes[:, None] + chosen).ravel())
 
     @contextmanager
@@ -135,7 +135,7 @@ class Federation:
 
     def round_numbers(self, count: int) -> Iterator[int]:
         """Rounds in which no clients are sampled."""
-        for _ in range(min(count, self.probe.rounds or count)):
+        for _ in range(min(count, self.intervention.rounds or count)):
             for holding in self._holdings:
                 for tape in holding.tapes:
                     tape.round = self.round
@@ -144,7 +144,7 @@ class Federation:
 
     def steps(self, count: int) -> range:
         """The steps of an inner loop, which an audit or attack may cut short."""
-        return range(min(count, self.probe.local_steps or count))
+        return range(min(count, self.intervention.local_steps or count))
 
     def pooled(self) -> "Federation":
         """Send every record to a curator, and return the federation whose only client is that curator."""
@@ -156,7 +156,7 @@ class Federation:
                 )
         holdings = [replace(holding, owners=np.zeros_like(holding.owners)) for holding in self._holdings]
         facts = replace(self.facts, sizes=(sum(self.facts.sizes),))
-        return Federation(self.recipe, facts, self.records, holdings, self.channel, self.probe, self._parties)
+        return Federation(self.recipe, facts, self.records, holdings, self.channel, self.intervention, self._parties)
 
     def publish(self, models: Models) -> None:
         per_federation = self.facts.clients if models.personal else 1
@@ -169,11 +169,13 @@ class Federation:
         """The record-level mechanisms of these clients."""
         if self.facts.level != "record":
             raise RuntimeError(f"clients have no mechanism at privacy level {self.facts.level!r}")
-        return self.mechanism_type([self._client_parties[lane] for lane in lanes], self.probe.records)
+        return self.mechanism_type([self._client_parties[lane] for lane in lanes], self.intervention.records)
 
     def plain_batches(self, lanes: np.ndarray, rows: UnitLists, rates: np.ndarray) -> UnitLists:
         """Poisson batches that no ledger hears of, for clients that train without noise."""
-        batches = poisson_sample(rows, rates, self._batch_keys[lanes], self._batches_drawn[lanes], self.probe.records)
+        batches = poisson_sample(
+            rows, rates, self._batch_keys[lanes], self._batches_drawn[lanes], self.intervention.records
+        )
         self._batches_drawn[lanes] += 1
         return batches
 
@@ -207,8 +209,8 @@ class Federation:
 
     @cached_property
     def _aggregators(self) -> MechanismStack:
-        present = np.setdiff1d(np.arange(self.facts.clients), self.probe.absent)
-        return self.mechanism_type(self._enrol(1, [present] * self.count), self.probe.clients)
+        present = np.setdiff1d(np.arange(self.facts.clients), self.intervention.absent)
+        return self.mechanism_type(self._enrol(1, [present] * self.count), self.intervention.clients)
 
     def _enrol(self, per_federation: int, units: list[np.ndarray]) -> list[Party]:
         plans = self.recipe.plans

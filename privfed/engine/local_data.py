@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.sampling import UnitLists
-from privfed.engine.network import Network
+from accounting.mechanisms.sampling import UnitLists
 from privfed.engine.record_sample import Batch
+from privfed.models.networks.network import Network
 
 if TYPE_CHECKING:
     from privfed.engine.federation import Federation

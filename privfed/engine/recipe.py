@@ -8,11 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from accounting import Plan
+from accounting.mechanisms.tape import Tape
 from accounting.streams import Streams
-from accounting.tape import Tape
-from privfed.engine.backbone import Backbone
 from privfed.engine.facts import PublicFacts
-from privfed.engine.network import Network
+from privfed.models.backbone import Backbone
+from privfed.models.networks.network import Network
 
 if TYPE_CHECKING:
     from privfed.engine.federation import Federation
@@ -73,7 +73,7 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class Probe:
+class Intervention:
     """Changes to a run that show an attacker's best case. A probed run is not private.
 
     The listed records and clients are in every sample, and the run is cut to `rounds` rounds of `local_steps` steps.

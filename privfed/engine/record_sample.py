@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.clipping import Contributed, Contributions, Vectors
-from accounting.sampling import Block
-from accounting.stack import StackedSample
-from privfed.engine.network import Network
+from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
+from accounting.mechanisms.sampling import Block
+from accounting.mechanisms.stack import StackedSample
+from privfed.models.networks.network import Network
 
 if TYPE_CHECKING:
     from privfed.engine.federation import Federation

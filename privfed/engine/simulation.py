@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from accounting.ledger import Ledger
-from accounting.stack import Party
+from accounting.mechanisms.stack import Party
 from privfed.engine.channel import Channel, Subscription
 from privfed.engine.federation import Federation
-from privfed.engine.network import Network
-from privfed.engine.recipe import Holding, Probe, Recipe, Records
+from privfed.engine.recipe import Holding, Intervention, Recipe, Records
 from privfed.models.building import seeded_torch
+from privfed.models.networks.network import Network
 
 # Fixed, and not taken from the machine, because a stack's size shows in the last digits of its results.
 _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
@@ -54,15 +54,17 @@ def run_stack(
     records: Records,
     holdings: Sequence[Holding],
     subscriptions: Sequence[Subscription] = (),
-    probe: Probe | None = None,
+    intervention: Intervention | None = None,
 ) -> list[Outcome]:
     """Run the holdings as one stack. In the observers' messages, federation f is holdings[f]."""
     _keep_freed_memory()
     channel = Channel(len(holdings), tuple(subscriptions))
     parties: list[list[Party]] = [[] for _ in holdings]
-    probe = probe or Probe()
-    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, probe, parties)
-    with seeded_torch(holdings[0].streams.secret_word("dropout") if probe.global_seed is None else probe.global_seed):
+    intervention = intervention or Intervention()
+    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, intervention, parties)
+    with seeded_torch(
+        holdings[0].streams.secret_word("dropout") if intervention.global_seed is None else intervention.global_seed
+    ):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
     networks = models.networks or (recipe.network,)

@@ -5,6 +5,6 @@ from privfed.engine.cohort import LocalSGD
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.methods.base import Method, Settings
-from privfed.methods.fedavg import FedAvg
+from privfed.methods.baselines.fedavg import FedAvg
 
 __all__ = ["FedAvg", "Federation", "Kind", "LocalSGD", "Method", "Models", "Settings"]

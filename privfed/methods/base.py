@@ -10,12 +10,12 @@ from torch import Tensor
 
 from accounting import Plan
 from accounting.guarantee import Covered
-from privfed.engine.backbone import Backbone
 from privfed.engine.facts import Level, PublicFacts
 from privfed.engine.federation import Federation
-from privfed.engine.network import Outputs
 from privfed.engine.recipe import Models, Records
 from privfed.errors import InputError
+from privfed.models.backbone import Backbone
+from privfed.models.networks.network import Outputs
 
 Variant = Literal["sound", "published"]
 AGGREGATOR = "aggregator"

@@ -13,13 +13,13 @@ from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.engine.selection import most_rounds_taken
-from privfed.methods import defaults
 from privfed.methods.base import Count, Positive, Share, Weight
-from privfed.methods.norms import within_norm
-from privfed.methods.synthesis import server
-from privfed.methods.synthesis.mean_matching import ClassSizes, MeanMatching, private_stages
-from privfed.methods.synthesis.sets import ImageOptimiser, SyntheticSets, starting_noise
-from privfed.methods.synthesis.settings import MeanMatchingSettings, SynthesisMethod
+from privfed.methods.parts import defaults
+from privfed.methods.parts.norms import within_norm
+from privfed.methods.parts.synthesis import server
+from privfed.methods.parts.synthesis.mean_matching import ClassSizes, MeanMatching, private_stages
+from privfed.methods.parts.synthesis.sets import ImageOptimiser, SyntheticSets, starting_noise
+from privfed.methods.parts.synthesis.settings import MeanMatchingSettings, SynthesisMethod
 
 
 class FedDmSettings(MeanMatchingSettings, server.ServerSettings):

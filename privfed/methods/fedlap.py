@@ -11,16 +11,16 @@ from accounting import Plan
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.network import cross_entropy
 from privfed.engine.recipe import Models
 from privfed.engine.record_sample import Batch
 from privfed.engine.selection import most_rounds_taken
-from privfed.methods import defaults
 from privfed.methods.base import Count, Positive, Rate, Weight, Whole
-from privfed.methods.synthesis import server
-from privfed.methods.synthesis.augmentation import Augmentation
-from privfed.methods.synthesis.sets import ImageOptimiser, SyntheticSets, mean_factors, starting_noise
-from privfed.methods.synthesis.settings import SynthesisMethod, SynthesisSettings
+from privfed.methods.parts import defaults
+from privfed.methods.parts.synthesis import server
+from privfed.methods.parts.synthesis.augmentation import Augmentation
+from privfed.methods.parts.synthesis.sets import ImageOptimiser, SyntheticSets, mean_factors, starting_noise
+from privfed.methods.parts.synthesis.settings import SynthesisMethod, SynthesisSettings
+from privfed.models.networks.network import cross_entropy
 
 _MOST_MATCHED = 512
 

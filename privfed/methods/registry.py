@@ -4,19 +4,19 @@ import inspect
 
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method
+from privfed.methods.baselines.fedavg import FedAvg
+from privfed.methods.baselines.fedprox import FedProx
+from privfed.methods.baselines.local import Local
+from privfed.methods.baselines.pooled import Pooled
+from privfed.methods.baselines.public import PublicOnly
+from privfed.methods.baselines.scaffold import Scaffold
 from privfed.methods.crfed.method import CrFed
 from privfed.methods.desa.method import Desa
-from privfed.methods.fedavg import FedAvg
 from privfed.methods.feddistr.method import FedDistr
 from privfed.methods.feddm import FedDm
 from privfed.methods.fedlap import FedLap
-from privfed.methods.fedprox import FedProx
 from privfed.methods.guided.fedl2g import FedL2g
 from privfed.methods.guided.prototypes import FedDistill, FedProto
-from privfed.methods.local import Local
-from privfed.methods.pooled import Pooled
-from privfed.methods.public import PublicOnly
-from privfed.methods.scaffold import Scaffold
 from privfed.user_code import is_reference, load_object
 
 METHODS: dict[str, type[Method]] = {

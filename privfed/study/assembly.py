@@ -6,19 +6,19 @@ from dataclasses import asdict
 import numpy as np
 
 from accounting import Plan
-from accounting.accountant import headline_epsilon
+from accounting.pricing.accountant import headline_epsilon
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
+from privfed.execution.jobs import Failure, Product
+from privfed.experiment.cells import PlannedCell
+from privfed.experiment.persons import person_guarantee
+from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
-from privfed.study.cells import PlannedCell
-from privfed.study.inversion import Inversions
-from privfed.study.jobs import Failure, Product
-from privfed.study.membership import TrainedModels
-from privfed.study.membership_results import run_attacks
-from privfed.study.persons import person_guarantee
-from privfed.study.reconstructions import displayed, victims
 from privfed.study.study import Study
-from privfed.study.utility import Utility
+from privfed.threats.membership.membership_results import run_attacks
+from privfed.threats.reconstruction.inversion import Inversions
+from privfed.threats.reconstruction.reconstructions import displayed, victims
+from privfed.threats.shadows import TrainedModels
 from reports import results
 
 

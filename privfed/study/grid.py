@@ -8,9 +8,9 @@ from typing import Any
 
 from accounting.streams import Streams
 from privfed.errors import InputError
+from privfed.experiment.cells import PlannedCell
+from privfed.experiment.settings import settings_for
 from privfed.methods.registry import find_method
-from privfed.study.cells import PlannedCell
-from privfed.study.settings import settings_for
 from privfed.study.study import Study
 
 Candidate = dict[str, Any]

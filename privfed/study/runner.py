@@ -7,21 +7,21 @@ from functools import partial
 from pathlib import Path
 
 import reports
-from privfed.engine.devices import DEVICES, computing_on, device_named, resolve_device
+from privfed.devices import DEVICES, computing_on, device_named, resolve_device
 from privfed.errors import InputError, unknown
+from privfed.execution.bundles import bundles_of, pinned
+from privfed.execution.jobs import Setting, one_thread
+from privfed.execution.local import default_workers, run_locally
+from privfed.execution.ray_cluster import require_ray, run_on_ray
+from privfed.execution.store import Store
+from privfed.experiment.folder import check_folder, held
+from privfed.experiment.planning import load_dataset, plan_cells
+from privfed.experiment.version import versions
 from privfed.study.assembly import describe_data
-from privfed.study.bundles import bundles_of, pinned
-from privfed.study.controls import mark_controls
-from privfed.study.executors.local import default_workers, run_locally
-from privfed.study.executors.ray_cluster import require_ray, run_on_ray
-from privfed.study.folder import check_folder, held
-from privfed.study.jobs import Setting, one_thread
-from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.store import Store
+from privfed.study.pending import Execute, run_cells
 from privfed.study.study import Study
-from privfed.study.tasks import Execute, run_cells
 from privfed.study.tuning import Tuner, with_choice
-from privfed.study.version import versions
+from privfed.threats.controls import mark_controls
 from reports.folder import save, write_file
 
 _EXECUTORS = ("local", "ray")

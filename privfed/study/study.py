@@ -21,9 +21,9 @@ from pydantic import (
 from privfed.data import limits
 from privfed.data.options import BUILT_IN_NAMES, Options, declared_kind
 from privfed.errors import InputError, unknown
-from privfed.study.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
-from privfed.study.files import explain, read_toml
-from privfed.study.sources import DATA_KEYS, as_data, as_given, with_absolute_paths, written
+from privfed.experiment.sources import DATA_KEYS, as_data, as_given, with_absolute_paths, written
+from privfed.files import explain, read_toml
+from privfed.threats.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
 
 if TYPE_CHECKING:
     from privfed.data.source import Source

@@ -11,15 +11,15 @@ from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.splits import Splits, for_validation
 from privfed.errors import InputError
+from privfed.execution.jobs import Failure, Job, Product
+from privfed.execution.store import Store
+from privfed.experiment.cells import Key, PlannedCell
+from privfed.experiment.planning import plan_cells, replanned
+from privfed.experiment.utility import DivergedError, measure_utility
 from privfed.methods.registry import find_method
-from privfed.study.cells import Key, PlannedCell
 from privfed.study.grid import candidates_for
-from privfed.study.jobs import Failure, Job, Product
-from privfed.study.planning import plan_cells, replanned
-from privfed.study.store import Store
+from privfed.study.pending import Execute, Task, complete
 from privfed.study.study import MOST_CELLS, Study
-from privfed.study.tasks import Execute, Task, complete
-from privfed.study.utility import DivergedError, measure_utility
 from reports.results import Trial, Tuning
 
 _LOG = logging.getLogger("privfed")

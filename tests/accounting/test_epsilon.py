@@ -12,12 +12,12 @@ from opacus.accountants.analysis.rdp import compute_rdp
 
 import accounting
 from accounting import Event, Guarantee, InvalidValueError, Plan, Release, Stage
-from accounting.accountant import headline_epsilon
-from accounting.gaussian import gaussian_epsilon, gaussian_mu
 from accounting.guarantee import format_epsilon
-from accounting.pld import pld_epsilon
-from accounting.rdp import ORDERS, step_rdp
-from accounting.tradeoff import auc_ceiling, tpr_ceiling
+from accounting.pricing.accountant import headline_epsilon
+from accounting.pricing.gaussian import gaussian_epsilon, gaussian_mu
+from accounting.pricing.pld import pld_epsilon
+from accounting.pricing.rdp import ORDERS, step_rdp
+from accounting.pricing.tradeoff import auc_ceiling, tpr_ceiling
 
 ROWS = json.loads(Path(__file__).with_name("reference.json").read_text())["rows"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from accounting.training import Training
+from accounting.pricing.training import Training
 
 DELTA, NOISE = 0.02, 1.0
 ERROR = 0.02  # of the numerical integral

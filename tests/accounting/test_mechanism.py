@@ -11,7 +11,7 @@ from scipy import stats
 
 import accounting
 from accounting import InvalidValueError, Mechanism, OutsidePlanError, Plan, Release, ReplayError, Stage, Tape
-from accounting.sampling import BlockLimits, UnitLists
+from accounting.mechanisms.sampling import BlockLimits, UnitLists
 from accounting.streams import Streams
 
 

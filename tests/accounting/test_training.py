@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from accounting import Event, InvalidValueError
-from accounting.gaussian import gaussian_epsilon
-from accounting.mixtures import Profile
-from accounting.training import Neighbours, Noise, Sampler, Training
+from accounting.pricing.gaussian import gaussian_epsilon
+from accounting.pricing.mixtures import Profile
+from accounting.pricing.training import Neighbours, Noise, Sampler, Training
 
 ROWS = json.loads(Path(__file__).with_name("reference.json").read_text())["rows"]
 

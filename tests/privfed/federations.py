@@ -7,13 +7,13 @@ import torch
 
 from accounting import Tape, calibrate_plan
 from accounting.streams import Streams
-from privfed.engine.architectures import network_for
 from privfed.engine.channel import Observer
 from privfed.engine.facts import PublicFacts
 from privfed.engine.recipe import Holding, Recipe, Records
 from privfed.engine.simulation import run_stack
 from privfed.methods.registry import METHODS
 from privfed.models.building import build_model
+from privfed.models.networks.architectures import network_for
 
 SHAPE, CLASSES = (1, 4, 4), 3
 

@@ -15,7 +15,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 SCRIPT, FORMULA, MATHS = "<script>alert(1)</script>", "=cmd()", "$x^$"
 NAMES = (SCRIPT, FORMULA, MATHS)
 METHOD = f"""
-from privfed.methods.fedavg import FedAvg
+from privfed.methods.baselines.fedavg import FedAvg
 globals()[{MATHS!r}] = FedAvg
 """
 

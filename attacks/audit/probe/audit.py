@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accounting.training import Training
+from accounting.pricing.training import Training
 from accounting.validation import check_delta, check_non_negative, check_positive
 from attacks.audit.probe.aggregate import Aggregate, Function
 from attacks.audit.probe.declared import Declared

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from accounting.pricing.training import EpsilonRange, Training
 from accounting.statistics import ROUNDING
-from accounting.training import EpsilonRange, Training
 
 FINEST_EXCESS = 0.005
 _LARGEST_BATCH = 4096

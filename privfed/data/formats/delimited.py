@@ -12,7 +12,7 @@ from pathlib import Path
 from privfed.data import limits
 from privfed.data.formats.rows import ROWS_TO_SNIFF, Row, columns_of
 from privfed.data.formats.stored import read_unpacked
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 _SEPARATORS = ",;\t|"

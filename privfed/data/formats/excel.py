@@ -11,7 +11,7 @@ from typing import Any
 from privfed.data import limits
 from privfed.data.formats.rows import Row, columns_of
 from privfed.data.formats.stored import damaged_as
-from privfed.data.text_column import TextColumn, find_name, tidy
+from privfed.data.tables.text_column import TextColumn, find_name, tidy
 from privfed.errors import InputError
 
 _ROWS_TO_CHOOSE_BY, _ROWS_OF_A_SHEET = 30, 2**20

@@ -10,7 +10,7 @@ from pyarrow import compute, parquet
 from privfed.data import limits
 from privfed.data.formats.rows import check_names
 from privfed.data.formats.stored import damaged_as
-from privfed.data.text_column import TextColumn, as_arrow, tidy
+from privfed.data.tables.text_column import TextColumn, as_arrow, tidy
 from privfed.errors import InputError
 
 

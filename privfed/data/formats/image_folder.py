@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from privfed.data import limits
-from privfed.data.columns import categories
 from privfed.data.formats.stored import damaged_as
 from privfed.data.source import Categories, Images, Source
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.columns import categories
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 # Named, because Pillow would hand some other formats to external programs.

@@ -7,7 +7,7 @@ import numpy as np
 
 from privfed.data import limits
 from privfed.data.formats.frames import is_frame, read_frame
-from privfed.data.text_column import TextColumn
+from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 PAIRED_LABELS = "(label)"

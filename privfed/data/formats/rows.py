@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from privfed.data import limits
-from privfed.data.text_column import TextColumn, as_arrow, tidy
+from privfed.data.tables.text_column import TextColumn, as_arrow, tidy
 from privfed.errors import InputError
 
 ROWS_TO_SNIFF = 200

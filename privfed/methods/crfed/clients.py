@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.clipping import Contributed
+from accounting.mechanisms.clipping import Contributed
 from privfed.engine.cohort import GRADIENT, Cohort, LocalSGD
 from privfed.engine.federation import Federation
-from privfed.engine.network import cross_entropy
 from privfed.engine.record_sample import Batch
 from privfed.methods.crfed.indicator import bounded_statistics, class_ratios, confidence, indicator, kde_weights
 from privfed.methods.crfed.settings import CrFedSettings
+from privfed.models.networks.network import cross_entropy
 
 STATISTICS = "indicator statistics"
 

@@ -6,11 +6,11 @@ from torch import Tensor
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
-from privfed.methods import defaults
 from privfed.methods.crfed.harmoniser import Harmoniser
 from privfed.methods.crfed.offline import CODE, fingerprints, offline_stage, target_distributions
 from privfed.methods.crfed.settings import CrFedSettings
-from privfed.methods.small_networks import normal
+from privfed.methods.parts import defaults
+from privfed.methods.parts.small_networks import normal
 
 _PUBLIC_RECORDS, _FIRST_ROUND_FACTOR = 512, 20 / 3
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from privfed.methods.crfed.offline import CODE
-from privfed.methods.small_networks import SmallNetwork, normal
+from privfed.methods.parts.small_networks import SmallNetwork, normal
 
 _REMEMBERED_ROUNDS, _BATCH = 10, 64
 

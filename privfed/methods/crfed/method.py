@@ -12,16 +12,16 @@ from privfed.engine.cohort import GRADIENT, Cohort, clip_rows
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.engine.selection import cohort_size, most_rounds_taken
-from privfed.methods import budget, defaults
+from privfed.methods.baselines.fedavg import FedAvg
 from privfed.methods.crfed.clients import STATISTICS, Clients
 from privfed.methods.crfed.guidance import Guidance
 from privfed.methods.crfed.indicator import adaptive_rates, class_ratios
 from privfed.methods.crfed.settings import CrFedSettings
-from privfed.methods.fedavg import FedAvg
-from privfed.methods.histogram import HISTOGRAM, noisy_histogram
-from privfed.methods.server_step import Server
-from privfed.methods.sgd import UPDATE
-from privfed.methods.small_networks import normal
+from privfed.methods.parts import budget, defaults
+from privfed.methods.parts.histogram import HISTOGRAM, noisy_histogram
+from privfed.methods.parts.server_step import Server
+from privfed.methods.parts.sgd import UPDATE
+from privfed.methods.parts.small_networks import normal
 
 _KAPPA, _LEAST_SPREAD, _DRAWN_CLIENTS = 0.1, 0.05, 32
 

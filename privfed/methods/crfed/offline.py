@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from privfed.engine.network import Network, cross_entropy
 from privfed.engine.recipe import Records
 from privfed.methods.crfed.indicator import confidence, indicator
-from privfed.methods.small_networks import SmallNetwork, normal
+from privfed.methods.parts.small_networks import SmallNetwork, normal
+from privfed.models.networks.network import Network, cross_entropy
 
 CODE = 8
 _SIMULATIONS, _CLIENTS, _ROUNDS, _STEPS, _BATCH, _MOST_KEPT = 4, 5, 15, 3, 16, 8

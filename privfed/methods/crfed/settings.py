@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from privfed.methods.base import Count, Positive, Rate, Weight
-from privfed.methods.fedavg import FedAvgSettings
+from privfed.methods.baselines.fedavg import FedAvgSettings
 
 
 class CrFedSettings(FedAvgSettings):

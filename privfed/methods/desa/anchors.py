@@ -10,8 +10,8 @@ from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.settings import DesaSettings
-from privfed.methods.synthesis.mean_matching import ClassSizes, MeanMatching
-from privfed.methods.synthesis.sets import SYNTHETIC_SET, ImageOptimiser, SyntheticSets, starting_noise
+from privfed.methods.parts.synthesis.mean_matching import ClassSizes, MeanMatching
+from privfed.methods.parts.synthesis.sets import SYNTHETIC_SET, ImageOptimiser, SyntheticSets, starting_noise
 
 ANCHORS = "anchors"
 _SHARE_SCALE, _LARGEST_SIZE = 0.5, 1.5

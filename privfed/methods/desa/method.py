@@ -8,21 +8,21 @@ from torch import Tensor
 
 from accounting import Plan
 from accounting.guarantee import Covered
-from privfed.engine.architectures import STUDY_MODEL
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.engine.selection import most_rounds_taken
 from privfed.errors import InputError
-from privfed.methods import budget, defaults
 from privfed.methods.desa.anchors import ANCHORS, agree_on_anchors
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.settings import DesaSettings
 from privfed.methods.desa.training import Lesson
-from privfed.methods.personal import PersonalModels
-from privfed.methods.synthesis.mean_matching import private_stages
-from privfed.methods.synthesis.settings import SynthesisMethod
+from privfed.methods.parts import budget, defaults
+from privfed.methods.parts.personal import PersonalModels
+from privfed.methods.parts.synthesis.mean_matching import private_stages
+from privfed.methods.parts.synthesis.settings import SynthesisMethod
+from privfed.models.networks.architectures import STUDY_MODEL
 
 LOGITS = "logits"
 

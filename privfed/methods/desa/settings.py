@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from privfed.engine.architectures import STUDY_MODEL
 from privfed.methods.base import Count, Positive, Weight
-from privfed.methods.synthesis.settings import MeanMatchingSettings
+from privfed.methods.parts.synthesis.settings import MeanMatchingSettings
+from privfed.models.networks.architectures import STUDY_MODEL
 
 Edge = Annotated[list[Count], Field(min_length=2, max_length=2)]
 

@@ -6,14 +6,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from accounting.clipping import Contributions
+from accounting.mechanisms.clipping import Contributions
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.network import Network, Outputs, cross_entropy
 from privfed.engine.record_sample import Batch
 from privfed.methods.desa import losses
 from privfed.methods.desa.settings import DesaSettings
-from privfed.methods.synthesis.sets import mean_factors
+from privfed.methods.parts.synthesis.sets import mean_factors
+from privfed.models.networks.network import Network, Outputs, cross_entropy
 
 
 @dataclass(frozen=True)

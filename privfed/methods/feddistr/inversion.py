@@ -8,15 +8,15 @@ import torch
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
-from accounting.clipping import Contributed, Vectors
-from accounting.sampling import splitmix64
-from privfed.engine.backbone import Backbone
+from accounting.mechanisms.clipping import Contributed, Vectors
+from accounting.mechanisms.sampling import splitmix64
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
 from privfed.engine.record_sample import Batch
 from privfed.methods.feddistr.settings import FedDistrSettings
-from privfed.methods.small_networks import normal
+from privfed.methods.parts.small_networks import normal
+from privfed.models.backbone import Backbone
 
 COUNTS, PROMPT_GRADIENT = "slot counts", "prompt gradient"
 _NOISE_VALUES, _PUBLIC_RECORDS = 2**18, 1000

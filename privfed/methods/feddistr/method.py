@@ -9,7 +9,6 @@ from torch import Tensor
 
 from accounting import Plan, Release, Stage
 from accounting.guarantee import Covered
-from privfed.engine.backbone import Backbone
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
@@ -21,8 +20,9 @@ from privfed.methods.feddistr.inversion import COUNTS, PROMPT_GRADIENT, Inversio
 from privfed.methods.feddistr.settings import TINY, FedDistrSettings
 from privfed.methods.feddistr.stable_diffusion import StableDiffusionBackbone, load_checkpoint
 from privfed.methods.feddistr.tiny import tiny_backbone
-from privfed.methods.norms import within_norm
-from privfed.methods.small_networks import normal
+from privfed.methods.parts.norms import within_norm
+from privfed.methods.parts.small_networks import normal
+from privfed.models.backbone import Backbone
 
 PROMPTS = "prompts"
 _PRETRAINING_RECORDS, _BATCH, _CONTROL_NOISE = 6000, 128, 0.5

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from privfed.engine.backbone import Backbone
-from privfed.engine.devices import current_device
+from privfed.devices import current_device
 from privfed.errors import InputError
+from privfed.models.backbone import Backbone
 
 _PROMPT = "photo of object"
 

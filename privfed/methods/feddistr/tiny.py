@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from privfed.engine.backbone import Backbone
+from privfed.models.backbone import Backbone
 from privfed.models.building import seeded_torch
 from privfed.user_cache import cache_folder, keep
 

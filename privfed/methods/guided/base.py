@@ -10,19 +10,19 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from accounting.clipping import Contributed
 from accounting.guarantee import Covered
-from privfed.engine.architectures import STUDY_MODEL
+from accounting.mechanisms.clipping import Contributed
 from privfed.engine.cohort import GRADIENT
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
-from privfed.engine.network import Outputs, cross_entropy
 from privfed.engine.record_sample import Batch
 from privfed.engine.selection import most_rounds_taken
-from privfed.methods import defaults
 from privfed.methods.base import Count, Method, Positive, Rate, Settings
-from privfed.methods.norms import within_norm
-from privfed.methods.personal import Group
+from privfed.methods.parts import defaults
+from privfed.methods.parts.norms import within_norm
+from privfed.methods.parts.personal import Group
+from privfed.models.networks.architectures import STUDY_MODEL
+from privfed.models.networks.network import Outputs, cross_entropy
 
 _LARGEST_GRADIENT = 100.0
 

@@ -7,20 +7,20 @@ import torch
 from torch import Tensor, func
 
 from accounting import Plan, Release, Stage
-from accounting.clipping import Contributed, Vectors
+from accounting.mechanisms.clipping import Contributed, Vectors
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.network import cross_entropy
 from privfed.engine.recipe import Models
 from privfed.engine.record_sample import Batch
 from privfed.engine.selection import most_rounds_taken
 from privfed.errors import InputError
-from privfed.methods import budget, defaults
 from privfed.methods.base import Count, Forward, Positive, Share, WarmUp, Weight, Weights, Whole
 from privfed.methods.guided.base import GuidedMethod, GuidedSettings, batch_gradient
-from privfed.methods.norms import within_norm
-from privfed.methods.personal import Group, PersonalModels
+from privfed.methods.parts import budget, defaults
+from privfed.methods.parts.norms import within_norm
+from privfed.methods.parts.personal import Group, PersonalModels
+from privfed.models.networks.network import cross_entropy
 
 GUIDANCE, QUIZ = "guidance gradient", "quiz gradient"
 _LARGEST_STEP = 100.0

@@ -13,14 +13,14 @@ from accounting import Plan
 from privfed.engine.channel import Kind
 from privfed.engine.cohort import GRADIENT, Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.network import Outputs
 from privfed.engine.recipe import Models
 from privfed.engine.record_sample import Batch
-from privfed.methods import budget
 from privfed.methods.base import Positive, Weight
 from privfed.methods.guided.base import GuidedMethod, GuidedSettings
-from privfed.methods.norms import within_norm
-from privfed.methods.personal import Group, PersonalModels
+from privfed.methods.parts import budget
+from privfed.methods.parts.norms import within_norm
+from privfed.methods.parts.personal import Group, PersonalModels
+from privfed.models.networks.network import Outputs
 
 CLASS_MEANS = "class means"
 _NEVER = -1e4

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 from accounting import Event, InvalidValueError, epsilon
-from accounting.gaussian import gaussian_epsilon
+from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.statistics import Trials
 from attacks import audit
 from attacks.audit.canaries import CanaryAttack, CanaryScores

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from accounting.gaussian import gaussian_mu
 from accounting.plan import Event
+from accounting.pricing.gaussian import gaussian_mu
 from attacks.audit.canaries import CanaryAttack
 from attacks.audit.independent import ceiling_epsilon, independent_epsilon, independent_p_value, planned_guesses
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from accounting.training import Training
+from accounting.pricing.training import Training
 from attacks.audit import overall_verdict, probe_aggregate, probe_step
 
 parts = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "examples/controls/steps.py")))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from accounting.training import Training
+from accounting.pricing.training import Training
 from attacks.audit import overall_verdict, probe_aggregate, probe_step
 from attacks.audit.probe.models import OWN, ProbeModel
 from attacks.audit.probe.subject import Code

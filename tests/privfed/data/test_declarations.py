@@ -9,11 +9,11 @@ import pytest
 
 import privfed
 from accounting import Event, Plan
-from accounting.gaussian import gaussian_epsilon
-from accounting.groups import group_epsilon
-from accounting.training import poisson_range
+from accounting.pricing.gaussian import gaussian_epsilon
+from accounting.pricing.groups import group_epsilon
+from accounting.pricing.training import poisson_range
 from privfed import InputError, Study
-from privfed.study.planning import load_dataset, plan_cells
+from privfed.experiment.planning import load_dataset, plan_cells
 from tests.privfed.data import saved
 from tests.privfed.tables import write
 

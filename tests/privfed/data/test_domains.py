@@ -6,7 +6,7 @@ from privfed import InputError, Study
 from privfed.data.builtin import digits
 from privfed.data.corruptions import SEVERITIES, corrupted
 from privfed.data.reading import read_source
-from privfed.study.planning import load_dataset
+from privfed.experiment.planning import load_dataset
 from tests.privfed.tables import as_text, patients
 
 

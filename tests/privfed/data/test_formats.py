@@ -17,10 +17,10 @@ from PIL import Image
 
 from privfed import InputError, Study
 from privfed.data import builtin
-from privfed.data.columns import MISSING
-from privfed.data.numbers import MARKS, parse_number
-from privfed.data.plain_numbers import plain_numbers
-from privfed.study.planning import load_dataset
+from privfed.data.tables.columns import MISSING
+from privfed.data.tables.numbers import MARKS, parse_number
+from privfed.data.tables.plain_numbers import plain_numbers
+from privfed.experiment.planning import load_dataset
 from tests.privfed.data import saved
 from tests.privfed.data.saved import LABELS, PIXELS, ROWS
 from tests.privfed.tables import as_text, write

@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from privfed import InputError, Study
 from privfed.data import limits
-from privfed.study.planning import load_dataset
+from privfed.experiment.planning import load_dataset
 from tests.privfed.data import saved
 from tests.privfed.tables import as_text
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from privfed import InputError
 from privfed.data import builtin
 from privfed.data.dataset import prepare
-from privfed.data.numbers import parse_number
 from privfed.data.reading import read_source
+from privfed.data.tables.numbers import parse_number
 from tests.privfed.tables import as_text, patients, write
 
 ROWS = patients()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from privfed.methods.synthesis.augmentation import FAMILIES, Augmentation, transform
+from privfed.methods.parts.synthesis.augmentation import FAMILIES, Augmentation, transform
 
 
 @pytest.mark.parametrize("family", FAMILIES["full"])

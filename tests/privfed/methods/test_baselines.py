@@ -6,7 +6,7 @@ import torch
 from accounting import Tape
 from privfed.engine.channel import Kind
 from privfed.methods import FedAvg
-from privfed.methods.server_step import Server, StepSettings
+from privfed.methods.parts.server_step import Server, StepSettings
 from tests.privfed.federations import holding, recipe, records, run
 
 SAME = {"learning_rate": 0.1, "sample_rate": 0.5}

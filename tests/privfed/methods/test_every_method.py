@@ -8,9 +8,9 @@ import torch
 
 import privfed
 from accounting.streams import Streams
+from privfed.auditing.replay import checks
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import run_stack
-from privfed.study.audit.method import checks
 from tests.privfed.federations import holding, plain_recipe, records, run
 from tests.privfed.tables import patients, write
 

@@ -11,11 +11,11 @@ from accounting.streams import Streams
 from privfed.data.partitions import entanglement
 from privfed.engine.channel import Kind
 from privfed.engine.recipe import Holding
+from privfed.experiment.cells import records_of
+from privfed.experiment.planning import load_dataset, plan_cells
+from privfed.experiment.utility import measure_utility
 from privfed.methods.feddistr import tiny
 from privfed.methods.feddistr.alignment import aligned
-from privfed.study.cells import records_of
-from privfed.study.planning import load_dataset, plan_cells
-from privfed.study.utility import measure_utility
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 
 BRIEF = {"pretraining_steps": 20, "inversion_steps": 2, "samples": 30, "classifier_steps": 2}

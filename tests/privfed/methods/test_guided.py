@@ -10,7 +10,7 @@ import privfed
 from accounting import Tape, compose
 from accounting.streams import Streams
 from privfed.engine.channel import Observer
-from privfed.engine.recipe import Holding, Probe
+from privfed.engine.recipe import Holding, Intervention
 from privfed.engine.simulation import run_stack
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 
@@ -68,7 +68,9 @@ def test_a_quiz_record_changes_the_values_and_not_the_keys_and_is_never_trained_
 
 def test_warm_up_moves_the_guides_and_no_weight():
     recipe, seen = alone(warmup_rounds=3), []
-    (outcome,) = run_stack(recipe, records(), [holding((12,))], [(Observer("server"), seen.append)], Probe(rounds=3))
+    (outcome,) = run_stack(
+        recipe, records(), [holding((12,))], [(Observer("server"), seen.append)], Intervention(rounds=3)
+    )
     first, *_, last = named(seen, "guiding vectors")
     assert not torch.equal(first.payload, last.payload)
     assert torch.equal(outcome.weights[0], recipe.network.initial_weights)

@@ -1,0 +1,179 @@
+"""The mechanism of one party, for use in any training code."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
+from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
+from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
+from accounting.mechanisms.tape import Tape
+from accounting.plan import Plan
+from accounting.streams import Streams
+from accounting.validation import InvalidValueError, check_count
+
+
+class Mechanism:
+    """Samples, clips, sums, adds noise and writes the ledger, so that no noise is drawn without being charged.
+
+    `units` is the number of records or clients, or their distinct ids. Without a seed the noise comes from the
+    operating system's entropy; a seed makes it a simulation. The way to misuse it is to divide a release by the
+    size of the sample or of the data: divide by a number that was fixed beforehand.
+    """
+
+    def __init__(
+        self, plan: Plan, units: int | Sequence[int] | np.ndarray, *, seed: int | None = None, tape: Tape | None = None
+    ) -> None:
+        self._party = Party(plan, _unit_ids(units), Streams.from_seed(seed), tape)
+        self._stack = MechanismStack([self._party])
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._party.ledger
+
+    @contextmanager
+    def sample(self, rate: float) -> Iterator["Sample"]:
+        """A Poisson sample of the units. The releases made inside the block are charged as one event."""
+        with self._stack.sample(rate) as stacked:
+            yield Sample(stacked)
+
+    def add_claimed_noise(self, name: str, values: Tensor, *, sensitivity: float) -> Tensor:
+        """Noise for a sensitivity that nothing enforces, to reproduce a published recipe. Needs a claimed stage."""
+        return self._stack.add_claimed_noise(name, values.reshape(1, -1), sensitivity).reshape(values.shape)
+
+    def randomised_response(self, name: str, value: int, *, categories: int) -> int:
+        """The party's one answer from range(categories), kept with odds e^ε against each other answer.
+
+        It hides any change in the party's data. Its stage has rate 1, and ε = 1/noise_multiplier. A value outside
+        the range counts as 0, since an error would reveal it.
+        """
+        categories = check_count("categories", categories, least=2)
+        if self.ledger.planned(name).noise != "randomised-response":
+            raise OutsidePlanError(f"release {name!r} is not planned with noise='randomised-response'")
+        multiplier = self.ledger.charge(name, SampleAccount(1.0))
+        odds = categories * math.exp(-1 / multiplier) if multiplier else 0.0
+        coin, choice = self._party.noise.uniform(2)
+        if coin < odds / (1 + odds - odds / categories):
+            return int(choice * categories)
+        return int(value) if value in range(categories) else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed mechanism needs, fit for JSON: counts and stream positions, and no secret."""
+        return {
+            "format": 1,
+            "plan": _as_json(asdict(self.ledger.plan)),
+            "samples_used": list(self.ledger.samples_used),
+            "releases": dict(self.ledger.releases),
+            "draws": self._party.draws,
+            "noise_position": self._party.noise.position,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on where a mechanism with the same plan stopped, with its spending and without its noise."""
+        if state.get("format") != 1 or state.get("plan") != _as_json(asdict(self.ledger.plan)):
+            raise InvalidValueError("state", "was not saved by a mechanism with this plan")
+        self.ledger.restore(state["samples_used"], state["releases"])
+        self._party.draws = check_count("draws", state["draws"])
+        self._party.noise.seek(check_count("noise_position", state["noise_position"]))
+
+
+class Sample:
+    def __init__(self, stacked: StackedSample) -> None:
+        self._stacked = stacked
+
+    @property
+    def units(self) -> Tensor:
+        """The sampled ids. Keep them secret, and their number too."""
+        return torch.tensor(self._stacked.units.ids)
+
+    @overload
+    def release(
+        self,
+        name: str,
+        contributions: Tensor | Contributions,
+        *,
+        clip: float,
+        weights: Tensor | None = None,
+        groups: Tensor | None = None,
+        group_count: int | None = None,
+    ) -> Tensor: ...
+
+    @overload
+    def release(
+        self,
+        name: str,
+        contributions: Sequence[Tensor],
+        *,
+        clip: float,
+        weights: Tensor | None = None,
+        groups: Tensor | None = None,
+        group_count: int | None = None,
+    ) -> list[Tensor]: ...
+
+    def release(
+        self,
+        name: str,
+        contributions: Tensor | Contributions | Sequence[Tensor],
+        *,
+        clip: float,
+        weights: Tensor | None = None,
+        groups: Tensor | None = None,
+        group_count: int | None = None,
+    ) -> Tensor | list[Tensor]:
+        """Σ wᵢ·clip_C(vᵢ) + N(0, z²C²I), with z from the plan; or with planned Laplace noise, clipped in L1.
+
+        A tensor has one row for each of `units`. A list of such tensors is clipped as one vector a unit. With
+        `groups`, the result has a leading axis of `group_count` sums, for the price of one.
+        """
+        count = len(self._stacked.units.ids)
+        tensors = [contributions] if isinstance(contributions, Tensor) else contributions
+        if isinstance(tensors, Sequence):
+            order = 1 if self._stacked.noise_of(name) == "laplace" else 2
+            vectors, shapes = _join(tensors, count, order), [tuple(tensor.shape[1:]) for tensor in tensors]
+        else:
+            vectors, shapes = tensors, [(-1,)]
+        contributed = Contributed(vectors, _one_lane(weights), _one_lane(groups))
+        nothing = contributed.sum(torch.zeros(1, count), group_count)
+        noisy = self._stacked.release(
+            name, lambda _: contributed, clip=clip, out=torch.empty_like(nothing), group_count=group_count
+        )
+        leading = () if group_count is None else (group_count,)
+        flat = noisy.reshape(*leading, -1)
+        parts = [flat] if len(shapes) == 1 else flat.split([math.prod(shape) for shape in shapes], dim=-1)
+        results = [part.reshape((*leading, *shape)) for part, shape in zip(parts, shapes, strict=True)]
+        return results if isinstance(contributions, Sequence) else results[0]
+
+
+def _join(tensors: Sequence[Tensor], count: int, order: int) -> Contributions:
+    if not tensors or any(tensor.shape[:1] != (count,) for tensor in tensors):
+        found = [tuple(tensor.shape) for tensor in tensors]
+        raise InvalidValueError("contributions", f"must have one row for each of the {count} sampled units: {found}")
+    return Vectors(torch.cat([t.reshape(1, count, math.prod(t.shape[1:])) for t in tensors], dim=2), order)
+
+
+def _one_lane(values: Tensor | None) -> Tensor | None:
+    return None if values is None else torch.as_tensor(values)[None]
+
+
+def _unit_ids(units: int | Sequence[int] | np.ndarray) -> np.ndarray:
+    if isinstance(units, Integral):
+        return np.arange(check_count("units", units))
+    ids = np.asarray(units)
+    if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu") or len(np.unique(ids)) < len(ids):
+        raise InvalidValueError("units", "must be a count, or a list of distinct whole numbers")
+    return ids.astype(np.int64)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_as_json(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""From events to ε: the accountants, and the worst cases that they price."""

@@ -1,0 +1,58 @@
+"""What ε a stated training run can support, for any sampler, neighbours, noise and number of rows for one person."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from accounting.plan import Event, merge
+from accounting.pricing.samplers.balls_in_bins import balls_in_bins_range
+from accounting.pricing.samplers.fixed_size import fixed_size_range
+from accounting.pricing.samplers.poisson import poisson_range
+from accounting.pricing.samplers.ranges import MOST_ROWS, NO_NOISE, EpsilonRange, Neighbours
+from accounting.pricing.samplers.shuffle import shuffle_range
+from accounting.validation import InvalidValueError, check_count, check_delta
+
+__all__ = ["MOST_ROWS", "EpsilonRange", "Neighbours", "Noise", "Sampler", "Training", "poisson_range"]
+
+Sampler = Literal["poisson", "shuffle", "fixed-size", "balls-in-bins"]
+Noise = Literal["gaussian", "laplace"]
+_RANGES = {"shuffle": shuffle_range, "fixed-size": fixed_size_range, "balls-in-bins": balls_in_bins_range}
+
+
+@dataclass(frozen=True)
+class Training:
+    """A training run: `steps` sums of clipped rows, each with noise of `noise_multiplier` clip norms.
+
+    That is the standard deviation over the L2 clip norm, or for Laplace noise the scale over the L1 clip norm.
+    """
+
+    sample_rate: float
+    noise_multiplier: float
+    steps: int
+    sampler: Sampler = "poisson"
+    neighbours: Neighbours = "add-remove"
+    rows_per_person: int = 1
+    noise: Noise = "gaussian"
+
+    def __post_init__(self) -> None:
+        Event(self.sample_rate, self.noise_multiplier, self.steps)
+        if check_count("rows_per_person", self.rows_per_person, least=1) > MOST_ROWS:
+            raise InvalidValueError("rows_per_person", f"must be at most {MOST_ROWS}, not {self.rows_per_person}")
+        for field, choice in (("sampler", Sampler), ("neighbours", Neighbours), ("noise", Noise)):
+            if getattr(self, field) not in (allowed := get_args(choice)):
+                raise InvalidValueError(field, f"must be one of {', '.join(allowed)}, not {getattr(self, field)!r}")
+
+    @property
+    def event(self) -> Event:
+        """The run, if its samples were Poisson's."""
+        return Event(self.sample_rate, self.noise_multiplier, self.steps, laplace=self.noise == "laplace")
+
+    def epsilon_range(self, delta: float = 1e-5) -> EpsilonRange:
+        """Bounds on the ε of the worst data. A rate of 1 means every row in every step, whatever the sampler."""
+        delta, events = check_delta(delta), merge([self.event])
+        if self.sampler == "poisson" or self.sample_rate == 1 or not events:
+            return poisson_range(events, delta, self.rows_per_person, self.neighbours == "replace-one")
+        # Under any of these samplers, the first batch holds a given row with at least half the stated chance.
+        if self.noise_multiplier == 0 and self.sample_rate / 2 > delta:
+            return NO_NOISE
+        found = _RANGES[self.sampler](self.event, delta, self.rows_per_person, self.neighbours)
+        return found._replace(lower=min(found.lower, found.upper))

@@ -1,0 +1,3 @@
+"""The released name of `accounting.mechanisms.clipping`."""
+
+from accounting.mechanisms.clipping import *  # noqa: F403

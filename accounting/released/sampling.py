@@ -1,0 +1,3 @@
+"""The released name of `accounting.mechanisms.sampling`."""
+
+from accounting.mechanisms.sampling import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""The released name of `accounting.mechanisms.stack`."""
+
+from accounting.mechanisms.stack import *  # noqa: F403

@@ -1,0 +1,273 @@
+"""A privacy claim, as a claim file or the audit's flags state it."""
+
+import math
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from accounting.pricing.training import MOST_ROWS, Neighbours, Noise, Sampler, Training
+from accounting.validation import MAX_COUNT
+from privfed.errors import InputError
+from privfed.experiment.sources import with_absolute_paths
+from privfed.files import explain, read_toml
+from privfed.study.study import Count, Positive, Seed, Share, Study
+from privfed.user_code import is_reference, rebase
+
+Kind = Literal["script", "flower", "method", "step", "aggregate", "scores", "arithmetic"]
+NonNegative = Annotated[float, Field(ge=0)]
+Steps = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+
+
+class Run(BaseModel):
+    """The settings of one client's training. docs/audits.md describes the fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    name: str | None = None
+    noise_multiplier: NonNegative | None = None
+    sample_rate: Annotated[float, Field(ge=0, le=1)] | None = None
+    expected_batch: Positive | None = None
+    records: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
+    steps: Steps | None = None
+    rounds: Steps | None = None
+    local_steps: Steps | None = None
+    sampler: Sampler | None = None
+    neighbours: Neighbours | None = None
+    rows_per_person: Annotated[int, Field(ge=1, le=MOST_ROWS)] | None = None
+    clip: Positive | None = None
+    noise: Noise | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Run.model_fields) - {"name"}, exclude_none=True)
+
+    @property
+    def rate(self) -> float | None:
+        if self.expected_batch is None or self.records is None:
+            return self.sample_rate
+        implied = min(1.0, self.expected_batch / self.records)
+        if self.sample_rate is not None and not math.isclose(self.sample_rate, implied, rel_tol=0.02):
+            raise InputError(
+                f"{self._whose}sample_rate is {self.sample_rate:g}, but expected_batch / records is {implied:.4g}. "
+                "Keep the one that the training used"
+            )
+        return max(implied, self.sample_rate or 0)
+
+    @property
+    def total_steps(self) -> int | None:
+        if self.rounds is None and self.local_steps is None:
+            return self.steps
+        if self.rounds is None or self.local_steps is None:
+            raise InputError(f"{self._whose}rounds and local_steps go together. Give both, or steps over all rounds")
+        if self.steps not in (None, self.rounds * self.local_steps):
+            raise InputError(
+                f"{self._whose}steps is {self.steps}, but rounds × local_steps is {self.rounds * self.local_steps}. "
+                "steps counts all rounds; keep the right one"
+            )
+        return self.rounds * self.local_steps
+
+    def missing(self, *also: str) -> list[str]:
+        needed = {
+            "sample_rate (or expected_batch and records)": self.rate,
+            "noise_multiplier": self.noise_multiplier,
+            "steps (or rounds and local_steps)": self.total_steps,
+            **{field: getattr(self, field) for field in also if field != "sampler"},
+        }
+        if "sampler" in also and self.rate != 1:
+            needed["sampler (poisson, shuffle, fixed-size or balls-in-bins)"] = self.sampler
+        return [f"{self._whose}{name}" for name, value in needed.items() if value is None]
+
+    def training(self) -> Training:
+        rate, steps = self.rate, self.total_steps
+        assert rate is not None and steps is not None and self.noise_multiplier is not None  # noqa: PT018
+        return Training(rate, self.noise_multiplier, steps, **self.model_dump(include=_DEFAULTED, exclude_none=True))
+
+    @property
+    def _whose(self) -> str:
+        return f"client {self.name}: " if self.name and type(self) is Run else ""
+
+
+_DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise"}
+_RUN_KEYS = set(Run.model_fields)
+_STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
+_PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
+_PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
+_KEYS: dict[Kind, set[str]] = {
+    "script": {"script", "arguments", *_PROGRAM_KEYS},
+    "flower": {"flower", "nodes", "privacy", "run_config", *_PROGRAM_KEYS},
+    "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", *_STUDY_KEYS},
+    "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
+    "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
+    "scores": {"scores", *_RUN_KEYS},
+    "arithmetic": {"clients", *_RUN_KEYS},
+}
+_ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
+
+
+class Claim(Run):
+    """(ε, δ) for one of: a script, a Flower app, a method, a step, an aggregation, scores, or settings alone."""
+
+    format: Literal[1] = 1
+    epsilon: NonNegative | None = None
+    delta: Share = 1e-5
+    seed: Seed = 0
+    timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    watch_seconds: NonNegative | None = None
+    canaries: Annotated[int, Field(ge=100, le=10**8)] | None = None
+
+    script: str | None = None
+    arguments: list[str] | None = None
+    flower: str | None = None
+    nodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    run_config: dict[str, Any] | None = None
+    python: str | None = None
+    strict: bool | None = None
+    local: list[str] | None = None
+    replay_steps: Annotated[int, Field(ge=8, le=10**6)] | None = None
+
+    step: str | None = None
+    input_shape: str | list[Count] | None = None
+    aggregate: str | None = None
+    scores: str | None = None
+
+    method: str | None = None
+    variant: Literal["sound", "published"] | None = None
+    privacy: Literal["record", "client"] | None = None
+    observer: Literal["final-model", "participant", "server"] | None = None
+    data: str | list[str] | None = None
+    label_column: str | None = None
+    client_column: str | None = None
+    clients: Count | list[Run] | None = None
+    partition: str | None = None
+    model: str | None = None
+    settings: dict[str, Any] | None = None
+
+    def __init__(self, /, **fields: Any) -> None:
+        fields = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
+        if isinstance(fields.get("arguments"), str):
+            fields["arguments"] = shlex.split(fields["arguments"])
+        if isinstance(fields.get("local"), str):
+            fields["local"] = [fields["local"]]
+        if isinstance(fields.get("arguments"), list | tuple):
+            fields["arguments"] = [str(argument) for argument in fields["arguments"]]
+        if isinstance(fields.get("clients"), list):
+            fields["clients"] = [_client(place, client) for place, client in enumerate(fields["clients"], 1)]
+        elif isinstance(fields.get("clients"), dict):
+            raise InputError("clients: write each client as its own [[clients]] table, with two pairs of brackets")
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise explain(error, type(self)) from None
+        self._check_complete()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Claim":
+        """Read a TOML claim file. Its paths are relative to its own folder, and `overrides` replace its values."""
+        path = Path(path)
+        fields = _with_absolute_paths(_underscored(read_toml(path, "claim")), path.resolve().parent)
+        if isinstance(fields.get("clients"), list):
+            shared = {key: value for key, value in overrides.items() if key in _RUN_KEYS - {"name"}}
+            fields["clients"] = [
+                _overridden(_underscored(c), shared) if isinstance(c, dict) else c for c in fields["clients"]
+            ]
+        return cls(**_overridden(fields, overrides))
+
+    @property
+    def kind(self) -> Kind:
+        named = [kind for kind in _KEYS if getattr(self, kind, None) is not None]
+        if len(named) > 1:
+            raise InputError(f"{' and '.join(named)} can't be audited together. Keep one")
+        return named[0] if named else "arithmetic"
+
+    @property
+    def is_program(self) -> bool:
+        return self.kind in ("script", "flower")
+
+    @property
+    def claimed_epsilon(self) -> float:
+        assert self.epsilon is not None
+        return self.epsilon
+
+    @property
+    def user_files(self) -> list[str]:
+        """Those that the audit executes."""
+        if self.is_program:
+            return [self.script or self.flower or ""]
+        names = (self.method, self.model, self.step, self.aggregate)
+        return list(dict.fromkeys(name.rpartition(":")[0] or name for name in names if name and is_reference(name)))
+
+    def runs(self) -> dict[str, Run]:
+        """By client's title. A client takes the values that it leaves out from the top of the claim."""
+        if not isinstance(self.clients, list) or not self.clients:
+            return {"": self}
+        return {f"client {own.name}": Run(name=own.name, **_overridden(self.given, own.given)) for own in self.clients}
+
+    def study(self) -> Study:
+        """The one run of a method that is audited."""
+        return Study(
+            **self.model_dump(include={"method", "variant", "privacy", *_STUDY_KEYS}, exclude_none=True),
+            **{"epsilons": self.epsilon, "delta": self.delta, "seed": self.seed, "repeats": 1, "attacks": "none"},
+        )
+
+    def _check_complete(self) -> None:
+        kind = self.kind
+        if unused := sorted(self.model_dump(exclude_none=True).keys() - _KEYS[kind] - _ALWAYS):
+            uses = [other for other, keys in _KEYS.items() if unused[0] in keys and other != "arithmetic"]
+            raise InputError(
+                f"{', '.join(unused)}: not used in an audit of {'settings alone' if kind == 'arithmetic' else kind}. "
+                f"Remove it, or give {' or '.join(f'--{other}' for other in uses)}"
+            )
+        if self.clients is not None and isinstance(self.clients, list) == (kind == "method"):
+            raise InputError("clients: give a number with method, and [[clients]] tables with settings alone")
+        if isinstance(self.clients, list) and len(self.runs()) < len(self.clients):
+            raise InputError("clients: two have the same name. Give each its own")
+        missing = ["epsilon"] if self.epsilon is None and not self.is_program else []
+        if kind in ("method", "flower"):
+            missing += ["nodes"] if kind == "flower" and self.nodes is None else []
+            missing += [] if self.privacy else ["privacy (record or client)"]
+        elif kind != "script" and (kind != "scores" or self.given):
+            also = {"arithmetic": ("sampler",), "scores": ()}.get(kind, ("clip", "expected_batch"))
+            missing += [name for run in self.runs().values() for name in run.missing(*also)]
+        if missing:
+            listed = "".join(f"\n  {name}" for name in missing)
+            raise InputError(f"the claim is incomplete. Give these as flags or as keys of the claim file:{listed}")
+
+
+def _client(place: int, fields: Any) -> Run:
+    if isinstance(fields, Run):
+        fields = fields.model_dump(exclude_none=True)
+    if not isinstance(fields, dict):
+        raise InputError("clients: write each client as a [[clients]] table")
+    try:
+        return Run(**{"name": str(place), **fields})
+    except ValidationError as error:
+        raise explain(error, Run, f"client {fields.get('name', place)}: ") from None
+
+
+def _overridden(fields: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """A value also replaces the other way of stating it."""
+    replaced = {"steps": ("rounds", "local_steps"), "rounds": ("steps",), "sample_rate": ("records",)}
+    dropped = {other for key, others in replaced.items() if key in overrides for other in others}
+    return {key: value for key, value in fields.items() if key not in dropped} | overrides
+
+
+def _underscored(fields: dict[str, Any]) -> dict[str, Any]:
+    """A key may be spelled as its flag is."""
+    for key in fields:
+        if "-" in key and key.replace("-", "_") in fields:
+            raise InputError(f"{key} and {key.replace('-', '_')} are the same key; keep one")
+    return {key.replace("-", "_"): value for key, value in fields.items()}
+
+
+def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    fields = with_absolute_paths(fields, folder)
+    for key in ("method", "step", "aggregate"):
+        if isinstance(fields.get(key), str):
+            fields[key] = rebase(fields[key], folder)
+    for key in ("scores", "script", "flower", "python"):
+        if isinstance(fields.get(key), str) and (key != "python" or (folder / fields[key]).exists()):
+            fields[key] = str(folder / Path(fields[key]).expanduser())
+    return fields

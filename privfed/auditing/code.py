@@ -1,0 +1,33 @@
+"""The checks that execute code: a method, a step or an aggregation."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from attacks.audit import Check
+from privfed.auditing.claim import Claim
+from privfed.auditing.record import Statement
+from privfed.auditing.subjects.function import check_function
+from privfed.errors import InputError
+
+
+def check_code(claim: Claim) -> Iterator[Check | Statement]:
+    if claim.kind == "method":
+        yield from _check_method(claim)
+    else:
+        yield from check_function(claim)
+
+
+def _check_method(claim: Claim) -> Iterator[Check | Statement]:
+    from privfed.auditing.replay.checks import FULL, check_method, method_statement  # these load torch
+    from privfed.execution.jobs import one_thread
+    from privfed.experiment.planning import load_dataset, plan_cells
+
+    study = claim.study()
+    dataset = load_dataset(study)
+    with one_thread():
+        cell = plan_cells(study, dataset, references=False)[0]
+        if cell.unsupported:
+            raise InputError(cell.unsupported)
+        yield method_statement(cell, dataset)
+        effort = FULL if claim.canaries is None else replace(FULL, canaries=claim.canaries, canary_runs=None)
+        yield from check_method(cell, dataset, effort, claim.observer)

@@ -1,0 +1,99 @@
+"""From a claim and its checks to the stored form of an audit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import reports
+from attacks.audit import Check, overall_verdict
+from privfed import __version__
+from privfed.auditing.claim import Claim
+from reports.audits import CheckRecord
+
+NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
+_NOISES = {"gaussian": "in L2, adds the stated Gaussian noise", "laplace": "in L1, adds the stated Laplace noise"}
+_SAMPLERS = {
+    "poisson": "Each unit joins each batch by its own secret coin. Shuffled batches would not support the same ε.",
+    "shuffle": (
+        "Each epoch cuts a uniformly random order into batches. Their number is public and the same for all "
+        "neighbours, and no batch spans two epochs."
+    ),
+    "fixed-size": "Each batch is a fresh, secret, uniform draw without replacement.",
+    "balls-in-bins": "In every epoch, each row picks one batch by a fresh, secret coin of its own.",
+}
+METHOD_CHECKS = ("accounting", "flow", "sensitivity", "noise and sampling", "canaries")
+UNSEEN = "Tuning on private data, other releases from the same data, and floating-point artefacts of the noise."
+
+
+@dataclass(frozen=True)
+class Statement:
+    """The claim in words, what the audit takes on trust, and what none of its checks can see."""
+
+    subject: str
+    text: str
+    assumptions: list[str]
+    limits: list[str]
+
+
+def statement_of(claim: Claim) -> Statement:
+    file = claim.method or claim.step or claim.aggregate or claim.scores
+    subject = claim.name or (Path(file).name if file else "the stated settings")
+    runs = [run.training() for run in claim.runs().values()] if claim.given or claim.kind == "arithmetic" else []
+    rows = max((run.rows_per_person for run in runs), default=1)
+    unit = "client" if claim.aggregate else "record" if claim.step else "unit (a record, or a client)"
+    unit = f"person with up to {rows} rows" if rows > 1 else claim.privacy or unit
+    change = " or ".join(dict.fromkeys(NEIGHBOURS[run.neighbours] for run in runs)) or "adding or removing"
+    text = f"ε = {claim.claimed_epsilon:g} at δ = {claim.delta:g}, for {change} any one {unit}."
+    assumptions = [_SAMPLERS[sampler] for sampler in dict.fromkeys(r.sampler for r in runs if r.sample_rate < 1)]
+    if any(run.sample_rate == 1 and run.sampler != "poisson" for run in runs):
+        assumptions.append("At a rate of 1 every step takes all rows, however many there are.")
+    limits = [UNSEEN]
+    if runs:
+        assumptions.append(
+            "The sampling rate and the number of steps over all rounds are as stated. Neither was observed."
+        )
+    if len(runs) > 1:
+        assumptions.append("No person has rows at two clients, so the federation's ε is the largest client's.")
+    if claim.kind == "arithmetic":
+        noises = " or ".join(dict.fromkeys(_NOISES[run.noise] for run in runs))
+        assumptions.append(f"Every step clips each row {noises}, and releases nothing else.")
+        limits.insert(0, "No code was run, so no fault in clipping, noise or sampling could be found.")
+    if claim.kind in ("step", "aggregate"):
+        assumptions.append("The audited function is the one that is deployed, and nothing but its output is released.")
+    if claim.kind == "scores":
+        assumptions.append("Membership was drawn at random, and the attack was fixed without seeing it.")
+        assumptions.append("The rows are independent trials: each is another canary, with a coin of its own.")
+    if crowded := [run for run in claim.runs().values() if run.records and claim.delta * run.records >= 1]:
+        assumptions.append(f"δ is acceptable, although it is not below 1/{crowded[0].records:,}, one over the records.")
+    return Statement(subject, text, assumptions, limits)
+
+
+def audit_record(statement: Statement, checks: Sequence[Check], claim: dict[str, Any]) -> reports.Audit:
+    return reports.Audit(
+        verdict=overall_verdict(checks),
+        subject=statement.subject,
+        statement=statement.text,
+        claim=claim,
+        checks=[
+            CheckRecord(verdict=check.verdict, refutes=check.refutes, **_strict(asdict(check))) for check in checks
+        ],
+        assumptions=statement.assumptions,
+        limits=statement.limits,
+        versions={"privfed": __version__},
+    )
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return "inf" if value == math.inf else None
+    return value

@@ -1,0 +1,100 @@
+"""The order of a method's checks, and how much work each does."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import reports
+from attacks.audit import Check
+from attacks.audit.verdict import ALPHA, raised
+from privfed.auditing.record import METHOD_CHECKS, UNSEEN, Statement, audit_record
+from privfed.auditing.replay.canaries import plant_canaries
+from privfed.auditing.replay.family import IrreproducibleError
+from privfed.auditing.replay.ledgers import check_accounting, check_noise_and_sampling
+from privfed.auditing.replay.recording import Recording, record
+from privfed.auditing.replay.replays import Replays
+from privfed.auditing.replay.target import Target
+from privfed.data.dataset import Dataset
+from privfed.engine.channel import ObserverName
+from privfed.experiment.cells import PlannedCell
+
+_LEFT_OUT = (
+    "This is a study's quick audit. It left out tiny, empty, large and odd clients, neighbours at the real size and "
+    "after the first rounds, and most probes and canaries. `privfed audit` tries them."
+)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """`canary_runs` caps the runs that carry the canaries, so a small model may get fewer."""
+
+    thorough: bool
+    canaries: int
+    canary_runs: int | None
+
+
+FULL, BRIEF = Effort(True, 200_000, 64), Effort(False, 25_000, 4)
+
+
+def check_method(
+    cell: PlannedCell, dataset: Dataset, effort: Effort, observer: ObserverName | None = None
+) -> Iterator[Check]:
+    target = Target(cell, dataset, observer)
+    recording = record(target, effort.thorough)
+    if recording.run.error is not None:
+        yield Check("execution", doubts=[raised(recording.run.error)])
+        yield from (Check(name).skip("The method did not finish its first run.") for name in METHOD_CHECKS)
+        return
+    yield check_accounting(target, recording)
+    yield from _replayed(target, recording, effort.thorough)
+    yield _guarded("noise and sampling", lambda check: check_noise_and_sampling(check, target, recording, ALPHA / 2))
+    yield _guarded(
+        "canaries", lambda _: plant_canaries(target, recording, effort.canaries, effort.canary_runs, ALPHA / 2)
+    )
+
+
+def _replayed(target: Target, recording: Recording, thorough: bool) -> tuple[Check, Check]:
+    """The system's entropy is replaced only if runs differ without that, since a method may name its files by it."""
+    with suppress(IrreproducibleError):
+        return Replays(target, recording.run, thorough).checks()
+    target = replace(target, holds_entropy=True)
+    with suppress(IrreproducibleError):
+        if (run := record(target, thorough).run).error is None:
+            return Replays(target, run, thorough).checks()
+    reason = "Two runs on the same data differ, so runs on other data can't be compared."
+    doubt = (
+        "A replay on the same data takes another course, so the method has randomness of its own, or keeps something "
+        "between runs. Draw from the federation's streams or a global generator, and all noise through the mechanism."
+    )
+    return Check("flow", doubts=[doubt]).skip(reason), Check("sensitivity").skip(reason)
+
+
+def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
+    """What a study does for each private method: every check, with few replays and fewer canaries."""
+    claim = {"epsilon": cell.facts.epsilon, "delta": cell.facts.delta}
+    statement = method_statement(cell, dataset)
+    statement = replace(statement, limits=[_LEFT_OUT, *statement.limits])
+    return audit_record(statement, list(check_method(cell, dataset, BRIEF)), claim)
+
+
+def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
+    variant = "" if cell.variant == "sound" else f" ({cell.variant})"
+    assumptions = [
+        "The feature schema, the class list, the number of clients and their nominal sizes are public.",
+        "The public split needs no protection, and everything that leaves a party goes through the channel.",
+        *(["Who was sampled in a round stays secret."] if cell.facts.level == "client" else []),
+        *cell.notes,
+        *dataset.notes,
+    ]
+    limits = ["Faults that only other settings, models or data bring out.", UNSEEN]
+    subject = f"{cell.name}{variant} at {cell.facts.level} level, on {dataset.name} with {cell.facts.clients} clients"
+    return Statement(subject, cell.statement, assumptions, limits)
+
+
+def _guarded(name: str, work: Callable[[Check], Check | None]) -> Check:
+    check = Check(name)
+    try:
+        return work(check) or check
+    except (Exception, SystemExit) as error:
+        check.doubts.append(raised(error))
+        return check.skip("The method raised an exception.")

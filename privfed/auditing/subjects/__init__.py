@@ -1,0 +1,1 @@
+"""What an audit can be about, one kind in each module."""

@@ -1,0 +1,130 @@
+"""From users' tables to a source: which column is the label, which the client, and what the others hold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from privfed.data.formats.objects import PAIRED_LABELS
+from privfed.data.options import Options, declared_kind
+from privfed.data.several import Layout, Part
+from privfed.data.source import Categories, Numbers, Source
+from privfed.data.tables.columns import MISSING_LABEL, Skipped, categories, interpret
+from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
+from privfed.errors import InputError
+
+_LABEL_NAMES = {"label", "target", "class", "y"}
+Table = Part[list[TextColumn]]
+
+
+def from_tables(tables: Sequence[Table], options: Options) -> Source:
+    """They are joined as text, so that a column has one type in all."""
+    layout = Layout(tables, [len(table.content[0].cells) for table in tables])
+    names = [column.name for column in tables[0].content]
+    roles = {key: find_name(names, key, name) for key, name in options.roles().items()}
+    label = roles.pop("label_column", None)
+    kinds = {find_name(names, "text_columns", name): "text" for name in options.text_columns}
+    for name, declaration in options.columns.items():
+        kinds[find_name(names, "entry of [columns]", name)] = declared_kind(name, declaration)
+    optional = {*roles.values(), *(name for name, kind in kinds.items() if kind == "ignore")}
+    columns = {column.name: column for column in _stacked(tables, optional)}
+    label = label or _obvious_label(layout.title, names)
+    if key := next((key for key, name in roles.items() if name == label), None):
+        hint = "Use partition = 'classes' for that" if key == "client_column" else "Choose another column"
+        raise InputError(f"{key} and label_column are both {label!r}. {hint}")
+    if taken := {find_name(names, "", name) for name in options.columns} & {label, *roles.values()}:
+        raise InputError(f"columns: {min(taken)!r} is no feature, so remove it. Declare a label's values as `classes`")
+
+    labelled, notes = categories(columns[label], MISSING_LABEL).codes >= 0, []
+    for name, rows in layout.rows.items():
+        if not labelled[rows].any():
+            raise InputError(f"label column {label!r} is empty in {name}")
+    if not labelled.all():
+        first = columns[label].lines[~labelled][0]
+        notes.append(f"{(~labelled).sum()} row(s) without a label were left out, the first on line {first}.")
+    columns = {name: column.select(labelled) for name, column in columns.items()}
+    read = interpret([columns[n] for n in names if n != label and n not in roles.values()], options.decimal, kinds)
+    features = [column for column in read if not isinstance(column, Skipped)]
+    skipped = [column for column in read if isinstance(column, Skipped)]
+    notes += _notes_on(skipped)
+    if not features:
+        raise InputError(f"{layout.title} has no usable column beside the label. {' '.join(notes)}")
+    if inferred := [column for column in features if column.name not in kinds]:
+        numeric = sum(isinstance(column, Numbers) for column in inferred)
+        notes.append(
+            f"Column types were inferred from the whole file: {numeric} numeric, {len(inferred) - numeric} text."
+        )
+
+    is_own = layout.is_in("data")[labelled]
+    holders = {key: _holders(key, columns[name], is_own) for key, name in roles.items()}
+    by_file = layout.clients and replace(layout.clients, codes=layout.clients.codes[labelled])
+    is_test, is_public = (
+        own[labelled] if own.any() else None for own in map(layout.is_in, ("test_data", "public_data"))
+    )
+    return Source(
+        layout.title,
+        features,
+        categories(columns[label], MISSING_LABEL),
+        holders.get("client_column", by_file),
+        is_test,
+        notes=notes,
+        is_public=is_public,
+        persons=holders.get("person_column"),
+        left_out=tuple(column.name for column in skipped),
+    )
+
+
+def _notes_on(skipped: list[Skipped]) -> list[str]:
+    notes = []
+    for reason in dict.fromkeys(column.reason for column in skipped):
+        names = [repr(column.name) for column in skipped if column.reason == reason]
+        notes += [f"Column {name} was left out: {reason}." for name in names[:5]]
+        notes += [f"So were {len(names) - 5} more, from {names[5]} to {names[-1]}."] if len(names) > 5 else []
+    return notes
+
+
+def _holders(key: str, column: TextColumn, is_needed: np.ndarray) -> Categories:
+    """Clients or persons. An unknown person could be anyone, so a spelling of "missing" is not taken for a name."""
+    who = key.removesuffix("_column")
+    found = categories(column, MISSING_LABEL if who == "person" else frozenset({""}))
+    if (absent := (found.codes < 0) & is_needed).any():
+        line = column.lines[np.argmax(absent)]
+        raise InputError(f"{who} column {column.name!r} is empty on line {line}. Give every row a {who}")
+    return found
+
+
+def _stacked(tables: Sequence[Table], optional: set[str]) -> list[TextColumn]:
+    """A test or public file may lack the `optional` columns."""
+    if len(tables) == 1:
+        return tables[0].content
+    by_name = [{column.name.casefold(): column for column in table.content} for table in tables]
+    for table, own in zip(tables, by_name, strict=True):
+        blank = TextColumn("", pa.chunked_array([as_arrow([""] * len(table.content[0].cells))]), table.content[0].lines)
+        for name in optional if table.field != "data" else ():
+            own.setdefault(name.casefold(), blank)
+        if odd := sorted(own.keys() ^ by_name[0].keys()):
+            raise InputError(
+                f"column {odd[0]!r} is in only one of {tables[0].name} and {table.name}. Give each the same columns"
+            )
+    lines = np.array([f"{line} of {t.name}" for t in tables for line in t.content[0].lines.tolist()], dtype=object)
+    return [
+        TextColumn(
+            first.name,
+            pa.chunked_array([chunk for own in by_name for chunk in own[key].cells.chunks]),
+            lines,
+            any(own[key].is_typed for own in by_name),
+        )
+        for key, first in by_name[0].items()
+    ]
+
+
+def _obvious_label(title: str, names: list[str]) -> str:
+    named = [PAIRED_LABELS] if PAIRED_LABELS in names else [name for name in names if name.casefold() in _LABEL_NAMES]
+    if len(named) == 1:
+        return named[0]
+    shown = names if len(names) <= 30 else [*names[:15], "…", *names[-15:]]
+    raise InputError(
+        f"label_column: say which column of {title} to predict, as in --label-column {names[-1]!r}. "
+        f"Its columns are: {', '.join(shown)}"
+    )

@@ -1,0 +1,1 @@
+"""Running jobs on local workers or on Ray, and storing their results."""

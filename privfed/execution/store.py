@@ -1,0 +1,74 @@
+"""Finished cells and audits, each in a file that is named by everything that its result depends on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from privfed.data.dataset import Dataset
+from privfed.execution.bundles import Bundle
+from privfed.experiment.cells import PlannedCell
+from privfed.experiment.folder import MARK
+from privfed.experiment.version import code_version, versions
+from privfed.user_code import short_name
+from reports.folder import write_file
+
+Stored = TypeVar("Stored", bound=BaseModel)
+_WITH_RECORDS = "-with-records"
+
+
+class Store:
+    """Without a folder it keeps nothing. With `fresh` it finds nothing."""
+
+    def __init__(self, folder: Path | None, dataset: Dataset, bundles: Sequence[Bundle], fresh: bool = False) -> None:
+        self._folder = None if folder is None else folder / MARK
+        self._fresh = fresh
+        self._code = {bundle.path: bundle.digest for bundle in bundles}
+        self._common = code_version(), versions(), "" if folder is None else _fingerprint(dataset)
+
+    def name(self, kind: str, cell: PlannedCell, *others: object, has_records: bool = False) -> str:
+        """Paths are left out, so that a study can move."""
+        code = [(short_name(own), self._code.get(own.rpartition(":")[0])) for own in (cell.method, cell.model)]
+        partition = replace(cell.partition, owners=np.empty(0))
+        plain = replace(cell, method="", model="", is_reference=False, partition=partition)
+        digest = _digest((self._common, code, plain, others), cell.partition.owners)
+        return f"{kind}-{digest[:32]}{_WITH_RECORDS * has_records}.json"
+
+    def load(self, name: str, kind: type[Stored]) -> Stored | None:
+        """A damaged file is as good as none."""
+        if self._folder is None or self._fresh:
+            return None
+        try:
+            return kind.model_validate_json((self._folder / name).read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def save(self, name: str, value: Stored) -> Stored:
+        """Return it as a later run would load it."""
+        content = value.model_dump_json().encode()
+        if self._folder is not None:
+            write_file(self._folder / name, content)
+        return type(value).model_validate_json(content)
+
+    def forget_records(self) -> None:
+        """A folder whose report hides the records may be passed on, so it must not keep them here."""
+        for path in self._folder.glob(f"*{_WITH_RECORDS}.json") if self._folder else ():
+            path.unlink()
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    splits, clients = dataset.splits, dataset.clients
+    optional = [array for array in (dataset.persons, clients.codes if clients else None) if array is not None]
+    words = dataset.name, dataset.classes, dataset.encoding, dataset.notes, clients and clients.names
+    return _digest(words, dataset.x, dataset.y, splits.public, splits.private, splits.test, *optional)
+
+
+def _digest(words: object, *arrays: np.ndarray) -> str:
+    digest = hashlib.sha256(repr((words, [array.shape for array in arrays])).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""A planned cell and its utility, which the commands share."""

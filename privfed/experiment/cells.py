@@ -1,0 +1,89 @@
+"""One planned cell, and how a worker turns it back into something that the engine runs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from accounting import Guarantee, Plan
+from accounting.streams import Streams
+from privfed.data.dataset import Dataset
+from privfed.data.partitions import Partition
+from privfed.engine.channel import ObserverName
+from privfed.engine.facts import PublicFacts
+from privfed.engine.recipe import Recipe, Records
+from privfed.methods.base import Method, Variant
+from privfed.methods.registry import find_method
+from privfed.models.networks.architectures import named_network
+from privfed.models.networks.network import Network
+from privfed.user_code import short_name
+
+Key = tuple[str, str, str, float, int]
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    """Plain values only, so that it can be sent to another process.
+
+    `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
+    `control` names one of the method's own controls.
+    """
+
+    method: str
+    variant: Variant
+    model: str
+    seed: int
+    facts: PublicFacts
+    partition: Partition
+    is_reference: bool
+    attacks: tuple[str, ...] = ()
+    attacks_aggregate: bool = False
+    control: str | None = None
+    unsupported: str | None = None
+    given: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    plans: tuple[Plan, ...] = ()
+    guarantee: Guarantee = field(default_factory=Guarantee)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return short_name(self.method)
+
+    @property
+    def key(self) -> Key:
+        """What its repeats and its controls have in common."""
+        return self.method, self.variant, self.facts.level, self.facts.epsilon, self.facts.clients
+
+    @property
+    def statement(self) -> str:
+        """The guarantee in words. It does not protect the public split or the test rows."""
+        return self.guarantee.describe("the private split")
+
+    def algorithm(self) -> Method:
+        return find_method(self.method)(self.facts, self.given, self.variant)
+
+    def recipe(self) -> Recipe:
+        network = build_network(self.model, self.facts.input_shape, self.facts.classes, self.seed)
+        return Recipe(self.algorithm(), network, self.plans, Streams.from_seed(self.seed))
+
+    def secrets(self, *run: str | int) -> Streams:
+        """No two private runs share noise. Runs without DP share batches, which makes methods easier to compare."""
+        cell = () if self.facts.level == "none" else (self.name, self.variant, self.facts.level, self.facts.epsilon)
+        return Streams.from_seed(self.seed).with_fresh_secrets(*cell, *run)
+
+    def covers(self, observer: ObserverName, personal_models: bool = False) -> bool:
+        needed = {
+            "final-model": {"personal-models" if personal_models else "global-model"},
+            "participant": {"messages", "releases"},
+            "server": {"messages"},
+        }
+        return bool(needed[observer] & set(self.guarantee.covers))
+
+
+def build_network(model: str, input_shape: tuple[int, ...], classes: int, seed: int) -> Network:
+    return named_network(model, input_shape, classes, Streams.from_seed(seed))
+
+
+def records_of(dataset: Dataset) -> Records:
+    return Records(torch.from_numpy(dataset.x), torch.from_numpy(dataset.y), dataset.splits.public)

@@ -1,0 +1,185 @@
+"""From a study to its cells, with noise calibrated. Everything that can be refused is refused here, before training."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+from pydantic import ValidationError
+
+from accounting import Guarantee, InvalidValueError, calibrate_plan
+from accounting.streams import Streams
+from privfed.data import corruptions
+from privfed.data.dataset import Dataset, prepare
+from privfed.data.splits import sampled
+from privfed.engine.facts import Level, PublicFacts
+from privfed.engine.simulation import largest_curvature
+from privfed.errors import InputError, unknown
+from privfed.experiment.cells import PlannedCell, build_network, records_of
+from privfed.experiment.clients import client_count, partition_of
+from privfed.experiment.features import with_front_end
+from privfed.experiment.settings import LEVELS, check_tables, settings_for
+from privfed.files import explain
+from privfed.methods.base import Method, Variant
+from privfed.methods.registry import PUBLIC, find_method
+from privfed.models.catalogue import MODELS
+from privfed.models.checks import check_model
+from privfed.models.networks.architectures import STUDY_MODEL
+from privfed.models.networks.generic import GenericNetwork
+from privfed.study.grid import Candidate, in_plain_values
+from privfed.study.study import Study
+from privfed.user_code import short_name
+
+LOCAL = "local"
+
+
+def load_dataset(study: Study) -> Dataset:
+    source = study.read()
+    if source.clients is not None and (
+        study.clients or study.corruptions or study.partition in ("dirichlet", "classes")
+    ):
+        raise InputError(
+            f"data: {source.name} already says who the clients are. Remove clients, partition and corruptions"
+        )
+    if study.partition == "domains" and source.clients is None:
+        generator = Streams.from_seed(study.split_seed).public("domains")
+        source = corruptions.corrupted(source, study.corruptions or corruptions.DEFAULT, study.clients, generator)
+    dataset = prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
+    if (count := len(dataset.splits.private)) > (study.private_rows or count):
+        generator, share = Streams.from_seed(study.split_seed).public("subset"), (study.private_rows or count) / count
+        kept, _ = sampled(dataset.splits.private, dataset.y, dataset.persons, share, generator)
+        note = f"A random {len(kept):,} of the {count:,} private rows are used."
+        dataset = replace(dataset, splits=replace(dataset.splits, private=kept), notes=(*dataset.notes, note))
+    return dataset if study.front_end is None else with_front_end(dataset, study.front_end, study.front_end_size)
+
+
+def plan_cells(
+    study: Study, dataset: Dataset, references: bool = True, counts: Mapping[Level, int] | None = None
+) -> list[PlannedCell]:
+    """The cells asked for, and for each set of clients the references: every method without DP, and `local`.
+
+    `counts` replace the usual number of clients at those levels.
+    """
+    methods = {short_name(name): find_method(name) for name in study.methods}
+    names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, PUBLIC, *LEVELS])]
+    if len(set(names)) < len(names):
+        raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
+    check_tables(study.settings, methods)
+    check_tables(study.grid, methods, "grid")
+    if not any(variant in method.variants for method in methods.values() for variant in study.variants):
+        raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
+    _check_model(study, dataset)
+    seeds = range(study.seed, study.seed + study.repeats)
+    counts = {**{level: client_count(study, dataset, level) for level in study.privacy}, **(counts or {})}
+    return [cell for seed in seeds for cell in _cells(study, dataset, seed, references, counts)]
+
+
+def replanned(study: Study, cell: PlannedCell, candidate: Candidate) -> PlannedCell:
+    """With a grid's values in place of the study's settings. A control's own settings still win."""
+    return _planned(study, cell, in_plain_values(candidate, cell.settings))
+
+
+def _cells(
+    study: Study, dataset: Dataset, seed: int, references: bool, counts: Mapping[Level, int]
+) -> list[PlannedCell]:
+    network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
+    records, public = (
+        records_of(dataset),
+        Streams.from_seed(seed).public("curvature").permutation(dataset.splits.public),
+    )
+    curvature = largest_curvature(network, records.x[public], records.y[public])
+    partition_for = cache(lambda clients: partition_of(study, dataset, clients, seed))
+    cells: dict[tuple[object, ...], PlannedCell] = {}
+
+    def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
+        key = (method, variant, level, epsilon, clients)
+        if key not in cells:
+            partition = partition_for(clients)
+            sizes, classes = tuple(partition.sizes.tolist()), len(dataset.classes)
+            facts = PublicFacts(
+                level, epsilon, study.delta, sizes, classes, dataset.input_shape, network.size, curvature
+            )
+            is_attacked = method in study.methods and seed < study.seed + (study.attacked_repeats or study.repeats)
+            attacks = tuple(study.attacks) if is_attacked else ()
+            aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
+            bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, attacks, aggregate)
+            cells[key] = _planned(study, bare)
+
+    for level, method in product(study.privacy, study.methods):
+        settings: list[tuple[Variant, float]] = (
+            [("sound", math.inf)] if level == "none" else list(product(study.variants, study.epsilons))
+        )
+        for variant, epsilon in settings:
+            add(method, variant, level, epsilon, counts[level], is_reference=False)
+    public_only = [PUBLIC] if any(find_method(name).learns_from_public_data for name in study.methods) else []
+    for level, method in product(study.privacy, [*study.methods, LOCAL, *public_only] if references else []):
+        add(method, "sound", "none", math.inf, counts[level], is_reference=True)
+    plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
+    controls = [
+        _planned(study, replace(cell, is_reference=True, attacks=(), control=control))
+        for cell in plain
+        for control in find_method(cell.method).controls
+    ]
+    return [*cells.values(), *controls]
+
+
+def _planned(study: Study, cell: PlannedCell, tuned: Candidate | None = None) -> PlannedCell:
+    kind, level = find_method(cell.method), cell.facts.level
+    if cell.variant not in kind.variants:
+        return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
+    if level not in kind.levels:
+        return replace(cell, unsupported=f"{cell.name} does not run at privacy level {level}.")
+    if cell.variant == "published" and level not in kind.published_levels:
+        return replace(cell, unsupported=f"{cell.name} has no published variant at {level} level.")
+    given = {
+        **settings_for(study.settings, cell.name, kind, level),
+        **(tuned or {}),
+        **kind.controls.get(cell.control or "", {}),
+    }
+    try:
+        method = kind(cell.facts, given, cell.variant)
+        for model in method.other_models():
+            _check_built_in(model, cell.facts.input_shape, cell.facts.classes)
+        cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
+        return cell if level == "none" else _calibrated(cell, method)
+    except ValidationError as error:
+        raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
+    except (InvalidValueError, InputError) as error:
+        raise InputError(f"{cell.name} {'without DP' if level == 'none' else f'at {level} level'}: {error}") from error
+
+
+def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
+    facts = cell.facts
+    plans = tuple(calibrate_plan(plan, facts.epsilon, facts.delta) for plan in method.plans())
+    if not plans:
+        raise InputError(f"method: {cell.name} returns no plan at {facts.level} level")
+    if cell.variant == "sound" and any(plan.claimed for plan in plans):
+        raise InputError(f"method: {cell.name} plans merely claimed noise, which only a 'published' variant may use")
+    assert facts.level != "none"
+    guarantee = Guarantee.of_plans(
+        plans, unit=facts.level, delta=facts.delta, covers=method.covers(), trusted=method.trusted()
+    )
+    if cell.variant == "published":
+        guarantee = replace(guarantee, basis="claimed")
+    units = facts.clients if facts.level == "client" else sum(facts.sizes)
+    large_delta = (
+        f"δ is not below 1/{units}, so it would allow publishing a {facts.level} outright. Choose a smaller δ."
+    )
+    notes = (*cell.notes, large_delta) if facts.delta * units >= 1 else cell.notes
+    return replace(cell, plans=plans, guarantee=guarantee, notes=notes)
+
+
+@cache
+def _check_built_in(model: str, input_shape: tuple[int, ...], classes: int) -> None:
+    if model not in MODELS:
+        raise unknown("architecture", model, [STUDY_MODEL, *MODELS])
+    build_network(model, input_shape, classes, 0)
+
+
+def _check_model(study: Study, dataset: Dataset) -> None:
+    network = build_network(study.model, dataset.input_shape, len(dataset.classes), study.seed)
+    check_model(network.module, dataset.input_shape, len(dataset.classes))
+    if isinstance(network, GenericNetwork) and "record" in study.privacy:
+        records, rows = records_of(dataset), dataset.splits.public[:3]
+        network.check_record_gradients(records.x[rows], records.y[rows])

@@ -1,0 +1,1 @@
+"""The methods that the papers are compared with, and the references."""

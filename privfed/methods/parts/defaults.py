@@ -1,0 +1,58 @@
+"""Default hyper-parameters for SGD, from public facts alone, so that they cost no privacy.
+
+The constants were chosen on the public splits of several image and table data sets; docs/methods.md has the rules.
+"""
+
+import math
+from dataclasses import dataclass
+
+from accounting.pricing.gaussian import gaussian_mu
+from privfed.engine.facts import PublicFacts
+
+CLIENT_BATCH = 32
+_CLIENTS_A_ROUND = 60
+_LARGEST_PLAIN_RATE = 0.5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rounds: int
+    local_steps: int
+    sample_rate: float
+
+
+def participation(clients: int) -> float:
+    return round(min(1.0, max(0.1, _CLIENTS_A_ROUND / clients)), 2)
+
+
+def plain_schedule(facts: PublicFacts, mean_size: float, batch: int) -> Schedule:
+    """For clients that train without noise."""
+    rate = tidy(min(1.0, max(0.02, batch / mean_size)))
+    most_steps = 10 if mean_size > sum(facts.sizes) / _CLIENTS_A_ROUND else 3
+    return Schedule(40 if facts.level == "client" else 50, min(most_steps, max(3, math.ceil(0.6 / rate))), rate)
+
+
+def private_schedule(facts: PublicFacts) -> Schedule:
+    """For DP-SGD, which wants large batches: at least ten epochs, in 40 rounds."""
+    rate = tidy(min(0.25, max(0.01, 9 / math.sqrt(sum(facts.sizes)))))
+    return Schedule(40, max(2, round(10 / rate / 40)), rate)
+
+
+def plain_learning_rate(facts: PublicFacts) -> float:
+    """Half the rate at which gradient descent would diverge at the start."""
+    return tidy(1 / max(facts.curvature, 1 / _LARGEST_PLAIN_RATE))
+
+
+def noisy_step(facts: PublicFacts, units: float, steps: int, longest: float) -> float:
+    """The length of a step along a noisy mean of unit vectors, at most `longest`.
+
+    Over `steps` steps of this length on `units` records or clients, the noise that a weight gathers has deviation
+    about length × steps / (μ × units). Accuracy peaks where that is near a weight's initial size.
+    """
+    tolerated = 0.13 * (64 / math.prod(facts.input_shape)) ** 0.25
+    length = tolerated * gaussian_mu(facts.epsilon, facts.delta) * units / steps
+    return 1 / math.hypot(1 / length, 1 / longest)
+
+
+def tidy(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -1,0 +1,44 @@
+"""Clients' own models, whose architectures may differ."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from privfed.engine.cohort import Cohort
+from privfed.engine.federation import Federation
+from privfed.engine.recipe import Models
+from privfed.models.networks.network import Network
+
+
+@dataclass(frozen=True)
+class Group:
+    """The clients of a cohort who share an architecture. `places` are their positions in that cohort."""
+
+    cohort: Cohort
+    places: Tensor
+    network: Network
+    weights: Tensor
+
+
+class PersonalModels:
+    """Client k has architecture k modulo their number."""
+
+    def __init__(self, federation: Federation, architectures: Sequence[str]) -> None:
+        self._networks = tuple(map(federation.network_named, architectures))
+        initial = torch.nn.utils.rnn.pad_sequence([n.initial_weights for n in self._networks], batch_first=True)
+        self._weights = initial[federation.everyone().clients % len(self._networks)]
+
+    def groups(self, cohort: Cohort) -> Iterator[Group]:
+        for index, network in enumerate(self._networks):
+            if len(places := np.flatnonzero(cohort.clients % len(self._networks) == index)):
+                own = cohort.subset(places)
+                yield Group(own, torch.from_numpy(places), network, self._weights[own.lanes, : network.size])
+
+    def store(self, group: Group, weights: Tensor) -> None:
+        self._weights[group.cohort.lanes, : group.network.size] = weights
+
+    def result(self) -> Models:
+        return Models(self._weights, personal=True, networks=self._networks)

@@ -1,0 +1,33 @@
+"""Little MLPs that a method trains for its own use, from public randomness alone."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from privfed.models.building import seeded_torch
+from privfed.models.networks.dense import DenseNetwork
+
+
+class SmallNetwork:
+    """One ReLU network for each lane, trained by Adam. Inputs and outputs are [lanes, rows, values]."""
+
+    def __init__(self, widths: tuple[int, ...], lanes: int = 1, rate: float = 3e-3) -> None:
+        with seeded_torch(sum(widths)):
+            layers = [part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU())]
+        self.network = DenseNetwork(nn.Sequential(nn.Flatten(), *layers[:-1]))
+        self.weights = self.network.initial_weights.repeat(lanes, 1)
+        self._optimiser = torch.optim.Adam([self.weights], rate, fused=True)
+
+    def __call__(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        return self.network.forward(self.weights if weights is None else weights, x).logits
+
+    def step(self, x: Tensor, loss: Callable[[Tensor], Tensor]) -> None:
+        self.weights.grad = self.network.gradient_of(self.weights, x, lambda outputs: loss(outputs.logits))
+        self._optimiser.step()
+
+
+def normal(generator: np.random.Generator, *shape: int) -> Tensor:
+    return torch.from_numpy(generator.standard_normal(shape, dtype=np.float32)).to(torch.get_default_dtype())

@@ -1,0 +1,34 @@
+"""From a module or a model's name to the network that evaluates it."""
+
+import torch
+from torch import nn
+
+from accounting.streams import Streams
+from privfed.devices import current_device
+from privfed.models.building import build_model
+from privfed.models.networks.convolutional import ConvolutionalNetwork
+from privfed.models.networks.dense import DenseNetwork
+from privfed.models.networks.generic import GenericNetwork
+from privfed.models.networks.network import Network
+from privfed.models.networks.offloaded import OffloadedNetwork
+
+STUDY_MODEL = "model"
+_WORTH_SENDING = 10**6
+
+
+def network_for(module: nn.Module) -> Network:
+    network, device = _in_place(module), current_device()
+    if device is None or (network.is_linear_chain and network.size < _WORTH_SENDING and not device.takes_all):
+        return network
+    return OffloadedNetwork(module, _in_place(device.there(module)), device)
+
+
+def _in_place(module: nn.Module) -> Network:
+    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
+        return DenseNetwork(module)
+    return ConvolutionalNetwork(module) if ConvolutionalNetwork.fits(module) else GenericNetwork(module)
+
+
+def named_network(model: str, input_shape: tuple[int, ...], classes: int, streams: Streams) -> Network:
+    seed = int(streams.public("initialisation").integers(2**32))
+    return network_for(build_model(model, input_shape, classes, seed).to(torch.get_default_dtype()))

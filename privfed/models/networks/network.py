@@ -1,0 +1,118 @@
+"""One architecture, evaluated under many flat weight vectors at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from accounting.mechanisms.clipping import Contributions
+from accounting.mechanisms.sampling import BlockLimits
+
+
+class Outputs(NamedTuple):
+    """[lanes, records, …]. The features are what the last linear layer reads."""
+
+    features: Tensor
+    logits: Tensor
+
+
+RecordLoss = Callable[[Outputs], Tensor]
+"""Each record's loss, [lanes, records], from its own outputs alone."""
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """[lanes, records]."""
+    return functional.nll_loss(logits.mT.log_softmax(1), y, reduction="none")
+
+
+class Network(ABC):
+    """Weights are [lanes, size], inputs [lanes, records, …] and labels [lanes, records]. The loss is cross-entropy.
+
+    `limits` say how much of a stack to hand over at a time.
+    """
+
+    limits: BlockLimits
+    is_linear_chain = False
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        self.shapes = {name: parameter.shape for name, parameter in trained.items()}
+        self.initial_weights = torch.cat([parameter.detach().flatten() for parameter in trained.values()])
+        self.size = len(self.initial_weights)
+        self._sizes = [shape.numel() for shape in self.shapes.values()]
+
+    def split(self, weights: Tensor) -> list[Tensor]:
+        """Views of [..., size] as the model's tensors [..., *shape]."""
+        leading, pieces = weights.shape[:-1], weights.split_with_sizes(self._sizes, dim=-1)
+        return [piece.view(leading + shape) for piece, shape in zip(pieces, self.shapes.values(), strict=True)]
+
+    def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.shapes, self.split(weights), strict=True))
+
+    def random_weights(self, generator: np.random.Generator) -> Tensor:
+        """[1, size], drawn as PyTorch starts linear and convolutional layers. Other layers start as they did."""
+        uniform = torch.from_numpy(generator.random((1, self.size), dtype=np.float32)).mul_(2).sub_(1)
+        return torch.where(self._random_bounds > 0, uniform * self._random_bounds, self.initial_weights)
+
+    def gradient_tensors(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Sequence[Tensor]:
+        """The gradient of Σ factor·loss for each of the model's tensors, differentiable in `x`."""
+        tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
+        loss = (cross_entropy(self.forward(tensors, x).logits, y) * factors).sum()
+        return torch.autograd.grad(loss, tensors, create_graph=True, materialize_grads=True)
+
+    def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
+        """[lanes, size], for any loss that is a sum over lanes."""
+        tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
+        gradients = torch.autograd.grad(loss(self.forward(tensors, x)).sum(), tensors, materialize_grads=True)
+        return torch.cat([gradient.reshape(len(weights), -1) for gradient in gradients], dim=1)
+
+    def derivative_along(
+        self, weights: Tensor, direction: Tensor, x: Tensor, part: Callable[[Outputs], Tensor]
+    ) -> Tensor:
+        """J·direction for each record, where J is the Jacobian of that part of its outputs in the weights."""
+        tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
+        outputs = part(self.forward(tensors, x))
+        if not outputs.requires_grad:
+            return torch.zeros_like(outputs)
+        # The gradient of u·outputs is linear in u, so differentiating it again gives the product.
+        probe = torch.zeros_like(outputs, requires_grad=True)
+        gradients = torch.autograd.grad(outputs, tensors, probe, create_graph=True, allow_unused=True)
+        pairs = zip(gradients, self.split(direction), strict=True)
+        return torch.autograd.grad([(g * along).sum() for g, along in pairs if g is not None], probe)[0]
+
+    def forward(self, weights: Tensor | Sequence[Tensor], x: Tensor) -> Outputs:
+        """Differentiable in both, in evaluation mode. Weights with one lane serve every lane of `x`."""
+        tensors = self.split(weights) if isinstance(weights, Tensor) else list(weights)
+        if len(tensors[0]) == len(x):
+            return self._outputs(tensors, x)
+        return Outputs(*(part[0].unflatten(0, x.shape[:2]) for part in self._outputs(tensors, x.flatten(0, 1)[None])))
+
+    @cached_property
+    def _random_bounds(self) -> Tensor:
+        bounds = torch.zeros_like(self.initial_weights)
+        for name, part in self.unflatten(bounds).items():
+            layer = self.module.get_submodule(name.rpartition(".")[0])
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+                part.fill_(layer.weight[0].numel() ** -0.5)
+        return bounds
+
+    @abstractmethod
+    def _outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs: ...
+
+    @abstractmethod
+    def logits(self, weights: Tensor, x: Tensor) -> Tensor:
+        """[lanes, records, classes], in evaluation mode."""
+
+    @abstractmethod
+    def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Contributions:
+        """Each record's gradient, for a mechanism to clip. `loss` replaces cross-entropy."""
+
+    @abstractmethod
+    def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
+        """Σ factor·gradient without clipping, [lanes, size]."""

@@ -1,1 +1,0 @@
-"""From a privacy claim to its verdict."""

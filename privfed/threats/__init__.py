@@ -1,0 +1,1 @@
+"""Attacks on a cell, and the games in which they are played."""

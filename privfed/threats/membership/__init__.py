@@ -1,0 +1,1 @@
+"""Attacks that ask whether a record or a client took part."""

@@ -1,0 +1,1 @@
+"""Attacks that recover records, labels or classes from messages."""

@@ -1,0 +1,72 @@
+"""Work on a device agrees with the CPU's.
+
+Float64 stands in for a GPU on every machine: torch refuses to multiply it with a tensor that was left behind.
+"""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from privfed import Study
+from privfed.devices import Device, computing_on, device_named
+from privfed.experiment.planning import load_dataset, plan_cells
+from privfed.methods.registry import METHODS
+from privfed.threats.reconstruction.batch_inversion import run_batch_inversions
+from privfed.threats.reconstruction.inversion import run_inversions
+from privfed.threats.reconstruction.warm_up import invert_warm_up
+from privfed.threats.shadows import train_models
+
+MODELS = Path(__file__).parents[3] / "examples/models.py"
+
+
+class Doubles(Device):
+    sent = 0
+
+    def send(self, tensor):
+        Doubles.sent += 1
+        return tensor.double() if tensor.is_floating_point() else tensor
+
+    def fetch(self, tensor):
+        return tensor.float() if tensor.is_floating_point() else tensor
+
+
+@pytest.fixture(params=["stand-in", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    Doubles.sent = 0
+    yield device_named("cuda") if request.param == "cuda" else Doubles("cpu")
+    assert Doubles.sent or torch.cuda.max_memory_allocated()
+
+
+def planned(method, **fields):
+    study = Study(methods=method, repeats=1, **{"privacy": "none", "attacks": "loss", **fields})
+    dataset = load_dataset(study)
+    return plan_cells(study, dataset, references=False)[0], dataset
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_users_model_goes_through_every_method_and_gives_the_same_on_a_device(method, device):
+    shorter = {key: 2 for key in METHODS[method].Settings.model_fields if key.endswith(("_steps", "rounds"))}
+    fields = {"model": f"{MODELS}:tanh_cnn", "privacy": "record", "epsilons": 8, "clients": 2, "test_share": 0.8}
+    cell, dataset = planned(method, settings=shorter, **fields)
+    (here,) = train_models(cell, dataset, range(1)).signals
+    with computing_on(device):
+        (there,) = train_models(cell, dataset, range(1)).signals
+    assert there.margins == pytest.approx(here.margins, abs=0.02)
+
+
+def test_inversion_works_on_a_device(device):
+    wide = {"model": f"{MODELS}:mlp_512", "settings": {"feature_width": 512, "warmup_rounds": 1}}
+    with computing_on(device):
+        attacks = run_inversions(*planned("fedavg", attacks="cosine"), False).attacks
+        attacks += run_batch_inversions(*planned("fedavg", attacks="imprint"), False).attacks
+        attacks += invert_warm_up(*planned("fedl2g", **wide), False).attacks[1:]
+    assert [attack.psnr > attack.nearest_public.psnr + 3 for attack in attacks] == [True] * 4
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_asking_for_a_missing_gpu_is_bad_input(cli, tmp_path):
+    status, _, error = cli("run", "--device", "cuda", "--out", tmp_path)
+    assert (status, "no CUDA GPU" in error) == (2, True)
