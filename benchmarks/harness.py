@@ -5,11 +5,12 @@ from statistics import fmean
 from typing import Any
 
 from privfed import Study
-from privfed.execution.jobs import Setting, one_thread
+from privfed.devices import one_thread
+from privfed.execution.jobs import Setting
 from privfed.execution.local import default_workers, run_locally
 from privfed.execution.store import Store
 from privfed.experiment.planning import load_dataset, plan_cells
-from privfed.study.pending import run_cells
+from privfed.study.cells import run_cells
 from privfed.study.tuning import Tuner, with_choice
 from reports.results import Cell
 
@@ -21,7 +22,9 @@ def runs(method: str, grid: dict[str, list[Any]] | None = None, **fields: Any) -
     execute = partial(run_locally, dataset=dataset, setting=Setting("cpu", ()), workers=default_workers())
     how = Store(None, dataset, ()), execute, lambda _: None
     with one_thread():
-        planned = plan_cells(study, dataset, references=False)
+        planned = plan_cells(
+            study, dataset, references=False, attacks=study.attacks, attacked_repeats=study.attacked_repeats
+        )
         tunings = Tuner(study, dataset, planned).run(*how) if grid else {}
         cells = run_cells(study, dataset, [with_choice(study, cell, tunings.get(cell.key)) for cell in planned], *how)
     if failed := [cell.reason for cell in cells if cell.status != "ok"]:

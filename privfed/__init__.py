@@ -5,6 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from privfed.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from privfed.auditing.claim import Claim
     from privfed.auditing.runner import audit
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from privfed.threats.recorded.runner import attack
 
 __all__ = ["Claim", "InputError", "Study", "attack", "audit", "run"]
-__version__ = "0.1.0"
 
 _HOMES = {
     "Claim": "auditing.claim",

@@ -1,4 +1,4 @@
-"""Computing on a GPU.
+"""Where computing happens: on one thread of the CPU, or on a GPU.
 
 Records, weights, messages and noise stay on the CPU, and networks and searches are sent over for each call. So a
 method never sees a device, and a seed gives the same noise and batches on any.
@@ -76,6 +76,17 @@ def computing_on(device: Device | None) -> Iterator[None]:
                 yield
     finally:
         _CURRENT.reset(token)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Inside the block torch uses one thread, so that sums round alike on any number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def offloaded(function: Callable[..., Value], *arguments: Any, **options: Any) -> Value:

@@ -1,4 +1,4 @@
-"""The error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,13 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A setting or a file can't be used. The message names the cause and the fix."""
+
+
+class DivergedError(RuntimeError):
+    """Training gave weights or outputs that are not finite."""
+
+    def __init__(self) -> None:
+        super().__init__("training diverged. Lower learning_rate in the study file's [settings]")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -3,14 +3,15 @@
 import os
 from typing import Any
 
-import privfed
 import reports
+from privfed.auditing.claim import Claim
+from privfed.auditing.runner import audit
 from reports.audit_wording import headline
 
 __all__ = ["assert_not_refuted"]
 
 
-def assert_not_refuted(claim: "privfed.Claim | str | os.PathLike[str] | None" = None, **fields: Any) -> reports.Audit:
+def assert_not_refuted(claim: Claim | str | os.PathLike[str] | None = None, **fields: Any) -> reports.Audit:
     """Audit a claim, a claim file, or the claim that `fields` make, and return the audit.
 
     An inconclusive audit fails too, since it may hide a broken claim. The message lists what was found.
@@ -21,9 +22,9 @@ def assert_not_refuted(claim: "privfed.Claim | str | os.PathLike[str] | None" = 
     __tracebackhide__ = True
     out = fields.pop("out", None)
     if isinstance(claim, str | os.PathLike):
-        claim, fields = privfed.Claim.from_file(claim, **fields), {}
-    audit = privfed.audit(claim, out, **fields)
-    if audit.verdict != "not refuted":
-        lines = [text for check in audit.checks for text in (*(own.text for own in check.findings), *check.doubts)]
-        raise AssertionError("\n  - ".join([f"{audit.subject}: {audit.verdict}. {headline(audit)}", *lines]))
-    return audit
+        claim, fields = Claim.from_file(claim, **fields), {}
+    result = audit(claim, out, **fields)
+    if result.verdict != "not refuted":
+        lines = [text for check in result.checks for text in (*(own.text for own in check.findings), *check.doubts)]
+        raise AssertionError("\n  - ".join([f"{result.subject}: {result.verdict}. {headline(result)}", *lines]))
+    return result

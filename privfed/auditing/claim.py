@@ -4,17 +4,20 @@ import math
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from accounting.pricing.training import MOST_ROWS, Neighbours, Noise, Sampler, Training
 from accounting.validation import MAX_COUNT
 from privfed.errors import InputError
-from privfed.experiment.sources import with_absolute_paths
+from privfed.experiment.experiment import Count, Positive, Seed, Share
+from privfed.experiment.paths import with_absolute_paths
 from privfed.files import explain, read_toml
-from privfed.study.study import Count, Positive, Seed, Share, Study
 from privfed.user_code import is_reference, rebase
+
+if TYPE_CHECKING:
+    from privfed.study.study import Study
 
 Kind = Literal["script", "flower", "method", "step", "aggregate", "scores", "arithmetic"]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -205,12 +208,11 @@ class Claim(Run):
             return {"": self}
         return {f"client {own.name}": Run(name=own.name, **_overridden(self.given, own.given)) for own in self.clients}
 
-    def study(self) -> Study:
-        """The one run of a method that is audited."""
-        return Study(
-            **self.model_dump(include={"method", "variant", "privacy", *_STUDY_KEYS}, exclude_none=True),
-            **{"epsilons": self.epsilon, "delta": self.delta, "seed": self.seed, "repeats": 1, "attacks": "none"},
-        )
+    def study(self) -> "Study":
+        """The one run that the audit of a method examines, as a study without attacks."""
+        from privfed.study.study import Study  # a layer above, so only when asked for
+
+        return Study(**experiment_fields(self), attacks="none")
 
     def _check_complete(self) -> None:
         kind = self.kind
@@ -234,6 +236,12 @@ class Claim(Run):
         if missing:
             listed = "".join(f"\n  {name}" for name in missing)
             raise InputError(f"the claim is incomplete. Give these as flags or as keys of the claim file:{listed}")
+
+
+def experiment_fields(claim: Claim) -> dict[str, Any]:
+    """Those of the one run that the audit of a method examines."""
+    fields = claim.model_dump(include={"method", "variant", "privacy", *_STUDY_KEYS}, exclude_none=True)
+    return {**fields, "epsilons": claim.epsilon, "delta": claim.delta, "seed": claim.seed, "repeats": 1}
 
 
 def _client(place: int, fields: Any) -> Run:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from attacks.audit import Check
-from privfed.auditing.claim import Claim
+from privfed.auditing.claim import Claim, experiment_fields
 from privfed.auditing.record import Statement
 from privfed.auditing.subjects.function import check_function
 from privfed.errors import InputError
+from privfed.experiment.experiment import Experiment
 
 
 def check_code(claim: Claim) -> Iterator[Check | Statement]:
@@ -19,13 +20,13 @@ def check_code(claim: Claim) -> Iterator[Check | Statement]:
 
 def _check_method(claim: Claim) -> Iterator[Check | Statement]:
     from privfed.auditing.replay.checks import FULL, check_method, method_statement  # these load torch
-    from privfed.execution.jobs import one_thread
+    from privfed.devices import one_thread
     from privfed.experiment.planning import load_dataset, plan_cells
 
-    study = claim.study()
-    dataset = load_dataset(study)
+    experiment = Experiment(**experiment_fields(claim))
+    dataset = load_dataset(experiment)
     with one_thread():
-        cell = plan_cells(study, dataset, references=False)[0]
+        cell = plan_cells(experiment, dataset, references=False)[0]
         if cell.unsupported:
             raise InputError(cell.unsupported)
         yield method_statement(cell, dataset)

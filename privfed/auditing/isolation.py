@@ -14,7 +14,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-import privfed
 from attacks.audit import Check, Finding
 from attacks.audit.verdict import is_users_file, raised
 from privfed.auditing.claim import Claim
@@ -63,7 +62,7 @@ def run_isolated(claim: Claim) -> Iterator[Check | Statement]:
 
 
 def _run_child(folder: Path, seconds: float) -> int:
-    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path(privfed.__file__).parents[1])]
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path(__file__).parents[2])]
     environment = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     # What the code prints goes to standard error, or it would spoil --json.
     command = [sys.executable, "-P", "-m", __name__, str(folder)]

@@ -10,8 +10,8 @@ import numpy as np
 
 import reports
 from attacks.audit import Check, overall_verdict
-from privfed import __version__
 from privfed.auditing.claim import Claim
+from privfed.version import __version__
 from reports.audits import CheckRecord
 
 NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from privfed import __version__
 from privfed.cli import arithmetic, audits, datasets, listings, recorded, studies
 from privfed.cli.output import Status, say
 from privfed.errors import InputError
+from privfed.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

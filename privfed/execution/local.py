@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from privfed.data.dataset import Dataset
-from privfed.execution.jobs import WORKER_DIED, Failure, Product, Setting, Work, run_job
+from privfed.execution.jobs import WORKER_DIED, Failure, Setting, Work, run_job
 
 _MOST_DEFAULT_WORKERS = 8
 
@@ -23,13 +24,11 @@ def default_workers() -> int:
     return min(joblib.cpu_count(), _MOST_DEFAULT_WORKERS)
 
 
-def run_locally(
-    works: Sequence[Work], dataset: Dataset, setting: Setting, workers: int
-) -> Iterator[tuple[int, Product]]:
+def run_locally(works: Sequence[Work], dataset: Dataset, setting: Setting, workers: int) -> Iterator[tuple[int, Any]]:
     """When a worker dies, the jobs that could have killed it are run again one by one, and then the rest goes on."""
     left = dict(enumerate(works))
 
-    def run(positions: list[int]) -> Iterator[tuple[int, Product]]:
+    def run(positions: list[int]) -> Iterator[tuple[int, Any]]:
         pool = joblib.Parallel(
             min(workers, max(2, len(positions))), return_as="generator_unordered", mmap_mode="c", batch_size=1
         )
@@ -70,7 +69,7 @@ def _deaf_to_interrupts() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)
 
 
-def _run(position: int, work: Work, dataset: Dataset, setting: Setting, parent: int) -> tuple[int, Product]:
+def _run(position: int, work: Work, dataset: Dataset, setting: Setting, parent: int) -> tuple[int, Any]:
     if os.getpid() != parent and os.name == "posix":
         _end_with(parent)
     return position, run_job(work, dataset, setting)

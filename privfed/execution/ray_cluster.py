@@ -14,8 +14,8 @@ from typing import Any
 
 from privfed.data.dataset import Dataset
 from privfed.errors import InputError
-from privfed.execution.jobs import WORKER_DIED, Failure, Product, Setting, Work, run_job
-from privfed.experiment.version import code_version
+from privfed.execution.jobs import WORKER_DIED, Failure, Setting, Work, run_job
+from privfed.version import code_version
 
 _RETRIES, _QUEUED_FOR_EACH_CORE = 3, 4
 
@@ -36,14 +36,14 @@ def require_ray() -> None:
 
 def run_on_ray(
     works: Sequence[Work], dataset: Dataset, setting: Setting, workers: int, address: str | None
-) -> Iterator[tuple[int, Product]]:
+) -> Iterator[tuple[int, Any]]:
     with _connected(address or os.environ.get("RAY_ADDRESS"), workers) as (ray, home):
         resources = ray.cluster_resources()
         cores, gpus = resources.get("CPU", 0), resources.get("GPU", 0)
         if not cores or (setting.device == "cuda" and not gpus):
             raise InputError(f"executor: the Ray cluster has no {'GPU' if cores else 'CPU'}. Add a node that has one")
         share = int(100 * min(1, gpus / cores)) / 100 if setting.device != "cpu" else 0
-        task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES, max_calls=0)(_run)
+        on_ray = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES, max_calls=0)(_run)
         shared = ray.put(dataset), ray.put(_Shipment(code_version(), setting, home))
         waiting = list(enumerate(works))[::-1]
         running: dict[Any, int] = {}
@@ -51,15 +51,15 @@ def run_on_ray(
             while waiting or running:
                 while waiting and len(running) < _QUEUED_FOR_EACH_CORE * ray.cluster_resources().get("CPU", 1):
                     position, work = waiting.pop()
-                    running[task.remote(work, *shared)] = position
+                    running[on_ray.remote(work, *shared)] = position
                 for done in ray.wait(list(running), timeout=1)[0]:
-                    yield running.pop(done), _product(ray, done)
+                    yield running.pop(done), _returned(ray, done)
         finally:
             for reference in running:
                 ray.cancel(reference, force=True)
 
 
-def _product(ray: Any, reference: Any) -> Product:
+def _returned(ray: Any, reference: Any) -> Any:
     try:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
@@ -68,7 +68,7 @@ def _product(ray: Any, reference: Any) -> Product:
         return Failure(WORKER_DIED)
 
 
-def _run(work: Work, dataset: Dataset, shipment: _Shipment) -> Product:
+def _run(work: Work, dataset: Dataset, shipment: _Shipment) -> Any:
     if code_version() != shipment.version:
         return Failure(f"a Ray node has {code_version()}, and this machine {shipment.version}. Install the same on all")
     if shipment.home is not None:

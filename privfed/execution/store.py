@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from privfed.data.dataset import Dataset
 from privfed.execution.bundles import Bundle
 from privfed.experiment.cells import PlannedCell
-from privfed.experiment.folder import MARK
-from privfed.experiment.version import code_version, versions
+from privfed.run_folder import MARK
 from privfed.user_code import short_name
+from privfed.version import code_version, versions
 from reports.folder import write_file
 
 Stored = TypeVar("Stored", bound=BaseModel)

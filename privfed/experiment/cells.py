@@ -23,10 +23,10 @@ Key = tuple[str, str, str, float, int]
 
 @dataclass(frozen=True)
 class PlannedCell:
-    """Plain values only, so that it can be sent to another process.
+    """One method at one privacy setting and seed, ready to run. It holds plain values, so it can be sent to a worker.
 
     `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
-    `control` names one of the method's own controls.
+    `ablation` names the variation of the method that switches its idea off, if this cell is one.
     """
 
     method: str
@@ -38,7 +38,7 @@ class PlannedCell:
     is_reference: bool
     attacks: tuple[str, ...] = ()
     attacks_aggregate: bool = False
-    control: str | None = None
+    ablation: str | None = None
     unsupported: str | None = None
     given: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class PlannedCell:
 
     @property
     def key(self) -> Key:
-        """What its repeats and its controls have in common."""
+        """What its repeats and its ablations have in common."""
         return self.method, self.variant, self.facts.level, self.facts.epsilon, self.facts.clients
 
     @property

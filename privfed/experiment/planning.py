@@ -1,10 +1,11 @@
 """From a study to its cells, with noise calibrated. Everything that can be refused is refused here, before training."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,6 +19,7 @@ from privfed.engine.simulation import largest_curvature
 from privfed.errors import InputError, unknown
 from privfed.experiment.cells import PlannedCell, build_network, records_of
 from privfed.experiment.clients import client_count, partition_of
+from privfed.experiment.experiment import Experiment
 from privfed.experiment.features import with_front_end
 from privfed.experiment.settings import LEVELS, check_tables, settings_for
 from privfed.files import explain
@@ -27,14 +29,12 @@ from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.models.networks.architectures import STUDY_MODEL
 from privfed.models.networks.generic import GenericNetwork
-from privfed.study.grid import Candidate, in_plain_values
-from privfed.study.study import Study
 from privfed.user_code import short_name
 
 LOCAL = "local"
 
 
-def load_dataset(study: Study) -> Dataset:
+def load_dataset(study: Experiment) -> Dataset:
     source = study.read()
     if source.clients is not None and (
         study.clients or study.corruptions or study.partition in ("dirichlet", "classes")
@@ -55,33 +55,47 @@ def load_dataset(study: Study) -> Dataset:
 
 
 def plan_cells(
-    study: Study, dataset: Dataset, references: bool = True, counts: Mapping[Level, int] | None = None
+    study: Experiment,
+    dataset: Dataset,
+    references: bool = True,
+    counts: Mapping[Level, int] | None = None,
+    attacks: Sequence[str] = (),
+    attacked_repeats: int | None = None,
 ) -> list[PlannedCell]:
     """The cells asked for, and for each set of clients the references: every method without DP, and `local`.
 
-    `counts` replace the usual number of clients at those levels.
+    `counts` replace the usual number of clients at those levels. The experiment's own methods get `attacks`, in the
+    first `attacked_repeats` repeats or in all.
     """
     methods = {short_name(name): find_method(name) for name in study.methods}
     names = [short_name(name) for name in dict.fromkeys([*study.methods, LOCAL, PUBLIC, *LEVELS])]
     if len(set(names)) < len(names):
         raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
     check_tables(study.settings, methods)
-    check_tables(study.grid, methods, "grid")
     if not any(variant in method.variants for method in methods.values() for variant in study.variants):
         raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
     _check_model(study, dataset)
     seeds = range(study.seed, study.seed + study.repeats)
     counts = {**{level: client_count(study, dataset, level) for level in study.privacy}, **(counts or {})}
-    return [cell for seed in seeds for cell in _cells(study, dataset, seed, references, counts)]
+    cells = []
+    for seed in seeds:
+        is_attacked = seed in seeds[:attacked_repeats]
+        cells += _cells(study, dataset, seed, references, counts, tuple(attacks) if is_attacked else ())
+    return cells
 
 
-def replanned(study: Study, cell: PlannedCell, candidate: Candidate) -> PlannedCell:
-    """With a grid's values in place of the study's settings. A control's own settings still win."""
-    return _planned(study, cell, in_plain_values(candidate, cell.settings))
+def replanned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any]) -> PlannedCell:
+    """With `tuned` in place of the experiment's settings. An ablation's own settings still win."""
+    return _planned(study, cell, tuned)
 
 
 def _cells(
-    study: Study, dataset: Dataset, seed: int, references: bool, counts: Mapping[Level, int]
+    study: Experiment,
+    dataset: Dataset,
+    seed: int,
+    references: bool,
+    counts: Mapping[Level, int],
+    attacks: tuple[str, ...],
 ) -> list[PlannedCell]:
     network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
     records, public = (
@@ -100,10 +114,9 @@ def _cells(
             facts = PublicFacts(
                 level, epsilon, study.delta, sizes, classes, dataset.input_shape, network.size, curvature
             )
-            is_attacked = method in study.methods and seed < study.seed + (study.attacked_repeats or study.repeats)
-            attacks = tuple(study.attacks) if is_attacked else ()
+            own = attacks if method in study.methods else ()
             aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
-            bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, attacks, aggregate)
+            bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, own, aggregate)
             cells[key] = _planned(study, bare)
 
     for level, method in product(study.privacy, study.methods):
@@ -116,15 +129,15 @@ def _cells(
     for level, method in product(study.privacy, [*study.methods, LOCAL, *public_only] if references else []):
         add(method, "sound", "none", math.inf, counts[level], is_reference=True)
     plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
-    controls = [
-        _planned(study, replace(cell, is_reference=True, attacks=(), control=control))
+    ablations = [
+        _planned(study, replace(cell, is_reference=True, attacks=(), ablation=ablation))
         for cell in plain
-        for control in find_method(cell.method).controls
+        for ablation in find_method(cell.method).controls
     ]
-    return [*cells.values(), *controls]
+    return [*cells.values(), *ablations]
 
 
-def _planned(study: Study, cell: PlannedCell, tuned: Candidate | None = None) -> PlannedCell:
+def _planned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any] | None = None) -> PlannedCell:
     kind, level = find_method(cell.method), cell.facts.level
     if cell.variant not in kind.variants:
         return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
@@ -135,7 +148,7 @@ def _planned(study: Study, cell: PlannedCell, tuned: Candidate | None = None) ->
     given = {
         **settings_for(study.settings, cell.name, kind, level),
         **(tuned or {}),
-        **kind.controls.get(cell.control or "", {}),
+        **kind.controls.get(cell.ablation or "", {}),
     }
     try:
         method = kind(cell.facts, given, cell.variant)
@@ -177,7 +190,7 @@ def _check_built_in(model: str, input_shape: tuple[int, ...], classes: int) -> N
     build_network(model, input_shape, classes, 0)
 
 
-def _check_model(study: Study, dataset: Dataset) -> None:
+def _check_model(study: Experiment, dataset: Dataset) -> None:
     network = build_network(study.model, dataset.input_shape, len(dataset.classes), study.seed)
     check_model(network.module, dataset.input_shape, len(dataset.classes))
     if isinstance(network, GenericNetwork) and "record" in study.privacy:

@@ -6,7 +6,7 @@ from torch import Tensor
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import Kind, Messages, Observer, ObserverName, Subscription
 from privfed.experiment.cells import PlannedCell
-from privfed.threats.reconstruction.reconstructions import displayed
+from privfed.experiment.display import displayed
 from reports.results import Synthetic
 
 _SHOWN = 10

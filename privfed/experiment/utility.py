@@ -9,16 +9,10 @@ from privfed.data.dataset import Dataset
 from privfed.data.partitions import entanglement
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import Outcome, run_stack
+from privfed.errors import DivergedError
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.experiment.shared_records import SharedRecords
 from reports.results import Synthetic
-
-
-class DivergedError(RuntimeError):
-    """Training gave weights or outputs that are not finite."""
-
-    def __init__(self) -> None:
-        super().__init__("training diverged. Lower learning_rate in the study file's [settings]")
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,17 @@ from accounting import Plan
 from accounting.pricing.accountant import headline_epsilon
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
-from privfed.execution.jobs import Failure, Product
+from privfed.execution.jobs import Failure
 from privfed.experiment.cells import PlannedCell
+from privfed.experiment.display import displayed
 from privfed.experiment.persons import person_guarantee
 from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
+from privfed.study.jobs import Product
 from privfed.study.study import Study
 from privfed.threats.membership.membership_results import run_attacks
 from privfed.threats.reconstruction.inversion import Inversions
-from privfed.threats.reconstruction.reconstructions import displayed, victims
+from privfed.threats.reconstruction.reconstructions import victims
 from privfed.threats.shadows import TrainedModels
 from reports import results
 
@@ -29,7 +31,7 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
         variant=planned.variant,
         privacy=facts.level,
         target_epsilon=facts.epsilon,
-        control=planned.control,
+        control=planned.ablation,
         seed=planned.seed,
         clients=facts.clients,
         status="unsupported",

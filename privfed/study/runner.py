@@ -1,4 +1,4 @@
-"""The main job: plan, train, attack, and write the run's folder."""
+"""A study from start to end: plan, train, attack, and write the run's folder."""
 
 import os
 from collections.abc import Callable
@@ -7,21 +7,21 @@ from functools import partial
 from pathlib import Path
 
 import reports
-from privfed.devices import DEVICES, computing_on, device_named, resolve_device
+from privfed.devices import DEVICES, computing_on, device_named, one_thread, resolve_device
 from privfed.errors import InputError, unknown
 from privfed.execution.bundles import bundles_of, pinned
-from privfed.execution.jobs import Setting, one_thread
+from privfed.execution.jobs import Execute, Setting
 from privfed.execution.local import default_workers, run_locally
 from privfed.execution.ray_cluster import require_ray, run_on_ray
 from privfed.execution.store import Store
-from privfed.experiment.folder import check_folder, held
 from privfed.experiment.planning import load_dataset, plan_cells
-from privfed.experiment.version import versions
+from privfed.run_folder import check_folder, held
 from privfed.study.assembly import describe_data
-from privfed.study.pending import Execute, run_cells
+from privfed.study.cells import run_cells
 from privfed.study.study import Study
 from privfed.study.tuning import Tuner, with_choice
 from privfed.threats.controls import mark_controls
+from privfed.version import versions
 from reports.folder import save, write_file
 
 _EXECUTORS = ("local", "ray")
@@ -56,7 +56,7 @@ def run(
     if executor == "ray":
         execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)
     with one_thread(), pinned(setting.bundles), ExitStack() as stack:
-        planned = plan_cells(study, dataset)
+        planned = plan_cells(study, dataset, attacks=study.attacks, attacked_repeats=study.attacked_repeats)
         tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
             stack.enter_context(held(folder))
@@ -65,7 +65,7 @@ def run(
         planned = [with_choice(study, cell, tunings.get(cell.key)) for cell in planned]
         cells = run_cells(study, dataset, planned, store, execute, progress or _ignore)
         for cell, plan in zip(cells, planned, strict=True):
-            cell.tuning = None if plan.control else tunings.get(plan.key)
+            cell.tuning = None if plan.ablation else tunings.get(plan.key)
         mark_controls(cells)
         results = reports.Results(
             study=study.resolved(),

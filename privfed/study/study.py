@@ -1,103 +1,33 @@
 """What to run, as a study file or its flags state it."""
 
-import dataclasses
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import tomli_w
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    PlainSerializer,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from privfed.data import limits
-from privfed.data.options import BUILT_IN_NAMES, Options, declared_kind
-from privfed.errors import InputError, unknown
-from privfed.experiment.sources import DATA_KEYS, as_data, as_given, with_absolute_paths, written
-from privfed.files import explain, read_toml
+from privfed.data.options import BUILT_IN_NAMES
+from privfed.errors import unknown
+from privfed.experiment.experiment import Count, Experiment, Share, as_list, with_plural_keys
+from privfed.experiment.paths import DATA_KEYS, with_absolute_paths
+from privfed.files import read_toml
 from privfed.threats.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
 
-if TYPE_CHECKING:
-    from privfed.data.source import Source
 
-MOST_CELLS = 20_000
-_FLAG_SPELLINGS = {
-    "method": "methods",
-    "variant": "variants",
-    "epsilon": "epsilons",
-    "attack": "attacks",
-    "corruption": "corruptions",
-}
-
-
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-OneOrMore = BeforeValidator(_as_list), Field(min_length=1)
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**62)]
-HeldOut = Annotated[Any, BeforeValidator(lambda v: None if v is None else as_given(v)), PlainSerializer(written)]
-
-
-class Study(BaseModel):
+class Study(Experiment):
     """Every method is run at every privacy level, ε and seed. docs/studies.md describes the fields."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-
-    format: Literal[1] = 1
-    data: Annotated[Any, BeforeValidator(as_data), PlainSerializer(written)] = "digits"
-    test_data: HeldOut = None
-    public_data: HeldOut = None
-    label_column: str | None = None
-    client_column: str | None = None
-    person_column: str | None = None
-    text_columns: Annotated[list[str], BeforeValidator(_as_list)] = []
-    decimal: Literal[".", ","] | None = None
-    sheet: str | None = None
-    image_size: Annotated[int, Field(ge=1, le=4096)] | None = None
-    classes: Annotated[list[str | int], Field(min_length=2, max_length=limits.CLASSES)] | None = None
-    columns: dict[str, Any] = {}
-    test_share: Share = 0.2
-    public_share: Share | None = None
-    private_rows: Annotated[int, Field(ge=4)] | None = None
-    split_seed: Seed = 0
-
-    clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = None
-    partition: Literal["iid", "dirichlet", "classes", "column", "domains"] = "iid"
-    dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
-    classes_per_client: Count | None = None
-    entanglement: Annotated[float, Field(ge=0, le=1)] | None = None
-    corruptions: Annotated[list[str], *OneOrMore] | None = None
-    min_client_size: Count = 1
-
-    front_end: str | None = None
-    front_end_size: Annotated[int, Field(ge=8, le=2048)] | None = None
-    model: str = "mlp"
-    methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap", "feddistr", "crfed", "fedl2g"]
-    variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
-    privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
-    epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
-    delta: Share = 1e-5
-
-    attacks: Annotated[list[str], BeforeValidator(_as_list)] = [*DEFAULT_ATTACKS]
+    attacks: Annotated[list[str], BeforeValidator(as_list)] = [*DEFAULT_ATTACKS]
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
     audit: bool | Literal["once"] = True
     show_records: bool | None = None
-    seed: Seed = 0
-    repeats: Annotated[int, Field(ge=1, le=1000)] = 3
     attacked_repeats: Count | None = None
-    settings: dict[str, Any] = {}
 
     grid: dict[str, Any] = {}
     tuning_budget: Annotated[int, Field(ge=2)] | None = None
@@ -105,17 +35,17 @@ class Study(BaseModel):
     validation_share: Share = 0.2
 
     def __init__(self, /, **fields: Any) -> None:
-        try:
-            super().__init__(**_completed(fields))
-        except ValidationError as error:
-            raise explain(error, type(self)) from None
+        if "methods" not in fields and "method" not in fields:
+            # Six methods with all shadows in every repeat would make the first run that anyone tries a long one.
+            fields = {"attacked_repeats": 1, "shadows": 6, "audit": "once", **fields}
+        super().__init__(**fields)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Study":
         """Read a TOML study file. Its paths are relative to its own folder, and `overrides` replace its values."""
         path = Path(path)
-        fields = _plural(read_toml(path, "study"))
-        return cls(**{**with_absolute_paths(fields, path.resolve().parent), **_plural(overrides)})
+        fields = with_plural_keys(read_toml(path, "study"))
+        return cls(**{**with_absolute_paths(fields, path.resolve().parent), **with_plural_keys(overrides)})
 
     def resolved(self) -> dict[str, Any]:
         """Every value that is set, with paths that work from any folder."""
@@ -125,17 +55,12 @@ class Study(BaseModel):
         """With such paths itself, for workers whose current folder is another."""
         return self.model_copy(update=with_absolute_paths(dict(self), Path.cwd()))
 
-    def read(self) -> "Source":
-        from privfed.data.reading import read_source  # slow to import
-
-        return read_source(self.data, **{key.name: getattr(self, key.name) for key in dataclasses.fields(Options)})
-
     def to_toml(self) -> str:
         return tomli_w.dumps(self.resolved())
 
     @property
     def shows_records(self) -> bool:
-        given = (own for key in DATA_KEYS for own in _as_list(getattr(self, key)) if own is not None)
+        given = (own for key in DATA_KEYS for own in as_list(getattr(self, key)) if own is not None)
         return all(own in BUILT_IN_NAMES for own in given) if self.show_records is None else self.show_records
 
     @property
@@ -143,21 +68,10 @@ class Study(BaseModel):
         middle = sorted(self.epsilons)[len(self.epsilons) // 2]
         return [middle] if self.audit == "once" else self.epsilons if self.audit else []
 
-    @field_validator("methods", "variants", "privacy", "epsilons", "attacks")
-    @classmethod
-    def _without_repeats(cls, values: list[Any]) -> list[Any]:
-        return list(dict.fromkeys(values))
-
-    @field_validator("columns")
-    @classmethod
-    def _well_declared(cls, columns: dict[str, Any]) -> dict[str, Any]:
-        for name, declaration in columns.items():
-            declared_kind(name, declaration)
-        return columns
-
     @field_validator("attacks")
     @classmethod
     def _known_attacks(cls, names: list[str]) -> list[str]:
+        names = list(dict.fromkeys(names))
         for name in names:
             if name not in (known := (*ALL_ATTACKS, "none")):
                 raise unknown("attack", name, known)
@@ -167,60 +81,25 @@ class Study(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Study":
-        if self.repeats * len(self.methods) * len(self.variants) * len(self.privacy) * len(self.epsilons) > MOST_CELLS:
-            raise ValueError(f"the study has more than the limit of {MOST_CELLS:,} cells. Split it into several")
-        for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
-            if getattr(self, file) is not None and getattr(self, share) != default:
-                raise ValueError(f"{share} and {file} both set that split; keep one")
-        if self.front_end_size is not None and self.front_end in (None, "scattering"):
-            raise ValueError("front_end_size needs a pretrained encoder as front_end")
         if not self.grid and (self.tuning_budget, self.tune_for, self.validation_share) != (None, "accuracy", 0.2):
             raise ValueError("tuning_budget, tune_for and validation_share need a [grid]")
         for attack in self.attacks:
             least = LEAST_SHADOWS.get(attack, 0)
             if least and (self.shadows < least or self.shadows % 2):
                 raise ValueError(f"shadows: {attack} needs an even number, at least {least}, not {self.shadows}")
-        if (self.partition == "column") != (self.client_column is not None):
-            raise ValueError("partition 'column' and client_column go together; set both or neither")
-        if self.client_column is not None and self.clients is not None:
-            raise ValueError("clients: the client_column already says who the clients are; remove one of the two")
-        if isinstance(self.data, list) and (self.partition != "domains" or self.clients or self.corruptions):
-            raise ValueError("data: each file is a client, so remove clients, partition, client_column and corruptions")
-        if self.corruptions is not None and self.partition != "domains":
-            raise ValueError("corruptions needs partition 'domains'")
-        for key in ("classes_per_client", "entanglement"):
-            if getattr(self, key) is not None and self.partition != "classes":
-                raise ValueError(f"{key} needs partition 'classes'")
-        if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
-            raise ValueError("dirichlet_alpha needs partition 'dirichlet'")
         return self
 
 
-def _plural(fields: dict[str, Any]) -> dict[str, Any]:
-    """A list may be spelled as its flag is."""
-    for singular, plural in _FLAG_SPELLINGS.items():
-        if singular in fields and plural in fields:
-            raise InputError(f"{singular} and {plural} are the same key; keep one")
-    return {_FLAG_SPELLINGS.get(key, key): value for key, value in fields.items()}
-
-
-def _completed(fields: dict[str, Any]) -> dict[str, Any]:
-    with suppress(ValueError):  # validation names the field
-        fields = {**fields, "data": as_data(fields["data"])} if "data" in fields else fields
-    if isinstance(fields.get("data"), list):
-        fields = {"partition": "domains", **fields}
-    implied = {
-        "client_column": "column",
-        "classes_per_client": "classes",
-        "dirichlet_alpha": "dirichlet",
-        "corruptions": "domains",
-        "entanglement": "classes",
-    }
-    partition = next((kind for key, kind in implied.items() if fields.get(key) is not None), "iid")
-    fields = _plural(fields)
-    # Six methods with all shadows in every repeat would make the first run that anyone tries a long one.
-    return {
-        "partition": partition,
-        **({} if "methods" in fields else {"attacked_repeats": 1, "shadows": 6, "audit": "once"}),
-        **fields,
-    }
+# Pydantic puts inherited fields first, but study.toml and results.json list these last.
+for _name in (
+    "seed",
+    "repeats",
+    "attacked_repeats",
+    "settings",
+    "grid",
+    "tuning_budget",
+    "tune_for",
+    "validation_share",
+):
+    Study.model_fields[_name] = Study.model_fields.pop(_name)
+Study.model_rebuild(force=True)

@@ -15,8 +15,8 @@ from privfed.data.dataset import Dataset
 from privfed.engine.channel import Observer, ObserverName
 from privfed.engine.recipe import Holding
 from privfed.engine.simulation import Outcome, run_stack, stack_capacity
+from privfed.errors import DivergedError
 from privfed.experiment.cells import PlannedCell, records_of
-from privfed.experiment.utility import DivergedError
 from privfed.threats.attack_names import LEAST_SHADOWS
 from privfed.threats.membership.transcript.reader import Candidates, Reader
 from privfed.threats.membership.transcript.shared import AnchorLogits, ClassRows, NearestRecord, PromptLoss

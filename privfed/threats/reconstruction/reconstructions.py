@@ -7,7 +7,8 @@ import numpy as np
 from attacks.inversion import psnr
 from attacks.inversion.quality import matching
 from privfed.data.dataset import Dataset
-from privfed.data.encoding import FeatureEncoding, TableEncoding
+from privfed.data.encoding import TableEncoding
+from privfed.experiment.display import displayed
 from reports.results import Guess
 
 _VICTIMS = 8
@@ -29,16 +30,6 @@ def class_means(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
     peers = {label: public[dataset.y[public] == label] for label in np.unique(labels)}
     means = {label: dataset.x[rows if len(rows) else public].mean(0) for label, rows in peers.items()}
     return np.stack([means[label] for label in labels])
-
-
-def displayed(dataset: Dataset, inputs: np.ndarray) -> str | list[list[str]] | None:
-    if isinstance(dataset.encoding, FeatureEncoding):
-        return None
-    if isinstance(dataset.encoding, TableEncoding):
-        return [dataset.encoding.decode(row) for row in inputs[:1]]
-    from reports.figures.reconstructions import encode_images  # matplotlib is slow to import
-
-    return encode_images(dataset.encoding.decode(inputs))
 
 
 class Judge:

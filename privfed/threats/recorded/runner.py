@@ -12,12 +12,12 @@ import torch
 import reports
 from privfed.devices import computing_on, device_named
 from privfed.errors import InputError
-from privfed.experiment.folder import check_folder, held
-from privfed.experiment.version import versions
 from privfed.models.building import build_model
+from privfed.run_folder import check_folder, held
 from privfed.threats.recorded.files import CandidateRecords, fitted, in_order, read_candidates, read_tensors
 from privfed.threats.recorded.findings import Findings
 from privfed.threats.recorded.update import Update
+from privfed.version import versions
 from reports.folder import save, write_file
 from reports.results import Cell, Data
 

@@ -43,7 +43,7 @@ def device(request):
 def planned(method, **fields):
     study = Study(methods=method, repeats=1, **{"privacy": "none", "attacks": "loss", **fields})
     dataset = load_dataset(study)
-    return plan_cells(study, dataset, references=False)[0], dataset
+    return plan_cells(study, dataset, references=False, attacks=study.attacks)[0], dataset
 
 
 @pytest.mark.parametrize("method", METHODS)
