@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from privfed.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from privfed.auditing.claim import Claim
+    from privfed.auditing.claims import Claim
     from privfed.auditing.runner import audit
     from privfed.errors import InputError
     from privfed.study.runner import run
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Claim", "InputError", "Study", "attack", "audit", "run"]
 
 _HOMES = {
-    "Claim": "auditing.claim",
+    "Claim": "auditing.claims",
     "InputError": "errors",
     "attack": "threats.recorded.runner",
     "audit": "auditing.runner",

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import reports
-from privfed.auditing.claim import Claim
+from privfed.auditing.claims import Claim
 from privfed.auditing.runner import audit
 from reports.audit_wording import headline
 

@@ -1,1 +1,1 @@
-"""Audits of whole programs."""
+"""Audits, which take a privacy claim to a verdict."""

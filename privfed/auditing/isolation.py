@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 
 from attacks.audit import Check, Finding
 from attacks.audit.verdict import is_users_file, raised
-from privfed.auditing.claim import Claim
+from privfed.auditing.claims import Claim
 from privfed.auditing.code import check_code
 from privfed.auditing.processes import end_with_its_children
-from privfed.auditing.record import Statement
+from privfed.auditing.statement import Statement
 from privfed.errors import InputError
 from privfed.user_code import LoadError
 

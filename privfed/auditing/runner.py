@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import reports
-from accounting.pricing.training import Training
-from attacks.audit import Check, check_claim, check_scores
-from privfed.auditing.claim import Claim
+from attacks.audit import Check
+from privfed.auditing.claims import Claim
 from privfed.auditing.code import check_code
 from privfed.auditing.isolation import run_isolated
-from privfed.auditing.record import METHOD_CHECKS, Statement, audit_record, statement_of
+from privfed.auditing.results import audit_record
+from privfed.auditing.statement import Statement, statement_of
+from privfed.auditing.subjects.method import unreached
+from privfed.auditing.subjects.scores import check_scores_file
+from privfed.auditing.subjects.settings import check_settings
 from privfed.errors import InputError
 from privfed.files import check_writable
 from reports.folder import AUDIT
@@ -32,8 +35,7 @@ def audit(
     statement = next((part for part in found if isinstance(part, Statement)), None) or statement_of(claim)
     checks = [part for part in found if isinstance(part, Check)]
     if claim.kind == "method":
-        unreached = [name for name in METHOD_CHECKS if name not in {check.name for check in checks}]
-        checks += [Check(name).skip("The audited code stopped the audit before this check.") for name in unreached]
+        checks += unreached(checks)
     result = audit_record(statement, checks, claim.model_dump(mode="json", exclude_none=True))
     if out is not None:
         reports.render_audit(result, out)
@@ -42,41 +44,18 @@ def audit(
 
 def _checks(claim: Claim, isolate: bool) -> Iterator[Check | Statement]:
     if claim.is_program:
-        from privfed.auditing.subjects.program_claim import check_program
+        from privfed.auditing.subjects.program.claim import check_program
 
         yield from check_program(claim)
         return
     if claim.kind == "scores":
-        yield _check_scores(claim)
+        yield check_scores_file(claim)
     if claim.given or claim.kind == "arithmetic":
-        yield check_claim(
-            {name: run.training() for name, run in claim.runs().items()}, claim.claimed_epsilon, claim.delta
-        )
+        yield check_settings(claim)
     if isolate and claim.user_files:
         yield from run_isolated(claim)
     elif claim.kind not in ("scores", "arithmetic"):
         yield from check_code(claim)
-
-
-def _check_scores(claim: Claim) -> Check:
-    from privfed.data.scores_file import read_scores  # pyarrow is slow to import
-
-    table = read_scores(Path(claim.scores or "").expanduser())
-    training = claim.training() if claim.given else None
-    return check_scores(
-        table.scores,
-        table.members,
-        claim.claimed_epsilon,
-        claim.delta,
-        mechanism=[training.event] if training and _has_poissons_curve(training) else [],
-        seed=claim.seed,
-        ids=table.ids,
-        average=table.can_average,
-    )
-
-
-def _has_poissons_curve(training: Training) -> bool:
-    return training.sampler == "poisson" and training.neighbours != "replace-one" and training.rows_per_person == 1
 
 
 def _check_folder(folder: Path) -> None:

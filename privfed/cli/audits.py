@@ -92,7 +92,8 @@ def audit(
     Your code is executed, and this is no sandbox.
     """
     flags = {name: value for name, value in locals().items() if value is not None}
-    import privfed
+    from privfed.auditing import runner
+    from privfed.auditing.claims import Claim
 
     fields = {name: value for name, value in flags.items() if name not in ("context", "claim_file", "out", "as_json")}
     if run_config:
@@ -101,11 +102,11 @@ def audit(
         fields["run_config"] = run_config_of(run_config)
     if arguments := context.meta.get(_ARGUMENTS):
         fields["arguments"] = arguments
-    claim = privfed.Claim(**fields) if claim_file is None else privfed.Claim.from_file(claim_file, **fields)
+    claim = Claim(**fields) if claim_file is None else Claim.from_file(claim_file, **fields)
     for file in claim.user_files:
         say(f"Executing {file}{' in a copy of its folder. This is no sandbox.' * claim.is_program}", stderr=True)
     with show_log():
-        result = privfed.audit(claim, out)
+        result = runner.audit(claim, out)
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:

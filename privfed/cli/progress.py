@@ -44,12 +44,12 @@ def show_progress() -> Iterator[Callable[[float], None]]:
     terminal, clock, last_line = console(stderr=True), _Clock(), 0.0
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
-        task = bar.add_task("reading the data and calibrating noise", total=1)
+        line = bar.add_task("reading the data and calibrating noise", total=1)
 
         def update(share: float) -> None:
             nonlocal last_line
             state = clock.describe(share)
-            bar.update(task, completed=share, description=state)
+            bar.update(line, completed=share, description=state)
             if not terminal.is_terminal and (share in (0, 1) or time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES):
                 last_line = time.monotonic()
                 say(f"{share:4.0%}  {state}", stderr=True)

@@ -32,7 +32,7 @@ def attack(
 ) -> None:
     """Attack one client's update from your own run: inversion, and membership of candidate records."""
     options = dict(locals())
-    import privfed
+    from privfed.threats.recorded import runner
     from reports import summary, wording
 
     try:
@@ -41,7 +41,7 @@ def attack(
         raise InputError(
             f"input_shape: write whole numbers with commas, such as 1,28,28, not {input_shape!r}"
         ) from None
-    results = privfed.attack(**options)
+    results = runner.attack(**options)
     rows = [
         (wording.attack_name(found), wording.outcome(found), found.first.control)
         for found in summary.Point(results.cells).attacks

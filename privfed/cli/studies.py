@@ -61,14 +61,15 @@ def run(
     --data, --corruption, --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
     """
     flags = {name: value for name, value in locals().items() if value is not None and value != []}
-    import privfed
+    from privfed.study import runner
+    from privfed.study.study import Study
 
     how = {name: flags.pop(name) for name in ("workers", "executor", "ray_address", "device", "fresh") if name in flags}
     fields = {name: value for name, value in flags.items() if name not in ("study_file", "out")}
-    study = privfed.Study(**fields) if study_file is None else privfed.Study.from_file(study_file, **fields)
+    study = Study(**fields) if study_file is None else Study.from_file(study_file, **fields)
     try:
         with show_progress() as progress:
-            results = privfed.run(study, out, progress=progress, **how)
+            results = runner.run(study, out, progress=progress, **how)
     except KeyboardInterrupt:
         say("Stopped. Finished cells are kept, and the same command goes on from there.", stderr=True)
         raise typer.Exit(Status.INTERRUPTED) from None

@@ -12,7 +12,7 @@ from privfed.data.opening import Content, client_files, open_data
 from privfed.data.options import Given, InMemory, Options
 from privfed.data.several import Part, joined, part_names
 from privfed.data.source import Categories, Source
-from privfed.data.tables.table import from_tables
+from privfed.data.table import from_tables
 from privfed.errors import InputError
 
 

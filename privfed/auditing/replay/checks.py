@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import reports
 from attacks.audit import Check
 from attacks.audit.verdict import ALPHA, raised
-from privfed.auditing.record import METHOD_CHECKS, UNSEEN, Statement, audit_record
+from privfed.auditing.replay import METHOD_CHECKS
 from privfed.auditing.replay.canaries import plant_canaries
 from privfed.auditing.replay.family import IrreproducibleError
 from privfed.auditing.replay.ledgers import check_accounting, check_noise_and_sampling
 from privfed.auditing.replay.recording import Recording, record
 from privfed.auditing.replay.replays import Replays
 from privfed.auditing.replay.target import Target
+from privfed.auditing.results import audit_record
+from privfed.auditing.statement import UNSEEN, Statement
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import ObserverName
 from privfed.experiment.cells import PlannedCell

@@ -1,4 +1,4 @@
-"""The audit of a user's step or aggregation, from its file."""
+"""What the audits of a step and of an aggregation share: the user's function, loaded from its file."""
 
 import io
 import sys
@@ -7,34 +7,33 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from attacks.audit import Check, probe_aggregate, probe_step
+from attacks.audit import Check
 from attacks.audit.probe.seeding import own_generators
 from attacks.audit.probe.subject import Code
 from attacks.audit.watcher import intercepting
-from privfed.auditing.claim import Claim
+from privfed.auditing.claims import Claim
 from privfed.errors import InputError
 from privfed.user_code import load_object
 
 _SLOW_IMPORT = 0.05
 
 
-def check_function(claim: Claim) -> list[Check]:
+def options_of(claim: Claim) -> dict[str, Any]:
     options: dict[str, Any] = claim.model_dump(
         include={"clip", "expected_batch", "delta", "seed", "watch_seconds", "epsilon"}, exclude_none=True
     )
     if claim.timeout:
         options["seconds"] = max(1.0, claim.timeout / 10)
-    with intercepting():  # generators that the file makes on import are watched too
-        code = _code(claim.kind, claim.step or claim.aggregate or "")
-    if claim.input_shape and not claim.model:
-        raise InputError("input_shape: it is the shape of a record for your own model. Give --model, or remove it")
-    if claim.model:
-        from privfed.auditing.subjects.own_model import own_model  # loads torch
+    return options
 
-        options["model"] = own_model(claim.model, claim.input_shape)
-    if not claim.noise_multiplier:
-        return [Check(name).skip("The claim declares no noise.") for name in ("noise", "sensitivity")]
-    return (probe_step if claim.step else probe_aggregate)(code, claim.training(), **options)
+
+def without_noise() -> list[Check]:
+    return [Check(name).skip("The claim declares no noise.") for name in ("noise", "sensitivity")]
+
+
+def load_function(claim: Claim) -> Code:
+    with intercepting():  # generators that the file makes on import are watched too
+        return _code(claim.kind, claim.step or claim.aggregate or "")
 
 
 def _code(kind: str, reference: str) -> Code:

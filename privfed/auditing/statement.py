@@ -1,18 +1,9 @@
-"""From a claim and its checks to the stored form of an audit."""
+"""A claim in words, with what its audit assumes and can't see."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-import reports
-from attacks.audit import Check, overall_verdict
-from privfed.auditing.claim import Claim
-from privfed.version import __version__
-from reports.audits import CheckRecord
+from privfed.auditing.claims import Claim
 
 NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
 _NOISES = {"gaussian": "in L2, adds the stated Gaussian noise", "laplace": "in L1, adds the stated Laplace noise"}
@@ -25,7 +16,6 @@ _SAMPLERS = {
     "fixed-size": "Each batch is a fresh, secret, uniform draw without replacement.",
     "balls-in-bins": "In every epoch, each row picks one batch by a fresh, secret coin of its own.",
 }
-METHOD_CHECKS = ("accounting", "flow", "sensitivity", "noise and sampling", "canaries")
 UNSEEN = "Tuning on private data, other releases from the same data, and floating-point artefacts of the noise."
 
 
@@ -70,30 +60,3 @@ def statement_of(claim: Claim) -> Statement:
     if crowded := [run for run in claim.runs().values() if run.records and claim.delta * run.records >= 1]:
         assumptions.append(f"δ is acceptable, although it is not below 1/{crowded[0].records:,}, one over the records.")
     return Statement(subject, text, assumptions, limits)
-
-
-def audit_record(statement: Statement, checks: Sequence[Check], claim: dict[str, Any]) -> reports.Audit:
-    return reports.Audit(
-        verdict=overall_verdict(checks),
-        subject=statement.subject,
-        statement=statement.text,
-        claim=claim,
-        checks=[
-            CheckRecord(verdict=check.verdict, refutes=check.refutes, **_strict(asdict(check))) for check in checks
-        ],
-        assumptions=statement.assumptions,
-        limits=statement.limits,
-        versions={"privfed": __version__},
-    )
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no infinity and no NaN."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and not math.isfinite(value):
-        return "inf" if value == math.inf else None
-    return value

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attacks.audit import Check
-from privfed.auditing.claim import Claim
-from privfed.auditing.record import NEIGHBOURS, UNSEEN, Statement
+from privfed.auditing.claims import Claim
+from privfed.auditing.statement import NEIGHBOURS, UNSEEN, Statement
 from privfed.auditing.subjects.program.audit import audit_program
 from privfed.auditing.subjects.program.subject import Program
 from privfed.errors import InputError

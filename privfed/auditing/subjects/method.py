@@ -1,0 +1,33 @@
+"""The audit of a federated method, which is planned as one cell of a study and then replayed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from attacks.audit import Check
+from privfed.auditing.claims import Claim, experiment_fields
+from privfed.auditing.replay import METHOD_CHECKS
+from privfed.auditing.statement import Statement
+from privfed.errors import InputError
+from privfed.experiment.experiment import Experiment
+
+
+def check_claimed_method(claim: Claim) -> Iterator[Check | Statement]:
+    from privfed.auditing.replay.checks import FULL, check_method, method_statement  # these load torch
+    from privfed.devices import one_thread
+    from privfed.experiment.planning import load_dataset, plan_cells
+
+    experiment = Experiment(**experiment_fields(claim))
+    dataset = load_dataset(experiment)
+    with one_thread():
+        cell = plan_cells(experiment, dataset, references=False)[0]
+        if cell.unsupported:
+            raise InputError(cell.unsupported)
+        yield method_statement(cell, dataset)
+        effort = FULL if claim.canaries is None else replace(FULL, canaries=claim.canaries, canary_runs=None)
+        yield from check_method(cell, dataset, effort, claim.observer)
+
+
+def unreached(checks: Sequence[Check]) -> list[Check]:
+    """The checks that are missing from these, each marked as not run."""
+    names = [name for name in METHOD_CHECKS if name not in {check.name for check in checks}]
+    return [Check(name).skip("The audited code stopped the audit before this check.") for name in names]
