@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from accounting.calibration import calibrate, calibrate_plan
+from accounting.events import Event
 from accounting.guarantee import Guarantee
 from accounting.ledger import OutsidePlanError
-from accounting.plan import Event, Plan, Release, Stage
+from accounting.plan import Plan, Release, Stage
 from accounting.pricing.accountant import Epsilon, compose, epsilon
 from accounting.validation import InvalidValueError
 

@@ -12,14 +12,30 @@ _DIGITS = 5
 
 
 def calibrate(sample_rate: float, steps: int, epsilon: float, delta: float = 1e-5) -> float:
-    """The noise multiplier, rounded up, at which `steps` Poisson-sampled releases cost at most `epsilon`."""
+    """The least noise multiplier, rounded up, at which DP-SGD stays within a target ε by RDP.
+
+    Args:
+        sample_rate: The chance that a unit is in one Poisson sample.
+        steps: The number of Gaussian releases.
+        epsilon: The target.
+        delta: The δ at which the target holds.
+
+    >>> round(calibrate(sample_rate=0.25, steps=80, epsilon=1), 2)
+    9.24
+    """
     plan = Plan.repeated("step", sample_rate=sample_rate, steps=steps)
     calibrated = calibrate_plan(plan, epsilon, delta)
     return calibrated.stages[0].noise_multiplier if plan.events else 0.0
 
 
 def calibrate_plan(plan: Plan, epsilon: float, delta: float = 1e-5) -> Plan:
-    """The plan with all its noise multipliers scaled by one factor, so that it costs at most `epsilon`."""
+    """A copy of a plan with the least noise that keeps it within a target ε by RDP.
+
+    Args:
+        plan: Its noise multipliers are all scaled by one factor, so they set only the releases' proportions.
+        epsilon: The target. One that no noise can reach raises `InvalidValueError`.
+        delta: The δ at which the target holds.
+    """
     epsilon, delta = check_positive("epsilon", epsilon), check_delta(delta)
     return plan.scaled(_least_factor(plan, epsilon, delta)) if plan.events else plan
 

@@ -26,9 +26,17 @@ _MOST_PLANS_FOR_PLD = 16
 
 @dataclass(frozen=True)
 class Guarantee:
-    """(ε, δ)-DP for one `unit`, for what it `covers`, if the `trusted` parties are honest.
+    """A whole statement of (ε, δ)-differential privacy. The default one promises nothing.
 
-    The basis is `accounted` when mechanisms enforced it, `claimed` when someone only says so, and otherwise `none`.
+    Attributes:
+        basis: "accounted" when mechanisms enforced it, "claimed" when someone only says so, and otherwise "none".
+        unit: What is protected: one record, or one client with all its records.
+        neighbours: How two data sets that it makes hard to tell apart may differ.
+        epsilon: The headline ε, by RDP.
+        epsilon_pld: The tighter ε, by PLD, if it was computed.
+        delta: The δ of both.
+        trusted: The parties that must be honest.
+        covers: What may be seen under it. All else is outside the guarantee.
     """
 
     basis: Basis = "none"

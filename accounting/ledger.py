@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from accounting.plan import Event, Plan, Release, merge
+import numpy as np
+
+from accounting.events import Event, merge
+from accounting.plan import Plan, Release
 from accounting.pricing.accountant import Epsilon, compose
+from accounting.samplers import POISSON, Sampler
 from accounting.validation import InvalidValueError, check_count
 
 
@@ -22,14 +26,20 @@ class SampleAccount:
     draw: int | None = None
     stage: int | None = None
     releases: dict[str, int] = field(default_factory=dict)
+    sampler: Sampler = POISSON
+    units: np.ndarray | None = None
 
 
 class Ledger:
+    """One party's record of what it has released, which refuses whatever its `plan` does not allow."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.samples_used = [0] * len(plan.stages)
         self.releases: Counter[str] = Counter()
         self._planned = {r.name: (index, r) for index, stage in enumerate(plan.stages) for r in stage.releases}
+        rules = {index: stage.sampler.start() for index, stage in enumerate(plan.stages) if not stage.claimed}
+        self.turn_rules = {index: rule for index, rule in rules.items() if rule is not None}
 
     def planned(self, name: str) -> Release:
         if name not in self._planned:
@@ -62,8 +72,14 @@ class Ledger:
             raise OutsidePlanError(
                 f"release {name!r} is planned at sample rate {stage.sample_rate}, not {account.sample_rate}"
             )
+        if account.sampler is not stage.sampler and account.sampler != stage.sampler and not account.claimed:
+            raise OutsidePlanError(f"release {name!r} is planned with {stage.sampler}, not {account.sampler}")
         if self.samples_used[index] >= stage.samples:
             raise OutsidePlanError(f"the budget is spent: the plan allows {stage.samples} samples for {name!r}")
+        if index in self.turn_rules:
+            if account.units is None:
+                raise OutsidePlanError(f"release {name!r} limits the units' turns, so it needs the sample's units")
+            self.turn_rules[index].admit(self.samples_used[index], account.units)
         self.samples_used[index] += 1
         account.stage = index
 
@@ -80,5 +96,9 @@ class Ledger:
             raise InvalidValueError("state", "can only be loaded before the first release")
         if len(samples_used) != len(self.plan.stages):
             raise InvalidValueError("state", "was saved under another plan")
-        self.samples_used = [check_count("samples_used", used) for used in samples_used]
+        counts = [check_count("samples_used", used) for used in samples_used]
+        for index, rule in self.turn_rules.items():
+            if counts[index]:
+                rule.resume(counts[index])
+        self.samples_used = counts
         self.releases = Counter(releases)

@@ -1,66 +1,27 @@
 """What is released, as frozen values that know nothing of the accountants that price them."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from dataclasses import dataclass, fields, replace
 
-from accounting.validation import InvalidValueError, check_count, check_non_negative, check_rate
+from accounting.events import Event, merge
+from accounting.noise.processes import Noise, NoiseProcess, RandomisedResponse, as_process, check_noise
+from accounting.samplers import POISSON, Sampler
+from accounting.validation import InvalidValueError, check_count, check_frozen, check_non_negative, check_rate
 
-Noise = Literal["gaussian", "laplace", "randomised-response"]
-
-
-@dataclass(frozen=True, order=True)
-class Event:
-    """`steps` releases, each on a fresh Poisson sample, under add/remove neighbours.
-
-    They are Gaussian, or if `pure`, any releases that are (1/noise_multiplier, 0)-DP before sampling. With
-    `laplace` they are known to add Laplace noise to a sum that is clipped in L1, which costs less.
-    """
-
-    sample_rate: float
-    noise_multiplier: float
-    steps: int = 1
-    pure: bool = False
-    laplace: bool = False
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sample_rate", check_rate("sample_rate", self.sample_rate))
-        object.__setattr__(self, "noise_multiplier", check_non_negative("noise_multiplier", self.noise_multiplier))
-        object.__setattr__(self, "steps", check_count("steps", self.steps))
-        object.__setattr__(self, "pure", self.pure or self.laplace)
-
-    @property
-    def has_known_noise(self) -> bool:
-        """Whether the worst case is known: that of Gaussian or of Laplace noise on a sum."""
-        return self.laplace or not self.pure
-
-    @property
-    def pure_epsilon(self) -> float:
-        """ln(1 + q·(e^ε − 1)): what one pure release costs after sampling."""
-        if self.noise_multiplier == 0:
-            return math.inf
-        epsilon, rate = 1 / self.noise_multiplier, self.sample_rate
-        return math.log1p(rate * math.expm1(epsilon)) if epsilon < 700 else epsilon
-
-
-def merge(events: Iterable[Event]) -> tuple[Event, ...]:
-    """The same events in one canonical order, with equal ones joined and empty ones left out."""
-    steps: Counter[tuple[float, float, bool, bool]] = Counter()
-    for event in events:
-        if event.sample_rate > 0 and event.steps > 0:
-            steps[event.sample_rate, event.noise_multiplier, event.pure, event.laplace] += event.steps
-    ordered = sorted(steps.items())
-    return tuple(Event(rate, noise, count, pure, laplace) for (rate, noise, pure, laplace), count in ordered)
+__all__ = ["Event", "Noise", "Plan", "Release", "Stage", "merge"]
 
 
 @dataclass(frozen=True)
 class Release:
-    """A named noisy sum, made at most `repeats` times from one sample.
+    """One named noisy output in a plan, usually a sum of clipped vectors.
 
-    Before calibration, noise multipliers only set the releases' proportions. Laplace noise has scale
-    noise_multiplier × clip on vectors clipped in L1. It, and randomised response, cost ε = 1/noise_multiplier.
+    Attributes:
+        name: What the training code asks for it by. It is unique in its plan.
+        noise_multiplier: The noise's standard deviation, or its Laplace scale, over the clip norm. Before
+            calibration it only sets the releases' proportions.
+        repeats: How often it may be made from one sample.
+        noise: A `NoiseProcess`, or a built-in one's name. "gaussian" clips in L2, and "laplace" in L1. Laplace noise
+            and "randomised-response" cost ε = 1/noise_multiplier before sampling.
     """
 
     name: str
@@ -69,36 +30,69 @@ class Release:
     noise: Noise = "gaussian"
 
     def __post_init__(self) -> None:
-        if self.noise not in get_args(Noise):
-            raise InvalidValueError("noise", f"must be one of {', '.join(get_args(Noise))}, not {self.noise!r}")
+        object.__setattr__(self, "noise", check_noise(self.noise))
         check_non_negative("noise_multiplier", self.noise_multiplier)
         check_count("repeats", self.repeats, least=1)
+
+    @property
+    def process(self) -> NoiseProcess:
+        """The noise process itself, where `noise` may be only its name."""
+        return as_process(self.noise)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """At most `samples` Poisson samples, each of which serves the same releases.
+    """A part of a plan: a number of samples, each of which serves the same releases.
 
-    A `claimed` stage adds noise to values whose sensitivity nothing enforces, as some published recipes do.
+    Attributes:
+        releases: What may be released from each sample. They have one noise process, unless all are pure.
+        sample_rate: The chance that a unit is in one sample.
+        samples: The most samples that may be drawn.
+        claimed: Whether noise is added to values whose sensitivity nothing enforces, as in some published recipes.
+        sampler: How each sample's units are chosen.
+
+    >>> Stage((Release("sum", 3), Release("count", 4)), sample_rate=0.1, samples=50).noise_multiplier
+    2.4
     """
 
     releases: tuple[Release, ...]
     sample_rate: float
     samples: int
     claimed: bool = False
+    sampler: Sampler = POISSON
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "releases", tuple(self.releases))
         if not self.releases:
             raise InvalidValueError("releases", "must hold at least one release")
-        if len({release.noise == "gaussian" for release in self.releases}) > 1:
-            raise InvalidValueError("releases", "can't share a sample between Gaussian and other noise; use two stages")
+        processes = {release.process for release in self.releases}
+        if len(processes) > 1 and not all(process.pure for process in processes):
+            raise InvalidValueError("releases", "can't share a sample between two noise processes; use two stages")
+        # The state moves on with each release and the price with each sample, so the two must keep in step.
+        if sum(r.repeats for r in self.releases) > 1 and any(process.start() is not None for process in processes):
+            raise InvalidValueError("releases", "must be one release, made once a sample, under correlated noise")
+        if not isinstance(self.sampler, Sampler):
+            raise InvalidValueError("sampler", f"must be a Sampler, not {self.sampler!r}")
+        check_frozen("sampler", self.sampler)
         check_rate("sample_rate", self.sample_rate)
         check_count("samples", self.samples)
 
+    def __repr__(self) -> str:
+        # It names stored results, which the default sampler must not rename.
+        shown = [field.name for field in fields(self) if field.name != "sampler" or self.sampler != POISSON]
+        return f"{type(self).__qualname__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @property
+    def process(self) -> NoiseProcess:
+        """The noise process that prices the stage: its releases' own, or the dearest pure one if theirs differ."""
+        if any(release.noise != self.releases[0].noise for release in self.releases):
+            return RandomisedResponse()
+        return self.releases[0].process
+
     @property
     def pure(self) -> bool:
-        return self.releases[0].noise != "gaussian"
+        """Whether its releases are private with δ = 0."""
+        return self.process.pure
 
     @property
     def noise_multiplier(self) -> float:
@@ -114,13 +108,21 @@ class Stage:
         return smallest / math.sqrt(sum(r.repeats * (smallest / r.noise_multiplier) ** 2 for r in self.releases))
 
     def event(self, samples: int) -> Event:
-        laplace = all(release.noise == "laplace" for release in self.releases)
-        return Event(self.sample_rate, self.noise_multiplier, samples, self.pure, laplace)
+        """The event that prices its first `samples` samples."""
+        return self.process.event(self.noise_multiplier, samples, self.sampler, self.sample_rate)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything that one party may release, fixed before it reads any data."""
+    """Everything that one party may release, fixed before it reads any data.
+
+    Attributes:
+        stages: Its parts, which may be used in any order, and whose costs compose.
+
+    >>> (event,) = Plan.repeated("gradient", sample_rate=0.01, steps=1000).scaled(2).events
+    >>> event.noise_multiplier, event.steps
+    (2.0, 1000)
+    """
 
     stages: tuple[Stage, ...] = ()
 
@@ -132,17 +134,27 @@ class Plan:
 
     @classmethod
     def repeated(
-        cls, name: str, *, sample_rate: float, steps: int, noise_multiplier: float = 1.0, noise: Noise = "gaussian"
+        cls,
+        name: str,
+        *,
+        sample_rate: float,
+        steps: int,
+        noise_multiplier: float = 1.0,
+        noise: Noise = "gaussian",
+        sampler: Sampler = POISSON,
     ) -> "Plan":
         """One release on each of `steps` samples, as in DP-SGD."""
-        return cls((Stage((Release(name, noise_multiplier, noise=noise),), sample_rate, check_count("steps", steps)),))
+        release = Release(name, noise_multiplier, noise=noise)
+        return cls((Stage((release,), sample_rate, check_count("steps", steps), sampler=sampler),))
 
     @property
     def events(self) -> tuple[Event, ...]:
+        """The events that price the whole plan."""
         return merge(stage.event(stage.samples) for stage in self.stages)
 
     @property
     def claimed(self) -> bool:
+        """Whether any stage is merely claimed, so that the plan's ε is too."""
         return any(stage.claimed for stage in self.stages)
 
     def scaled(self, factor: float) -> "Plan":

@@ -8,7 +8,7 @@ MAX_COUNT = 10**15
 
 
 class InvalidValueError(ValueError):
-    """A privacy parameter is out of range. `field` names it."""
+    """A privacy parameter is out of range. `field` names it, and `problem` says what it must be."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(field, problem)
@@ -45,3 +45,14 @@ def check_count(field: str, value: object, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= MAX_COUNT:
         raise InvalidValueError(field, f"must be a whole number from {least} to {MAX_COUNT:.0e}, not {value!r}")
     return int(value)
+
+
+def check_frozen(field: str, value: object) -> None:
+    """Calibration is cached by plan, so a part that changed, or hid a setting from `==`, would get another's noise."""
+    declared = vars(type(value)).get("__dataclass_params__")
+    if declared is None or not (declared.frozen and declared.eq):
+        raise InvalidValueError(field, f"must be a value: put @dataclass(frozen=True) on {type(value).__name__}")
+    try:
+        hash(value)
+    except TypeError:
+        raise InvalidValueError(field, f"must have hashable fields, such as tuples, unlike {value!r}") from None

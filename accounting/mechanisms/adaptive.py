@@ -14,10 +14,17 @@ _LEAST_CLIP, _MOST_CLIP = 1e-12, 1e12
 
 
 class AdaptiveClipping:
-    """C ← C·exp(−η·(b − γ)), where b is a noisy share of the norms that are at most C, and γ the `quantile`.
+    """A clip norm that follows a quantile of the contributions' norms, privately (Andrew et al., 2021).
 
-    The count is a second release on the same sample, and `stage` plans both. The way to misuse adaptive clipping is
-    to leave the count out of the plan, or to take the quantile from the norms themselves.
+    After each sum, C ← C·exp(−η·(b − γ)), where b is a noisy share of the norms that are at most C. That count is a
+    second release on the same sample, and `stage` plans both. The way to misuse adaptive clipping is to leave the
+    count out of the plan, or to take the quantile from the norms themselves.
+
+    Args:
+        name: The name of the sum's release.
+        clip: The first C. The attribute `clip` is the present one.
+        quantile: γ, the share of contributions that should need no clipping.
+        learning_rate: η.
     """
 
     def __init__(self, name: str, *, clip: float = 1.0, quantile: float = 0.5, learning_rate: float = 0.2) -> None:

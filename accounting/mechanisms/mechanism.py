@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import fields, is_dataclass
 from numbers import Integral
 from typing import Any, overload
 
@@ -15,17 +15,30 @@ from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
 from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
 from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
 from accounting.mechanisms.tape import Tape
+from accounting.noise.processes import NoiseProcess, RandomisedResponse
 from accounting.plan import Plan
+from accounting.samplers import POISSON, Sampler
 from accounting.streams import Streams
 from accounting.validation import InvalidValueError, check_count
 
 
 class Mechanism:
-    """Samples, clips, sums, adds noise and writes the ledger, so that no noise is drawn without being charged.
+    """One party's source of DP releases: it samples, clips, sums and adds noise, and charges each to its ledger.
 
-    `units` is the number of records or clients, or their distinct ids. Without a seed the noise comes from the
-    operating system's entropy; a seed makes it a simulation. The way to misuse it is to divide a release by the
-    size of the sample or of the data: divide by a number that was fixed beforehand.
+    The way to misuse it is to divide a release by the size of the sample or of the data: divide by a number that was
+    fixed beforehand.
+
+    Args:
+        plan: All that it may release. Anything else raises `OutsidePlanError`.
+        units: The number of records or clients, or their distinct ids.
+        seed: Makes it a simulation. Without one, samples and noise come from the operating system's entropy.
+        tape: Records each release, or replays recorded ones.
+
+    >>> rows, mechanism = torch.ones(1000, 3), Mechanism(Plan.repeated("sum", sample_rate=0.1, steps=50), 1000)
+    >>> with mechanism.sample(0.1) as sample:
+    ...     mean = sample.release("sum", rows[sample.units], clip=2) / 100
+    >>> mean.shape, mechanism.ledger.samples_used
+    (torch.Size([3]), [1])
     """
 
     def __init__(
@@ -36,12 +49,18 @@ class Mechanism:
 
     @property
     def ledger(self) -> Ledger:
+        """What has been released so far. Its `spent(delta)` is the ε of that."""
         return self._party.ledger
 
     @contextmanager
-    def sample(self, rate: float) -> Iterator["Sample"]:
-        """A Poisson sample of the units. The releases made inside the block are charged as one event."""
-        with self._stack.sample(rate) as stacked:
+    def sample(self, rate: float, sampler: Sampler | None = None) -> Iterator["Sample"]:
+        """A sample of the units, for a `with` block. The releases made inside it are charged as one event.
+
+        Args:
+            rate: The sample rate of the stage that the releases belong to.
+            sampler: That stage's sampler. It is needed only if the plan has several at this rate.
+        """
+        with self._stack.sample(rate, sampler) as stacked:
             yield Sample(stacked)
 
     def add_claimed_noise(self, name: str, values: Tensor, *, sensitivity: float) -> Tensor:
@@ -55,20 +74,16 @@ class Mechanism:
         the range counts as 0, since an error would reveal it.
         """
         categories = check_count("categories", categories, least=2)
-        if self.ledger.planned(name).noise != "randomised-response":
+        process = self.ledger.planned(name).process
+        if not isinstance(process, RandomisedResponse):
             raise OutsidePlanError(f"release {name!r} is not planned with noise='randomised-response'")
-        multiplier = self.ledger.charge(name, SampleAccount(1.0))
-        odds = categories * math.exp(-1 / multiplier) if multiplier else 0.0
-        coin, choice = self._party.noise.uniform(2)
-        if coin < odds / (1 + odds - odds / categories):
-            return int(choice * categories)
-        return int(value) if value in range(categories) else 0
+        return process.answer(value, categories, self.ledger.charge(name, SampleAccount(1.0)), self._party.noise)
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed mechanism needs, fit for JSON: counts and stream positions, and no secret."""
         return {
             "format": 1,
-            "plan": _as_json(asdict(self.ledger.plan)),
+            "plan": _as_json(self.ledger.plan),
             "samples_used": list(self.ledger.samples_used),
             "releases": dict(self.ledger.releases),
             "draws": self._party.draws,
@@ -77,14 +92,19 @@ class Mechanism:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on where a mechanism with the same plan stopped, with its spending and without its noise."""
-        if state.get("format") != 1 or state.get("plan") != _as_json(asdict(self.ledger.plan)):
+        if state.get("format") != 1 or state.get("plan") != _as_json(self.ledger.plan):
             raise InvalidValueError("state", "was not saved by a mechanism with this plan")
+        for name, noise_state in self._party.noise_states.items():
+            if state["releases"].get(name):
+                noise_state.resume(state["releases"][name])
         self.ledger.restore(state["samples_used"], state["releases"])
         self._party.draws = check_count("draws", state["draws"])
         self._party.noise.seek(check_count("noise_position", state["noise_position"]))
 
 
 class Sample:
+    """The units that one `Mechanism.sample` drew, from which releases can be made until its block ends."""
+
     def __init__(self, stacked: StackedSample) -> None:
         self._stacked = stacked
 
@@ -135,7 +155,7 @@ class Sample:
         count = len(self._stacked.units.ids)
         tensors = [contributions] if isinstance(contributions, Tensor) else contributions
         if isinstance(tensors, Sequence):
-            order = 1 if self._stacked.noise_of(name) == "laplace" else 2
+            order = self._stacked.process_of(name).norm_order
             vectors, shapes = _join(tensors, count, order), [tuple(tensor.shape[1:]) for tensor in tensors]
         else:
             vectors, shapes = tensors, [(-1,)]
@@ -172,8 +192,12 @@ def _unit_ids(units: int | Sequence[int] | np.ndarray) -> np.ndarray:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
+    """A plan in format 1, which leaves out the default sampler. A repr has the class, which the fields alone lack."""
+    if isinstance(value, Sampler | NoiseProcess):
+        return repr(value)
+    if is_dataclass(value):
+        items = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {name: _as_json(item) for name, item in items.items() if item != POISSON}
     if isinstance(value, tuple):
         return [_as_json(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value

@@ -1,102 +1,27 @@
-"""Poisson sampling of records or clients, for many parties at once.
+"""Drawing a sample of records or clients, for many parties at once."""
 
-A *lane* is one party's place in a stack. A *unit* is a record or a client, known by an id that it keeps.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+from accounting.samplers import POISSON, Sampler, splitmix64
+from accounting.units import WHOLE, Block, BlockLimits, UnitLists
+
+__all__ = ["WHOLE", "Block", "BlockLimits", "UnitLists", "draw_sample", "poisson_sample", "splitmix64"]
 
 
-def splitmix64(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The word at each position of the SplitMix64 stream (Steele, Lea and Flood, 2014) that each key starts."""
-    words = (positions.astype(np.uint64) + np.uint64(1)) * _GOLDEN + keys
-    words ^= words >> np.uint64(30)
-    words *= np.uint64(0xBF58476D1CE4E5B9)
-    words ^= words >> np.uint64(27)
-    words *= np.uint64(0x94D049BB133111EB)
-    words ^= words >> np.uint64(31)
-    return words
-
-
-@dataclass(frozen=True)
-class Block:
-    """Part of some lanes' units, padded to one width. `units` and `mask` are [lanes, width]."""
-
-    lanes: np.ndarray
-    units: np.ndarray
-    mask: np.ndarray
-
-
-@dataclass(frozen=True)
-class BlockLimits:
-    """About how many units and lanes a block may hold, and the multiple that its width is padded to."""
-
-    units: int = 2**62
-    lanes: int = 2**62
-    width_multiple: int = 1
-
-
-WHOLE = BlockLimits()
-
-
-@dataclass(frozen=True)
-class UnitLists:
-    """A list of unit ids for each lane, stored end to end."""
-
-    ids: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, lists: Sequence[np.ndarray]) -> "UnitLists":
-        ids = np.concatenate([np.empty(0, np.int64), *lists])
-        return cls(ids, np.array([len(units) for units in lists], dtype=np.int64))
-
-    @property
-    def starts(self) -> np.ndarray:
-        return np.cumsum(self.counts) - self.counts
-
-    def split(self) -> list[np.ndarray]:
-        return np.split(self.ids, self.starts[1:])
-
-    def select(self, lanes: np.ndarray) -> "UnitLists":
-        counts = self.counts[lanes]
-        shift = self.starts[lanes] - (np.cumsum(counts) - counts)
-        return UnitLists(self.ids[np.repeat(shift, counts) + np.arange(counts.sum())], counts)
-
-    def where(self, keep: np.ndarray) -> "UnitLists":
-        kept = np.flatnonzero(keep)
-        return UnitLists(self.ids[kept], np.diff(np.searchsorted(kept, np.cumsum(self.counts)), prepend=0))
-
-    def blocks(self, limits: BlockLimits) -> Iterator[Block]:
-        """Every unit exactly once, in blocks of lanes of like size. Empty lanes appear in none."""
-        order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)]
-        starts = self.starts
-        while len(order):
-            longest = int(self.counts[order[0]])
-            taken = min(limits.lanes, max(1, limits.units // longest))
-            lanes, order = order[:taken], order[taken:]
-            counts = self.counts[lanes, None]
-            for first in range(0, longest, limits.units):
-                width = min(limits.units, longest - first)
-                slots = first + np.arange(min(limits.units, width + -width % limits.width_multiple))
-                # Padding repeats the lane's last unit, so that no lane ever reads another's data.
-                yield Block(lanes, self.ids[starts[lanes, None] + np.minimum(slots, counts - 1)], slots < counts)
+def draw_sample(
+    sampler: Sampler, units: UnitLists, rates: np.ndarray, keys: np.ndarray, draws: np.ndarray, always: Sequence[int]
+) -> UnitLists:
+    """The units that the sampler chooses, and those in `always`. That voids the price, and is for an audit's probes."""
+    keep = sampler.chooses(units, rates, keys, draws)
+    if len(always):
+        keep = keep | np.isin(units.ids, always)
+    return units.where(keep)
 
 
 def poisson_sample(
     units: UnitLists, rates: np.ndarray, keys: np.ndarray, draws: np.ndarray, always: Sequence[int] = ()
 ) -> UnitLists:
-    """Keep each unit with its lane's rate, for draw number `draws` of the lane's stream `keys`.
-
-    A unit's coin is the word at its id, so adding or removing a unit changes no other's coin. Units in `always`
-    are in every sample: that voids amplification, and is for probing worst cases.
-    """
-    coins = splitmix64(np.repeat(splitmix64(keys, draws), units.counts), units.ids) >> np.uint64(11)
-    keep = coins < np.repeat((rates * 2.0**53).astype(np.uint64), units.counts)
-    if len(always):
-        keep |= np.isin(units.ids, always)
-    return units.where(keep)
+    """Keep each unit with its lane's rate, for draw number `draws` of the lane's stream `keys`."""
+    return draw_sample(POISSON, units, rates, keys, draws, always)

@@ -9,11 +9,14 @@ from torch import Tensor
 
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
 from accounting.mechanisms.clipping import Contributed, OneHots
-from accounting.mechanisms.noise import NoiseStream, fill_with_laplace_noise, fill_with_noise
-from accounting.mechanisms.sampling import WHOLE, Block, BlockLimits, UnitLists, poisson_sample
+from accounting.mechanisms.sampling import draw_sample
 from accounting.mechanisms.tape import Entry, Tape
-from accounting.plan import Noise, Plan
+from accounting.noise.processes import Noise, NoiseProcess, as_process
+from accounting.noise.stream import NoiseStream
+from accounting.plan import Plan
+from accounting.samplers import POISSON, Sampler
 from accounting.streams import Streams
+from accounting.units import WHOLE, Block, BlockLimits, UnitLists
 from accounting.validation import InvalidValueError, check_positive, check_rate
 
 _FIRST_CANARY = 2**40
@@ -27,34 +30,54 @@ class Party:
         self.ledger = Ledger(plan)
         self.units = units
         self.noise = NoiseStream(streams)
+        states = {release.name: release.process.start() for stage in plan.stages for release in stage.releases}
+        self.noise_states = {name: state for name, state in states.items() if state is not None}
         self.coin_key = streams.secret_word("sampling")
         self.draws = 0
         self.tape = tape
 
 
 class MechanismStack:
+    """The mechanisms of many parties, which sample and release together. Each party is one lane of every array.
+
+    Args:
+        parties: Each has its own plan, units and secret streams.
+        always_sampled: The ids of an audit's probes, which are in every sample. That voids the price.
+    """
+
     def __init__(self, parties: Sequence[Party], always_sampled: Sequence[int] = ()) -> None:
         self.parties = parties
         self._always_sampled = always_sampled
         self._units = UnitLists.of([party.units for party in parties])
         self._keys = np.array([party.coin_key for party in parties], dtype=np.uint64)
         self.one_of_each_plan = list({id(party.ledger.plan): party.ledger for party in parties}.values())
+        self._samplers = {stage.sampler for ledger in self.one_of_each_plan for stage in ledger.plan.stages}
+        self._sampler: Sampler = POISSON
+        self._has_turn_rules = any(ledger.turn_rules for ledger in self.one_of_each_plan)
+        self._noises: dict[str, Noise] = {}
         self._canaries = None
         if any(party.tape is not None and len(party.tape.canaries) for party in parties):
             self._canaries = UnitLists.of([(party.tape or Tape()).canaries + _FIRST_CANARY for party in parties])
 
     @contextmanager
-    def sample(self, rates: float | np.ndarray) -> Iterator["StackedSample"]:
-        """A Poisson sample of each party's units. The releases made inside the block are charged as one event."""
+    def sample(self, rates: float | np.ndarray, sampler: Sampler | None = None) -> Iterator["StackedSample"]:
+        """A sample of each party's units. The releases made inside the block are charged as one event."""
         for rate in np.unique(rates).tolist():
             check_rate("sample_rate", rate)
         rates = np.broadcast_to(np.asarray(rates, dtype=np.float64), len(self.parties))
+        self._sampler = sampler = self._planned_sampler(rates) if sampler is None else sampler
         draws = np.array([party.draws for party in self.parties], dtype=np.int64)
         for party in self.parties:
             party.draws += 1
-        accounts = [SampleAccount(rate, draw=draw) for rate, draw in zip(rates.tolist(), draws.tolist(), strict=True)]
+        lanes = zip(rates.tolist(), draws.tolist(), strict=True)
+        accounts = [SampleAccount(rate, draw=draw, sampler=sampler) for rate, draw in lanes]
         canaries = self._canaries and self.draw_units(self._canaries, rates, self._keys, draws)
-        sample = StackedSample(self, self.draw_units(self._units, rates, self._keys, draws), accounts, canaries)
+        units = self.draw_units(self._units, rates, self._keys, draws)
+        if self._has_turn_rules:
+            # An audit's probes are in every sample, out of turn.
+            for account, own in zip(accounts, units.split(), strict=True):
+                account.units = own[~np.isin(own, self._always_sampled)]
+        sample = StackedSample(self, units, accounts, canaries)
         try:
             yield sample
         finally:
@@ -68,14 +91,37 @@ class MechanismStack:
         return everyone._add_claimed_noise(name, values.detach(), check_positive("sensitivity", sensitivity))
 
     def draw_units(self, units: UnitLists, rates: np.ndarray, keys: np.ndarray, draws: np.ndarray) -> UnitLists:
-        return poisson_sample(units, rates, keys, draws, self._always_sampled)
+        """The units of the sample that is being drawn. A control overrides it to plant a fault."""
+        return draw_sample(self._sampler, units, rates, keys, draws, self._always_sampled)
 
     def draw_noise(self, out: np.ndarray, scales: np.ndarray, noise: Noise) -> None:
-        fill = fill_with_noise if noise == "gaussian" else fill_with_laplace_noise
-        fill(out, [party.noise for party in self.parties], scales)
+        """Overwrite each lane's row of `out` with fresh noise. A control overrides it to plant a fault."""
+        as_process(noise).draw(out, [party.noise for party in self.parties], scales)
+
+    def noise_of(self, name: str) -> Noise:
+        """The noise that every lane plans for a release, which must be a noisy sum."""
+        if name not in self._noises:
+            planned = {ledger.planned(name).noise for ledger in self.one_of_each_plan}
+            if len(planned) > 1 or not all(as_process(noise).is_additive for noise in planned):
+                found = " and ".join(sorted(map(str, planned)))
+                raise OutsidePlanError(f"release {name!r} is planned as {found}, not as one noisy sum")
+            self._noises[name] = next(iter(planned), "gaussian")
+        return self._noises[name]
+
+    def _planned_sampler(self, rates: np.ndarray) -> Sampler:
+        """A sample is drawn before any release names its stage, so only the rate can tell the stages apart."""
+        samplers = self._samplers
+        if len(samplers) > 1:
+            lanes = zip(self.parties, rates.tolist(), strict=True)
+            samplers = {s.sampler for party, rate in lanes for s in party.ledger.plan.stages if s.sample_rate == rate}
+        if len(samplers) > 1:
+            raise InvalidValueError("sampler", "must be given, since the plan has several at this sample rate")
+        return next(iter(samplers), POISSON)
 
 
 class StackedSample:
+    """One sample of each lane's units, from which releases can be made until its block ends."""
+
     def __init__(
         self, stack: MechanismStack, units: UnitLists, accounts: list[SampleAccount], canaries: UnitLists | None = None
     ) -> None:
@@ -94,12 +140,12 @@ class StackedSample:
         return self._units
 
     def noise_of(self, name: str) -> Noise:
-        kinds = {ledger.planned(name).noise for ledger in self._stack.one_of_each_plan}
-        if len(kinds) > 1 or "randomised-response" in kinds:
-            raise OutsidePlanError(
-                f"release {name!r} is planned as {' and '.join(sorted(kinds))}, not as one noisy sum"
-            )
-        return next(iter(kinds), "gaussian")
+        """The noise that is planned for a release: a process, or a built-in one's name."""
+        return self._stack.noise_of(name)
+
+    def process_of(self, name: str) -> NoiseProcess:
+        """The noise process of a release. Its `norm_order` is the norm that contributions must have."""
+        return as_process(self.noise_of(name))
 
     def release(
         self,
@@ -111,18 +157,19 @@ class StackedSample:
         group_count: int | None = None,
         limits: BlockLimits = WHOLE,
     ) -> Tensor:
-        """Σ clip_C(vᵢ) + N(0, z²C²I) in each lane, with z and the kind of noise from the lane's plan.
+        """Σ clip_C(vᵢ) + N(0, z²C²I) in each lane, with z and the noise process from the lane's plan.
 
         `contribute` is asked for one block of the sample at a time, so that it can work in cache. The result
         overwrites `out` [lanes, size], so its shape never depends on the data.
         """
         clip, noise = check_positive("clip", clip), self.noise_of(name)
         multipliers = self._charge_and_draw(name, clip, noise, out)
-        recording = _Recording(self._parties, out, self._units)
+        recording, order = _Recording(self._parties, out, self._units), as_process(noise).norm_order
         for block in self._units.blocks(limits):
             contributed = contribute(block)
-            if noise == "laplace" and getattr(contributed.contributions, "order", 2) != 1:
-                raise InvalidValueError("contributions", "must have L1 norms (order = 1) under Laplace noise")
+            # A norm of a lower order is never smaller, so clipping in it is safe too.
+            if getattr(contributed.contributions, "order", 2) > order:
+                raise InvalidValueError("contributions", f"must have L{order} norms (order = {order}) for this noise")
             factors, sums = _add_clipped(contributed, block, clip, group_count, out)
             recording.add(block, sums, contributed, factors, group_count)
         if self._canaries is None:
@@ -146,7 +193,15 @@ class StackedSample:
         lanes = zip(self._parties, self._accounts, strict=True)
         multipliers = [party.ledger.charge(name, account) for party, account in lanes]
         self.was_used = True
-        self._stack.draw_noise(out.numpy(), clip * np.array(multipliers), noise)
+        rows, scales = out.numpy(), clip * np.array(multipliers)
+        if self._parties and name in self._parties[0].noise_states:
+            # It is scaled last, so that what a state remembers does not depend on the clip norm.
+            fresh = np.empty_like(rows)
+            self._stack.draw_noise(fresh, np.ones_like(scales), noise)
+            for lane, party in enumerate(self._parties):
+                rows[lane] = scales[lane] * party.noise_states[name].correlate(fresh[lane])
+        else:
+            self._stack.draw_noise(rows, scales, noise)
         return multipliers
 
     def _taped(
@@ -156,9 +211,17 @@ class StackedSample:
         for lane, tape in recording.tapes.items():
             vectors = torch.cat(recording.vectors[lane]) if lane in recording.vectors else None
             account, values = self._accounts[lane], (units[lane], vectors, recording.sums[lane], out[lane].clone())
-            out[lane] = tape.enter(
-                Entry(name, account.sample_rate, clip, multipliers[lane], *values, noise, account.draw)
+            entry = Entry(
+                name,
+                account.sample_rate,
+                clip,
+                multipliers[lane],
+                *values,
+                noise,
+                account.draw,
+                sampler=account.sampler,
             )
+            out[lane] = tape.enter(entry)
         return out
 
     def _check_open(self) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from accounting.plan import Noise
+from accounting.noise.processes import Noise, NoiseProcess, as_process
+from accounting.samplers import POISSON, Sampler
 
 
 class ReplayError(RuntimeError):
@@ -31,6 +32,12 @@ class Entry:
     noise: Noise = "gaussian"
     draw: int | None = None
     round: int | None = None
+    sampler: Sampler = POISSON
+
+    @property
+    def process(self) -> NoiseProcess:
+        """The noise process itself, where `noise` may be only its name."""
+        return as_process(self.noise)
 
     @property
     def call(self) -> tuple[str, float, float, float, int]:
@@ -39,11 +46,17 @@ class Entry:
 
 
 class Tape:
-    """Given to a mechanism, it records each release. With `contributions`, also each unit's clipped vector.
+    """A record of a mechanism's releases, with their private inputs, which an audit can replay on other data.
 
-    Entries are stamped with `round`, which the training code may keep up to date. `canaries` are coordinates at
-    which to plant a unit: it is sampled, clipped and summed like the others, and shows only in the recorded output.
-    After a ReplayError, `diverged` names the release.
+    Args:
+        contributions: Whether to keep each unit's clipped vector too.
+        canaries: Coordinates at which to plant a unit. It is sampled, clipped and summed like the others, and shows
+            only in the recorded output.
+
+    Attributes:
+        entries: One `Entry` for each release so far.
+        round: What new entries are stamped with. The training code may keep it up to date.
+        diverged: After a `ReplayError`, the name of the release.
     """
 
     def __init__(self, *, contributions: bool = False, canaries: Sequence[int] | np.ndarray = ()) -> None:

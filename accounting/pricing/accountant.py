@@ -5,30 +5,53 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from accounting.plan import Event, merge
+from accounting.events import Event, merge
 from accounting.pricing.pld import pld_epsilon
 from accounting.pricing.rdp import rdp_epsilon
 from accounting.validation import check_delta
 
 
 class Epsilon(NamedTuple):
-    """Two upper bounds on ε. `rdp` is the headline; `pld` is tighter, and None where it can't be computed."""
+    """The privacy cost of some releases, as two upper bounds on ε at one δ.
+
+    Attributes:
+        rdp: The headline, by Rényi differential privacy (Mironov, 2017). Calibration uses it.
+        pld: The tighter figure, by the privacy loss distribution, or None where that can't be computed.
+    """
 
     rdp: float
     pld: float | None
 
 
 def epsilon(sample_rate: float, noise_multiplier: float, steps: int, delta: float = 1e-5) -> Epsilon:
-    """ε of `steps` Gaussian releases on Poisson samples, under add/remove neighbours.
+    """The ε of DP-SGD (Abadi et al., 2016): Gaussian releases on Poisson samples, under add/remove neighbours.
 
     It does not hold for shuffled or fixed-size batches, in which one row displaces another.
     `accounting.pricing.training.Training` prices those.
+
+    Args:
+        sample_rate: The chance that a unit is in one sample.
+        noise_multiplier: The noise's standard deviation over the clip norm.
+        steps: The number of releases.
+        delta: The δ at which ε is given.
+
+    >>> cost = epsilon(sample_rate=0.01, noise_multiplier=4, steps=10_000)
+    >>> round(cost.rdp, 2), round(cost.pld, 2)
+    (1.04, 0.95)
     """
     return compose([Event(sample_rate, noise_multiplier, steps)], delta)
 
 
 def compose(events: Iterable[Event], delta: float = 1e-5) -> Epsilon:
-    """ε of all these events on the same data, in any order."""
+    """The ε of several events on the same data, in any order. It is usually far below the sum of their own.
+
+    Args:
+        events: The releases to price, such as a plan's `events`.
+        delta: The δ at which ε is given.
+
+    >>> compose([Event(0.01, 4, 6000), Event(0.01, 4, 4000)]) == epsilon(0.01, 4, 10_000)
+    True
+    """
     return _compose(merge(events), check_delta(delta))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS, Bins, Composition, intervals
 
 __all__ = [

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS, rounding_error
 from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.pricing.mixtures import Profile, least_noise

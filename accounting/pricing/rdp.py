@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 import numpy as np
 from scipy import special
 
-from accounting.plan import Event
+from accounting.events import Event
 
 ORDERS = np.unique(
     np.concatenate(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from accounting.plan import Event, merge
+from accounting.events import Event, merge
 from accounting.pricing.samplers.balls_in_bins import balls_in_bins_range
 from accounting.pricing.samplers.fixed_size import fixed_size_range
 from accounting.pricing.samplers.poisson import poisson_range

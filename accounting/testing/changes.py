@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from accounting.testing.outputs import Form
-from accounting.testing.runs import AnyMechanism, Sampler, widened
+from accounting.testing.runs import AnyMechanism, Runner, widened
 
 CLEAR = 0.5
 """A gap that chance seldom makes."""
@@ -31,9 +31,9 @@ class Line:
         """Not those that it rejects, nor those that blow up its output, as a large value does a count of each."""
         first_width = 0
         for point in sorted(set(points), key=abs):
-            sampler = Sampler(self.mechanism, [self.make(point)])
-            if not any(sampler.rejected()):
-                width = sampler.draw(1)[0].exact.shape[1]
+            runner = Runner(self.mechanism, [self.make(point)])
+            if not any(runner.rejected()):
+                width = runner.draw(1)[0].exact.shape[1]
                 first_width = first_width or width
                 if width > first_width + _MOST_GROWTH:
                     return
@@ -41,10 +41,10 @@ class Line:
 
     def _look(self, point: float) -> tuple[Counter[Form], np.ndarray]:
         if point not in self._seen:
-            sampler = Sampler(self.mechanism, [self.make(point)])
-            (runs,) = sampler.draw(_RUNS)
+            runner = Runner(self.mechanism, [self.make(point)])
+            (runs,) = runner.draw(_RUNS)
             numbers = np.column_stack([np.nansum(runs.numbers, 1), widened(runs.numbers, _MOST_COLUMNS)])
-            self._seen[point] = Counter(sampler.forms[form] for form in runs.forms), numbers
+            self._seen[point] = Counter(runner.forms[form] for form in runs.forms), numbers
         return self._seen[point]
 
     def gap(self, low: float, high: float) -> float:

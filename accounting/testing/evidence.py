@@ -8,7 +8,7 @@ import numpy as np
 from accounting.statistics import rate_upper_limit
 from accounting.testing.conjunctions import conjunctions
 from accounting.testing.events import SHORT, Chooser, Event, rough_epsilon
-from accounting.testing.runs import Runs, Sampler
+from accounting.testing.runs import Runner, Runs
 
 FIRST_SHARE = 0.9
 """Of a round's level, for its plainest event or one that already looks like a leak. The others share the rest."""
@@ -53,8 +53,8 @@ def least_epsilon(more: int, fewer: int, runs: int, delta: float, level: float) 
 class PairTest:
     """The runs made so far on one pair, and the evidence of its latest round."""
 
-    def __init__(self, sampler: Sampler, claim: Claim) -> None:
-        self.sampler = sampler
+    def __init__(self, runner: Runner, claim: Claim) -> None:
+        self.runner = runner
         self.claim = claim
         self.sides: list[Runs] = []
         self.evidence: list[Evidence] = []
@@ -66,14 +66,14 @@ class PairTest:
 
     def extend(self, total: int, level: float) -> None:
         """Run each side up to `total` times. A correct mechanism is refuted with probability at most `level`."""
-        self.sides = self.sides or self.sampler.draw(total // 4)
+        self.sides = self.sides or self.runner.draw(total // 4)
         events = self._chooser().events(self.claim.floating_point)
         favourite = events[0].text if events else None
         if self._lead and self._lead[1] > 0:
             lead, surprise = self._lead
             events = list({event.text: event for event in [*events, lead]}.values())
             favourite = lead.text if surprise > 2 else favourite
-        fresh = self.sampler.draw(total - len(self.sides[0]))
+        fresh = self.runner.draw(total - len(self.sides[0]))
         shares = [
             FIRST_SHARE if event.text == favourite else (1 - FIRST_SHARE) / max(len(events) - 1, 1) for event in events
         ]
@@ -87,7 +87,7 @@ class PairTest:
         self._lead = self._chooser().lead(1.1 * self.claim.epsilon)
 
     def _chooser(self) -> Chooser:
-        return Chooser(self.sides[0], self.sides[1], self.sampler.forms, self.claim.delta)
+        return Chooser(self.sides[0], self.sides[1], self.runner.forms, self.claim.delta)
 
     def _measure(self, event: Event, fresh: list[Runs], level: float) -> Evidence:
         first, second = (int(event.happens(runs).sum()) for runs in fresh)
@@ -121,7 +121,7 @@ class PairTest:
             return found
         # The plainest may be borderline, so the strongest is tried too.
         events = [*events[: _MOST_PLAIN - 1], max(events, key=lambda event: event.promise)]
-        fresh = self.sampler.draw(times * total)
+        fresh = self.runner.draw(times * total)
         measured = (self._measure(event, fresh, level / len(events)) for event in events)
         return next((other for other in measured if other.epsilon > self.claim.epsilon), found)
 
@@ -160,4 +160,4 @@ class PairTest:
     def is_continuous(self) -> bool:
         """Every output has the same form, and most are unlike any other."""
         runs = self.sides[0]
-        return len(self.sampler.forms) == 1 and len(np.unique(np.nansum(runs.numbers, 1))) > 0.9 * len(runs)
+        return len(self.runner.forms) == 1 and len(np.unique(np.nansum(runs.numbers, 1))) > 0.9 * len(runs)

@@ -13,7 +13,7 @@ import numpy as np
 
 from accounting.testing.changes import CLEAR, Line
 from accounting.testing.evidence import Claim, PairTest
-from accounting.testing.runs import AnyMechanism, Sampler
+from accounting.testing.runs import AnyMechanism, Runner
 from accounting.validation import InvalidValueError
 
 Relation = Literal["queries", "monotone-queries", "one-query", "add-remove", "replace-one"]
@@ -91,9 +91,9 @@ def guess_relation(mechanism: AnyMechanism, domain: Domain) -> Relation:
     for low, high in [domain.bounds] if domain.bounds else ((0, 1), (0, 30), (-30, 300), (0, 10**6)):
         values = np.r_[high, np.full(length - 1, low)].astype(np.float64)
         for other in (np.roll(values, 1), values[::-1]):
-            sampler = Sampler(mechanism, [convert(values), convert(other)])
-            if not any(sampler.rejected()):
-                test = PairTest(sampler, Claim(0, 0, floating_point=False))
+            runner = Runner(mechanism, [convert(values), convert(other)])
+            if not any(runner.rejected()):
+                test = PairTest(runner, Claim(0, 0, floating_point=False))
                 test.extend(400, level=1e-7)
                 if test.refutation:
                     return "queries"
@@ -207,9 +207,9 @@ def _most_varied(mechanism: AnyMechanism, answers: Callable[[float], Any]) -> in
     def look(level: int) -> tuple[int, bytes]:
         """Count the outputs at this level, with their fractional numbers blanked, and return the commonest."""
         if level not in seen:
-            sampler = Sampler(mechanism, [answers(level)])
-            (runs,) = sampler.draw(100)
-            forms = [form_numbers.setdefault(sampler.forms[form], len(form_numbers)) for form in runs.forms]
+            runner = Runner(mechanism, [answers(level)])
+            (runs,) = runner.draw(100)
+            forms = [form_numbers.setdefault(runner.forms[form], len(form_numbers)) for form in runs.forms]
             whole = [row[row == row.round()].tobytes() for row in runs.numbers]
             seen[level] = Counter(zip(forms, whole, strict=True))
         return seen[level].most_common(1)[0][0]
@@ -229,7 +229,7 @@ def _most_varied(mechanism: AnyMechanism, answers: Callable[[float], Any]) -> in
 
 
 def _accepts(mechanism: AnyMechanism, data: Any) -> bool:
-    return not any(Sampler(mechanism, [data]).rejected())
+    return not any(Runner(mechanism, [data]).rejected())
 
 
 def _vector_form(mechanism: AnyMechanism, domain: Domain) -> tuple[Convert, list[int]]:

@@ -15,7 +15,7 @@ from accounting.testing.deadline import off_the_clock
 from accounting.testing.evidence import FIRST_SHARE, Claim, PairTest, least_epsilon
 from accounting.testing.messages import describe, describe_event, describe_pass, show_input
 from accounting.testing.pairs import MEANINGS, Domain, Relation, guess_relation, pairs_for
-from accounting.testing.runs import AnyMechanism, Sampler
+from accounting.testing.runs import AnyMechanism, Runner
 from accounting.validation import InvalidValueError, check_count, check_non_negative, check_rate
 
 LEVEL = 1e-6
@@ -57,7 +57,9 @@ def assert_private(
     Args:
         mechanism: `mechanism(data, rng)`, where `rng` is a `numpy.random.Generator`. It may return numbers, labels, or
             lists, sets and dicts of them. Its calls must be independent, and need not use `rng`.
-        pair: Two neighbouring inputs. Without it, the classic pairs are searched.
+        pair: Two neighbouring inputs. Without it, the classic pairs are searched (Ding et al., 2018).
+        epsilon: The claim, which must be given.
+        delta: The claim's δ.
         runs: The runs on each side. By default there are 2,000 to 512,000, as the evidence asks.
         relation: What the search takes for neighbours: "queries", "monotone-queries", "one-query", "add-remove" or
             "replace-one". By default it is "queries" if the mechanism's first parameter is named for queries or
@@ -83,7 +85,7 @@ def assert_private(
             "pair", "is given, so there is no search for relation, size or bounds to steer. Leave them out"
         )
     _refuse_if_powerless(runs or _ROUNDS[0], claim, levels[-1] if runs else LEVEL)
-    test = PairTest(_sampler_for(mechanism, pair), claim)
+    test = PairTest(_runner_for(mechanism, pair), claim)
     repeated = currently_in_test_context()
     for total, level in schedule:
         test.extend(total, level)
@@ -128,7 +130,7 @@ def _refuse_if_powerless(runs: int, claim: Claim, level: float) -> None:
         )
 
 
-def _sampler_for(mechanism: AnyMechanism, pair: Any) -> Sampler:
+def _runner_for(mechanism: AnyMechanism, pair: Any) -> Runner:
     """Sequences of numbers are passed as arrays, and all else as it is. If the mechanism raises, the other is tried."""
     if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
         raise InvalidValueError("pair", f"must be two neighbouring inputs, or None, not {show_input(pair)}")
@@ -140,9 +142,9 @@ def _sampler_for(mechanism: AnyMechanism, pair: Any) -> Sampler:
     else:
         numeric = all(data.ndim > 0 and data.dtype.kind in "biuf" for data in arrays)
         forms.insert(0 if numeric else 1, arrays)
-    samplers = [Sampler(mechanism, inputs) for inputs in forms]
-    rejections = [sum(sampler.rejected()) for sampler in samplers]
-    best = samplers[int(np.argmin(rejections))]
+    runners = [Runner(mechanism, inputs) for inputs in forms]
+    rejections = [sum(runner.rejected()) for runner in runners]
+    best = runners[int(np.argmin(rejections))]
     if min(rejections) == 2:
         _raise_its_error(best)
     return best
@@ -168,7 +170,7 @@ def _search(
         others = ", ".join(f'"{other}"' for other in MEANINGS if other != chosen)
         note = f"\n  The search took neighbours to be {notion}."
         note += f" If yours differ, give a pair, or one of the relations {others}."
-    tests = [PairTest(sampler, claim) for sampler in _accepted(mechanism, pairs_for(mechanism, chosen, domain), notion)]
+    tests = [PairTest(runner, claim) for runner in _accepted(mechanism, pairs_for(mechanism, chosen, domain), notion)]
     tried, varied, moved = len(tests), False, False
     # Screening and the other rounds have half of the level each.
     screening = [(min(_SCREENING, schedule[0][0] // 4), LEVEL)]
@@ -197,41 +199,41 @@ def _search(
         )
 
 
-def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str) -> list[Sampler]:
+def _accepted(mechanism: AnyMechanism, pairs: list[tuple[Any, Any]], notion: str) -> list[Runner]:
     """A made-up input that the mechanism always rejects may lie outside its domain, so it refutes nothing."""
-    samplers = [Sampler(mechanism, pair, seed) for seed, pair in enumerate(pairs)]
-    rejections = [sum(sampler.rejected()) for sampler in samplers]
+    runners = [Runner(mechanism, pair, seed) for seed, pair in enumerate(pairs)]
+    rejections = [sum(runner.rejected()) for runner in runners]
     if all(rejections):
         raise ValueError(
-            f"the mechanism rejects every pair of the search ({notion}), the last with {samplers[-1].error!r}. "
+            f"the mechanism rejects every pair of the search ({notion}), the last with {runners[-1].error!r}. "
             "Give a pair, or another relation, size or bounds"
-        ) from samplers[-1].error
+        ) from runners[-1].error
     if 1 in rejections:
-        example = samplers[rejections.index(1)]
+        example = runners[rejections.index(1)]
         warnings.warn(
             f"{rejections.count(1)} of {len(pairs)} pairs were skipped, as the mechanism raises on one side, such as "
             f"{example.error!r} on {' or '.join(map(show_input, example.inputs))}. If both can occur, that is a leak",
             SkippedPairsWarning,
             stacklevel=5,
         )
-    return [sampler for sampler, rejected in zip(samplers, rejections, strict=True) if not rejected]
+    return [runner for runner, rejected in zip(runners, rejections, strict=True) if not rejected]
 
 
 def _fail_if_refuted(test: PairTest, note: str = "") -> None:
     if found := test.refutation:
         found = test.plainest(found, LEVEL)
-        raise AssertionError(describe(found, test.sampler.inputs, test.claim) + note) from test.sampler.error
+        raise AssertionError(describe(found, test.runner.inputs, test.claim) + note) from test.runner.error
 
 
 def _conclude(test: PairTest, where: str, depth: int = 0) -> None:
-    if test.sampler.error:
-        _raise_its_error(test.sampler)
+    if test.runner.error:
+        _raise_its_error(test.runner)
     if _LOG.isEnabledFor(logging.INFO):
         _LOG.info(describe_pass(test, where))
     if found := test.suspicion:
         _warn_undecided(
             f"the runs suggest an ε above {test.claim.epsilon:g}, but are too few to prove it. "
-            f"Test this pair with runs={4 * len(test.sides[0]):_}\n{describe_event(found, test.sampler.inputs)}",
+            f"Test this pair with runs={4 * len(test.sides[0]):_}\n{describe_event(found, test.runner.inputs)}",
             depth + 1,
         )
 
@@ -241,8 +243,8 @@ def _warn_undecided(problem: str, depth: int) -> None:
     warnings.warn(f"undecided: {problem}", UndecidedWarning, stacklevel=4 + depth)
 
 
-def _raise_its_error(sampler: Sampler) -> NoReturn:
-    error = sampler.error or RuntimeError("the mechanism returned an exception")
+def _raise_its_error(runner: Runner) -> NoReturn:
+    error = runner.error or RuntimeError("the mechanism returned an exception")
     error.add_note(
         "The mechanism raised this, when called as mechanism(data, rng) with a numpy.random.Generator for rng. "
         "If it refuses on purpose, and that is one of its outputs, return a label such as None instead."

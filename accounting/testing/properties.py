@@ -18,7 +18,19 @@ _SLACK = 1e-4
 
 
 def assert_sensitivity(mechanism: Mechanism, pair: tuple[np.ndarray, np.ndarray], bound: float, norm: int = 2) -> None:
-    """With the same noise on both sides, the outputs are finite and at most `bound` apart."""
+    """Fail unless a mechanism's outputs on two neighbours, with the same noise, are finite and close enough.
+
+    Args:
+        mechanism: `mechanism(data, rng)`, which returns numbers and draws all its noise from `rng`.
+        pair: Two neighbouring data sets, as from `neighbours`.
+        bound: The sensitivity that is claimed.
+        norm: The order of the norm in which it is claimed.
+
+    >>> pair = np.zeros((0, 1)), np.array([[5.0]])
+    >>> assert_sensitivity(lambda data, rng: data.sum() + rng.normal(), pair, bound=1)
+    Traceback (most recent call last):
+    AssertionError: one row moves the output by 5, above the bound of 1
+    """
     bound, shifts = check_positive("bound", bound), []
     for seed in (0, 1):
         first, second = (_outputs(mechanism, data, 1, seed)[0] for data in pair)
@@ -44,7 +56,15 @@ def assert_noise_scale(
     noise: Literal["gaussian", "laplace"] = "gaussian",
     runs: int = 2000,
 ) -> None:
-    """Each value's noise, and all of it together, has this standard deviation, or this Laplace scale."""
+    """Fail unless the noise on each of a mechanism's values, and on all of them together, has the claimed scale.
+
+    Args:
+        mechanism: `mechanism(data, rng)`, which returns numbers.
+        data: The one data set that it is run on.
+        scale: The standard deviation of Gaussian noise, or the scale of Laplace noise.
+        noise: Which of the two is claimed.
+        runs: The number of calls, at least 100. More can show a smaller error.
+    """
     outputs = _finite_outputs(mechanism, data, runs) / check_positive("scale", scale)
     if noise == "laplace":
         # Twice the size of Laplace noise is χ² with two degrees of freedom.
@@ -62,7 +82,13 @@ def assert_noise_scale(
 
 @off_the_clock()
 def assert_independent(mechanism: Mechanism, data: np.ndarray, *, runs: int = 1000) -> None:
-    """The output varies, and no two of its values are correlated, within a call or between one call and the next."""
+    """Fail if a mechanism's value never varies, or two are correlated, within a call or from one call to the next.
+
+    Args:
+        mechanism: `mechanism(data, rng)`, which returns numbers.
+        data: The one data set that it is run on.
+        runs: The number of pairs of calls.
+    """
     outputs = _finite_outputs(mechanism, data, 2 * runs)
     size, columns = outputs.shape[1], outputs.reshape(runs, -1).T
     _require(np.ptp(columns, axis=1).all(), "a value is the same in every call, so its noise is missing or reused")

@@ -62,7 +62,7 @@ def widened(numbers: np.ndarray, width: int) -> np.ndarray:
     return np.pad(numbers, ((0, 0), (0, width - numbers.shape[1])), constant_values=np.nan)
 
 
-class Sampler:
+class Runner:
     """Runs a mechanism on each input, with a generator for each. An exception counts as an output."""
 
     def __init__(self, mechanism: AnyMechanism, inputs: Sequence[Any], seed: int = 0) -> None:

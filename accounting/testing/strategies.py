@@ -13,13 +13,18 @@ _FINITE_EXTREMES = (1e4, -1e4, 1e-30, 1e19, -1e19, 1e30, 3e38, -3e38)
 
 
 class Pair(NamedTuple):
-    """`second` is `first` with one row added, or with one row replaced: under zero-out, a row of zeros."""
+    """Two neighbouring data sets, each [rows, features].
+
+    `second` is `first` with one row added, or with one row replaced: under zero-out, a row of zeros.
+    """
 
     first: np.ndarray
     second: np.ndarray
 
 
 class Settings(NamedTuple):
+    """The parameters of a clipped, noisy sum that is made on `steps` samples, as `mechanism_settings` draws them."""
+
     clip: float
     noise_multiplier: float
     sample_rate: float
@@ -27,7 +32,12 @@ class Settings(NamedTuple):
 
 
 def extreme_records(features: int = 3, *, finite: bool = False) -> st.SearchStrategy[np.ndarray]:
-    """Rows with values that overflow or underflow when squared, and unless `finite`, NaN and infinity."""
+    """A strategy for single rows with values that overflow or underflow when squared.
+
+    Args:
+        features: The number of values in a row.
+        finite: Whether to leave out NaN and the infinities.
+    """
     extremes = _FINITE_EXTREMES + (() if finite else (math.inf, -math.inf, math.nan))
     return _rows(st.one_of(_ordinary(), st.sampled_from(extremes)), features)
 
@@ -35,7 +45,13 @@ def extreme_records(features: int = 3, *, finite: bool = False) -> st.SearchStra
 def datasets(
     features: int = 3, *, most_rows: int = 8, records: st.SearchStrategy[np.ndarray] | None = None
 ) -> st.SearchStrategy[np.ndarray]:
-    """[rows, features], possibly with no rows. By default the values are from −100 to 100."""
+    """A strategy for data sets [rows, features], possibly with no rows.
+
+    Args:
+        features: The number of values in a row.
+        most_rows: The largest number of rows.
+        records: A strategy for one row. By default its values are from −100 to 100.
+    """
     rows = st.lists(_rows(_ordinary(), features) if records is None else records, max_size=most_rows)
     return rows.map(lambda found: np.array(found, dtype=np.float64).reshape(len(found), features))
 
@@ -49,7 +65,15 @@ def neighbours(
     most_rows: int = 8,
     records: st.SearchStrategy[np.ndarray] | None = None,
 ) -> Pair:
-    """By default the row that differs is an extreme one. A replaced row is often the opposite of the new one."""
+    """A strategy for a `Pair` of data sets that differ in one row.
+
+    Args:
+        features: The number of values in a row.
+        relation: "add-remove", "replace-one" or "zero-out".
+        most_rows: The largest number of rows that the two share.
+        records: A strategy for every row. By default the row that differs is an extreme one, and a replaced row is
+            often its opposite.
+    """
     if relation not in get_args(Neighbours):
         raise InvalidValueError("relation", f"must be one of {', '.join(get_args(Neighbours))}, not {relation!r}")
     others = draw(datasets(features, most_rows=most_rows, records=records))
@@ -64,7 +88,7 @@ def neighbours(
 
 
 def mechanism_settings() -> st.SearchStrategy[Settings]:
-    """Mostly with a clip norm other than 1, since 1 hides noise that lacks that factor."""
+    """A strategy for `Settings`. The clip norm is seldom 1, since 1 hides noise that lacks that factor."""
     return st.builds(
         Settings,
         clip=st.sampled_from((4.0, 0.25, 1.0, 0.01, 100.0)),

@@ -17,15 +17,31 @@ class GaussianBound(NamedTuple):
 
 
 def clopper_pearson_epsilon(tp: int, fn: int, fp: int, tn: int, delta: float = 1e-5, alpha: float = 0.05) -> float:
-    """max ln((1 − δ − FNR⁺)/FPR⁺) over both directions. It assumes nothing about the mechanism.
+    """A lower bound on ε from an attack's errors in independent trials (Jagielski et al., 2020), for any mechanism.
 
-    The way to misuse it is to choose the threshold on the trials that it counts.
+    It is ln((1 − δ − FNR⁺)/FPR⁺) or its mirror image, whichever is larger, with Clopper-Pearson upper limits on both
+    error rates. The way to misuse it is to choose the threshold on the trials that it counts.
+
+    Args:
+        tp: Members that the attack named.
+        fn: Members that it missed.
+        fp: Non-members that it named.
+        tn: Non-members that it passed over.
+        delta: The claim's δ.
+        alpha: The chance that the bound is above the true ε.
+
+    >>> round(clopper_pearson_epsilon(tp=1000, fn=0, fp=0, tn=1000), 1)
+    5.6
     """
     return float(epsilon_from_errors(*error_limits(tp, fn, fp, tn, alpha), check_rate("delta", delta)))
 
 
 def gaussian_bound(tp: int, fn: int, fp: int, tn: int, delta: float = 1e-5, alpha: float = 0.05) -> GaussianBound:
-    """μ ≥ −Φ⁻¹(FPR⁺) − Φ⁻¹(FNR⁺) (Nasr et al., 2023). Its ε holds only if the trade-off curve is Gaussian."""
+    """Lower bounds on Gaussian DP's μ, and on its ε, from an attack's errors (Nasr et al., 2023).
+
+    μ ≥ −Φ⁻¹(FPR⁺) − Φ⁻¹(FNR⁺). The ε holds only if the trade-off curve is Gaussian. The arguments are those of
+    `clopper_pearson_epsilon`.
+    """
     mu = float(mu_from_errors(*error_limits(tp, fn, fp, tn, alpha)))
     return GaussianBound(mu, gaussian_epsilon(mu, check_delta(delta)))
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from accounting.events import Event, merge
 from accounting.guarantee import format_epsilon
-from accounting.plan import Event, merge
 from accounting.pricing.accountant import compose
 from accounting.pricing.gaussian import gaussian_mu
 from accounting.statistics import Trials

@@ -11,7 +11,17 @@ _ROUNDING = 1e-9
 
 
 def check_claim(training: Training | Mapping[str, Training], epsilon: float, delta: float = 1e-5) -> Check:
-    """Recompute ε for one training run, or for each of several named clients who hold disjoint data."""
+    """Check a claimed ε against the arithmetic of the training that is declared. No code is run.
+
+    Args:
+        training: One run, or a run for each of several named clients who hold disjoint data.
+        epsilon: The claim. It is refuted only if it is below a lower bound.
+        delta: The claim's δ.
+
+    >>> run = Training(sample_rate=0.01, noise_multiplier=4, steps=10_000)
+    >>> check_claim(run, epsilon=1).verdict, check_claim(run, epsilon=0.5).verdict
+    ('not refuted', 'refuted')
+    """
     clients = {"": training} if isinstance(training, Training) else training
     return judge_ranges({name: run.epsilon_range(delta) for name, run in clients.items()}, epsilon)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scipy import optimize
 
-from accounting.plan import Event, merge
+from accounting.events import Event, merge
 from accounting.pricing.mixtures import LEAST_NOISE, MOST_STEPS, Profile
 from accounting.pricing.pld import MOST_EVENTS, within_range
 from accounting.validation import InvalidValueError, check_delta, check_rate
@@ -38,9 +38,15 @@ def has_curve(events: Sequence[Event]) -> bool:
 def curve_bound(
     false_positive_limit: float, false_negative_limit: float, claimed: Sequence[Event], delta: float = 1e-5
 ) -> CurveBound:
-    """The largest noise at which the claimed rates and steps allow these upper limits on an attack's error rates.
+    """The most noise that a sampled Gaussian mechanism can have had, given an attack's errors, and the ε of that.
 
     It tests "it is this mechanism". Unlike the Gaussian bound, it follows the curve that sampling gives.
+
+    Args:
+        false_positive_limit: An upper confidence limit on the attack's false-positive rate.
+        false_negative_limit: The same for its false-negative rate.
+        claimed: Gaussian events. Their rates and steps are trusted, and their noise is scaled by one factor.
+        delta: The δ at which ε is given.
     """
     false_alarms, delta = check_rate("false_positive_limit", false_positive_limit), check_delta(delta)
     caught, events = 1 - check_rate("false_negative_limit", false_negative_limit), merge(claimed)

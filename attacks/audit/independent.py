@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.mixtures import Profile
 from accounting.validation import check_non_negative, check_rate
 from attacks.audit.bounds import check_alpha

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from accounting import statistics
 from accounting.statistics import ROUNDING
@@ -26,12 +25,8 @@ class NoiseSample:
     values: np.ndarray
 
     @classmethod
-    def of(
-        cls, name: str, client: str, round: int | None, scaled: np.ndarray, *, laplace: bool, whole: bool
-    ) -> "NoiseSample":
-        """`scaled` is in units of the declared scale. Unless `whole`, only its first values are kept."""
-        if laplace:
-            scaled = np.copysign(special.ndtri(np.exp(-np.minimum(np.abs(scaled), 50)) / 2), scaled)
+    def of(cls, name: str, client: str, round: int | None, scaled: np.ndarray, *, whole: bool) -> "NoiseSample":
+        """`scaled` has been through its noise process's `to_normal`. Unless `whole`, only its first values are kept."""
         kept = scaled[: _LONGEST_ROW if whole else _HEAD].astype(np.float32)
         return cls(name, client, round, float(np.square(scaled, dtype=np.float64).sum()), len(scaled), kept)
 

@@ -32,16 +32,29 @@ def steinke_p_value(canaries: int, guesses: int, correct: int, epsilon: float, d
 
 
 def steinke_epsilon(canaries: int, guesses: int, correct: int, delta: float = 1e-5, alpha: float = 0.05) -> float:
-    """The largest ε that the guesses rule out. It assumes nothing about the mechanism.
+    """A lower bound on ε from guesses about one training run (Steinke, Nasr and Jagielski, 2023), for any mechanism.
 
     The way to misuse it is to search over the number of guesses on the canaries that it counts.
+
+    Args:
+        canaries: How many records were each included or left out by a fair coin.
+        guesses: How many of those coins the attack guessed.
+        correct: How many guesses were right.
+        delta: The claim's δ.
+        alpha: The chance that the bound is above the true ε.
+
+    >>> round(steinke_epsilon(canaries=100, guesses=100, correct=75, delta=0), 2)
+    0.7
     """
     check_alpha(alpha)
     return largest_rejected(lambda epsilon: steinke_p_value(canaries, guesses, correct, epsilon, delta) < alpha)
 
 
 def fdp_epsilon(canaries: int, guesses: int, correct: int, delta: float = 1e-5, alpha: float = 0.05) -> float:
-    """The bound of Mahloujifar, Melis and Chaudhuri (2024). It holds only if the trade-off curve is Gaussian."""
+    """A lower bound on ε from guesses about one training run, by f-DP (Mahloujifar, Melis and Chaudhuri, 2024).
+
+    It holds only if the trade-off curve is Gaussian. The arguments are those of `steinke_epsilon`.
+    """
     check_guesses(canaries, guesses, correct)
     check_alpha(alpha)
 

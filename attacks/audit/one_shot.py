@@ -13,10 +13,15 @@ _REACH, _POINTS, _LARGEST = 12, 200_001, 700.0
 
 
 def one_shot_estimate(mean: float, dimension: int, deviation: float | None = None, delta: float = 1e-5) -> float:
-    """ε between an unseen canary's cosine with the model's change, and N(mean, deviation²) for those that took part.
+    """An estimate of ε from canary clients in one training run (Andrew et al., 2024). It can refute nothing.
 
-    It is an estimate, and can refute nothing. `deviation` is 1/√dimension by default, since a fitted one biases the
-    estimate upwards.
+    It compares an unseen canary's cosine with the model's change, and N(mean, deviation²) for those that took part.
+
+    Args:
+        mean: The mean cosine of the canaries that took part.
+        dimension: The number of the model's weights.
+        deviation: That of their cosines. It is 1/√dimension by default, since a fitted one biases ε upwards.
+        delta: The δ at which ε is given.
     """
     unseen, delta = 1 / math.sqrt(check_count("dimension", dimension, least=4)), check_delta(delta)
     if deviation is None and dimension >= _NORMAL_FROM:

@@ -1,10 +1,13 @@
-"""Tests of recorded samples: each unit is drawn by its own coin, at the declared rate."""
+"""Tests of recorded samples: they are drawn as their sampler declares, such as by a coin for each unit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from accounting.events import Event
+from accounting.ledger import OutsidePlanError
+from accounting.samplers import POISSON, Sampler
 from accounting.statistics import binomial_spread, rate_upper_limit
 from attacks.audit.verdict import Check, Finding
 
@@ -19,6 +22,7 @@ class Samples:
     rate: float
     population: np.ndarray
     draws: list[np.ndarray]
+    sampler: Sampler = POISSON
 
     @property
     def sizes(self) -> np.ndarray:
@@ -32,7 +36,9 @@ class Samples:
 
 
 def check_sampling(check: Check, recorded: Sequence[Samples], alpha: float) -> None:
-    recorded = [samples for samples in recorded if samples.rate < 1 and len(samples.population)]
+    """Add to `check` what is wrong with the samples: turns that their rule refuses, or coins that are not fair."""
+    _check_turns(check, recorded)
+    recorded = [s for s in recorded if s.sampler.tosses_coins and s.rate < 1 and len(s.population)]
     check.evidence["samples"] = sum(len(samples.draws) for samples in recorded)
     for name in (names := dict.fromkeys(samples.name for samples in recorded)):
         own = [samples for samples in recorded if samples.name == name]
@@ -46,6 +52,26 @@ def check_sampling(check: Check, recorded: Sequence[Samples], alpha: float) -> N
                 )
                 check.findings.append(Finding(text, "mechanism", name, first.first_round, first.client, size))
                 break
+
+
+def _check_turns(check: Check, recorded: Sequence[Samples]) -> None:
+    refused: dict[str, Finding] = {}
+    for samples in recorded:
+        name, sampler = samples.name, samples.sampler
+        if not sampler.tosses_coins and sampler.event(Event(1, 1, len(samples.draws)), samples.rate).sample_rate < 1:
+            doubt = f"Release {name!r} is priced as amplified by {sampler}, whose randomness was not tested."
+            if doubt not in check.doubts:
+                check.doubts.append(doubt)
+        rule = sampler.start()
+        if rule is None:
+            continue
+        try:
+            for number, units in enumerate(samples.draws):
+                rule.admit(number, units)
+        except OutsidePlanError as error:
+            text = f"The samples for release {name!r} ({samples.client}) break the rule of {sampler}: {error}."
+            refused.setdefault(name, Finding(text, "mechanism", name, samples.first_round, samples.client))
+    check.findings += refused.values()
 
 
 def _problem(check: Check, pool: Sequence[Samples], level: float) -> tuple[str, float] | None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from accounting.events import Event, merge
 from accounting.guarantee import format_epsilon
-from accounting.plan import Event, merge
 from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.statistics import Trials, held_out_epsilon
 from accounting.validation import InvalidValueError, check_delta, check_non_negative
@@ -33,13 +33,22 @@ def check_scores(
     ids: ArrayLike | None = None,
     average: bool = True,
 ) -> Check:
-    """Test a claim on scores in which larger means "member". With `mechanism`, test its trade-off curve too.
+    """Check a claimed ε against a membership attack's scores, by the lower bounds that they give.
 
-    Membership must have been drawn at random, and the attack fixed without seeing it. α is shared by the bounds that
-    can refute. The Gaussian and f-DP bounds assume a curve that the claim does not state, and are only shown.
+    Membership must have been drawn at random, and the attack fixed without seeing it. The rows must be independent
+    trials: those that look like copies leave the check inconclusive. The Gaussian and f-DP bounds assume a curve that
+    the claim does not state, and are only shown.
 
-    The rows must be independent trials. Those with the same value of `ids` are pooled into one: by their mean, or
-    without `average` by taking one at random. Rows that still look like copies leave the check inconclusive.
+    Args:
+        scores: Larger means "member".
+        members: 1 for each score of a member, and otherwise 0.
+        epsilon: The claim.
+        delta: The claim's δ.
+        mechanism: The events that are claimed, if their trade-off curve is to be tested too.
+        alpha: The chance of refuting a true claim. The bounds that can refute share it.
+        seed: Picks the quarter of the rows on which thresholds are chosen.
+        ids: Each row's canary. Rows with the same id are pooled into one.
+        average: Whether to pool them by their mean, and not by taking one at random.
     """
     epsilon, delta, events = check_non_negative("epsilon", epsilon), check_delta(delta), merge(mechanism)
     values, is_member = _columns(scores, members)

@@ -20,7 +20,16 @@ _NOT_USERS = [*_OURS, Path(sysconfig.get_path("stdlib"))]
 
 @dataclass(frozen=True)
 class Finding:
-    """A violation. `subject` names the message, release or tensor, and `text` says what `size` measures."""
+    """One violation of a claim, which refutes it.
+
+    Attributes:
+        text: What was found, in sentences. It says what `size` measures.
+        refutes: "epsilon" if the claimed ε is too low, or "mechanism" if the code is not what was declared.
+        subject: The message, release or tensor in which it was found.
+        round: The round in which it was found.
+        client: The client at which it was found.
+        size: How large it is.
+    """
 
     text: str
     refutes: Refuted = "mechanism"
@@ -34,8 +43,15 @@ class Finding:
 class Check:
     """One test of a claim, and what it found.
 
-    `doubts` say what a verdict would take, and `limits` what the check could not have detected. If it did not run,
-    `summary` says why.
+    Attributes:
+        name: What was tested, such as "noise".
+        summary: The outcome in words, or why it did not run.
+        findings: The violations. Any one refutes the claim.
+        doubts: What a verdict would take. Any one leaves the check inconclusive.
+        warnings: What is worth knowing, and changes no verdict.
+        limits: What it could not have detected.
+        evidence: Its measurements, by name.
+        ran: False if it was skipped.
     """
 
     name: str
@@ -54,6 +70,7 @@ class Check:
 
     @property
     def verdict(self) -> CheckVerdict:
+        """The outcome. A finding outweighs all else."""
         if self.findings:
             return "refuted"
         if not self.ran:
@@ -62,11 +79,16 @@ class Check:
 
     @property
     def refutes(self) -> Refuted | None:
+        """The most that any finding refutes: the ε, only the mechanism, or nothing."""
         return min((finding.refutes for finding in self.findings), default=None)
 
 
 def overall_verdict(checks: Iterable[Check]) -> Verdict:
-    """Refuted by any finding, and otherwise inconclusive if a doubt is left or no check ran."""
+    """The verdict of all an audit's `checks`: refuted by any finding, or inconclusive if one has a doubt or none ran.
+
+    >>> overall_verdict([Check("noise"), Check("sensitivity", doubts=["It ran out of time."])])
+    'inconclusive'
+    """
     checks = list(checks)
     if any(check.findings for check in checks):
         return "refuted"

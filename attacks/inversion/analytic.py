@@ -5,9 +5,18 @@ from torch import Tensor
 
 
 def invert_linear_layer(weight_gradient: Tensor, bias_gradient: Tensor) -> Tensor:
-    """x = Σ gᵢ·Gᵢ / Σ gᵢ², from gradients [..., units, features] and [..., units]; zeros if there is no gradient.
+    """The input of a linear layer, read exactly from its gradient (Phong et al., 2018): x = Σ gᵢ·Gᵢ / Σ gᵢ².
 
-    Scale cancels, so clipping alone does not stop it. For a batch of several records it gives a blend of them.
+    Scale cancels, so clipping alone does not stop it. For a batch of several records it gives a blend of them, and for
+    no gradient it gives zeros.
+
+    Args:
+        weight_gradient: G, [..., units, features].
+        bias_gradient: g, [..., units].
+
+    >>> record, slope = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([0.5, -0.25])
+    >>> invert_linear_layer(slope.outer(record), slope)
+    tensor([1., 2., 3.])
     """
     if weight_gradient.shape[:-1] != bias_gradient.shape:
         raise ValueError(f"weight gradient {tuple(weight_gradient.shape)} and bias {tuple(bias_gradient.shape)} differ")

@@ -23,12 +23,19 @@ def invert_by_cosine(
     local_rate: float = 0.0,
     local_batch: int | None = None,
 ) -> Reconstruction:
-    """Minimise 1 − cos(dummy gradient, observed gradient) + λ·TV, for many targets at once.
+    """Reconstruct batches from a classifier's gradients by cosine matching (Geiping et al., 2020), many at once.
 
-    `gradients` maps parameter names to [targets, *shape], `labels` is [targets, batch], and `start` is
-    [targets, batch, *input shape], usually standard normal noise. A failure shows nothing unless the same attack
-    succeeds on an undefended gradient. With `local_steps`, the gradients are summed along that many SGD steps at
-    `local_rate`, on consecutive batches of `local_batch` in a cycle, or on all records. Repeat a target to restart it.
+    A failure shows nothing unless the same attack succeeds on an undefended gradient. `bounds`, `steps`,
+    `total_variation` and `learning_rate` are those of `match_by_cosine`.
+
+    Args:
+        model: The classifier, with the weights at which the gradients of its cross-entropy were taken.
+        gradients: By parameter name, each [targets, *shape]. Repeat a target to restart it.
+        labels: [targets, batch].
+        start: The first guess, [targets, batch, *input shape], usually standard normal noise.
+        local_steps: The number of SGD steps along which the gradients were summed.
+        local_rate: The size of those steps.
+        local_batch: Their batch size, for consecutive batches in a cycle. By default each step takes all records.
     """
     model = copy.deepcopy(model).eval().requires_grad_(False)
     guide_relus(model)

@@ -5,11 +5,17 @@ from torch import Tensor
 
 
 def recover_labels(gradient: Tensor, batch_size: int = 1, mean_probabilities: Tensor | None = None) -> Tensor:
-    """The batch's labels, sorted, from the last bias gradient [classes].
+    """A batch's labels, sorted, read from its cross-entropy gradient (Zhao et al., 2020; Wainakh et al., 2022).
 
-    A weight gradient [classes, features] also works if the features are not negative. For a batch, the bias
-    gradient of the mean loss is the mean prediction minus the class shares: give the model's `mean_probabilities`
-    on public data to count labels from that, which is more exact but needs the gradient's true scale.
+    Args:
+        gradient: That of the last bias, [classes]. The last weight's, [classes, features], also works if the
+            features are not negative.
+        batch_size: The number of labels.
+        mean_probabilities: The model's mean prediction on public data. The bias gradient of the mean loss is that
+            minus the class shares, so counting from it is more exact, but needs the gradient's true scale.
+
+    >>> recover_labels(torch.tensor([0.2, -0.7, 0.5]))
+    tensor([1])
     """
     if gradient.ndim not in (1, 2) or batch_size < 1:
         raise ValueError("expected a gradient [classes] or [classes, features], and a batch size of at least 1")

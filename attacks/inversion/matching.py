@@ -10,7 +10,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """For each target: the best `inputs` found, their 1 − cosine, and whether the objective ever turned NaN."""
+    """The result of a search for the inputs behind some messages, with one row for each target.
+
+    Attributes:
+        inputs: The best that were found.
+        matching_loss: 1 − the cosine between their message and the observed one.
+        met_nan: Whether the objective was ever NaN or infinite.
+    """
 
     inputs: Tensor
     matching_loss: Tensor
@@ -26,9 +32,18 @@ def match_by_cosine(
     total_variation: float = 0.0,
     learning_rate: float = 0.3,
 ) -> Reconstruction:
-    """Minimise 1 − cos(simulate(inputs), observed) + λ·TV by Adam on the gradient's sign, for many targets at once.
+    """Search for the inputs whose message points the way that an observed one does, for many targets at once.
 
-    `observed` is [targets, size] and `start` is [targets, …]. `simulate` must be differentiable, target by target.
+    It minimises 1 − cos(simulate(inputs), observed) + λ·TV by Adam on the gradient's sign (Geiping et al., 2020).
+
+    Args:
+        simulate: Maps inputs to their messages. It must be differentiable, target by target.
+        observed: The messages, [targets, size].
+        start: The first guess, [targets, …].
+        bounds: The least and the greatest value of an input.
+        steps: The number of Adam's steps.
+        total_variation: λ, which favours smooth images.
+        learning_rate: Adam's first step size. It falls tenfold after 3/8, 5/8 and 7/8 of the steps.
     """
     # Small updates would underflow in the cosine, and scale does not matter to it.
     observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)

@@ -9,10 +9,17 @@ EXACT_PSNR = 120.0
 
 
 def psnr(originals: ArrayLike, reconstructions: ArrayLike, value_range: float) -> np.ndarray:
-    """10·log₁₀(range²/MSE) for each original of a batch, against its best one-to-one match, at most 120 dB.
+    """The peak signal-to-noise ratio of each original's reconstruction: 10·log₁₀(range²/MSE), at most 120 dB.
 
-    `value_range` is in the inputs' own units, so standardising both leaves the result unchanged. Read it beside
-    the score of a guess from public data: a class mean already reaches 10 to 15 dB.
+    Read it beside the score of a guess from public data: a class mean already reaches 10 to 15 dB.
+
+    Args:
+        originals: [batch, …].
+        reconstructions: The same shape, in any order. They are matched one to one with the originals.
+        value_range: In the inputs' own units, so that standardising both leaves the result unchanged.
+
+    >>> psnr([[0.0], [1.0]], [[1.0], [0.1]], value_range=1).round().tolist()
+    [20.0, 120.0]
     """
     first, second = np.asarray(originals, dtype=np.float64), np.asarray(reconstructions, dtype=np.float64)
     if first.shape != second.shape:

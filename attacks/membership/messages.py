@@ -9,11 +9,16 @@ _CLIENTS_FOR_OWN_VARIANCE = 6
 
 
 def fedmia(target: ArrayLike, others: ArrayLike, drop_outliers: bool = False) -> np.ndarray:
-    """One round of FedMIA: Φ((M(target) − mean)/sd) over the other clients' measurements, [clients, candidates].
+    """Membership scores from one round's client updates, by FedMIA (Zhu et al., 2025): Φ((M − mean)/deviation).
 
-    M is minus a candidate's loss under a client's model (variant I), or the cosine between its gradient and the
-    client's descent (variant II, which drops outliers). NaN marks a missing measurement. With few clients the
-    variance is pooled over candidates. Average the scores over rounds.
+    The measurement M is minus a candidate's loss under a client's model (variant I), or the cosine between its gradient
+    and the client's descent (variant II). Average the scores over rounds.
+
+    Args:
+        target: M for the attacked client, [candidates].
+        others: M for the other clients, [clients, candidates], which give the mean and the deviation. NaN marks a
+            missing one. With few clients the variance is pooled over candidates.
+        drop_outliers: Whether to leave out those over three deviations above the mean, as variant II does.
     """
     target, others = np.asarray(target, dtype=np.float64), np.ma.masked_invalid(np.asarray(others, dtype=np.float64))
     if others.ndim != 2 or others.shape[1:] != target.shape:
@@ -26,9 +31,12 @@ def fedmia(target: ArrayLike, others: ArrayLike, drop_outliers: bool = False) ->
 
 
 def vector_lira(target: ArrayLike, shadows: ArrayLike, members: ArrayLike) -> np.ndarray:
-    """LiRA where a candidate's signal is a vector, with one variance for each coordinate.
+    """Membership scores by LiRA (Carlini et al., 2022) where a signal is a vector, with one variance a coordinate.
 
-    `target` is [candidates, size], `shadows` [shadows, candidates, size] and `members` [shadows, candidates].
+    Args:
+        target: The attacked run's signals, [candidates, size].
+        shadows: The shadow runs', [shadows, candidates, size].
+        members: Whether each shadow trained on each candidate, [shadows, candidates].
     """
     target, shadows = np.asarray(target, dtype=np.float64), np.asarray(shadows, dtype=np.float64)
     inside = np.asarray(members, dtype=bool)[..., None]
@@ -40,7 +48,13 @@ def vector_lira(target: ArrayLike, shadows: ArrayLike, members: ArrayLike) -> np
 
 
 def student_logits(anchors: ArrayLike, logits: ArrayLike, records: ArrayLike) -> np.ndarray:
-    """What a kernel student, fitted to a model's logits on the anchors, predicts for flat records."""
+    """A stand-in for a hidden model's logits on some records, by kernel ridge regression on the logits that it shared.
+
+    Args:
+        anchors: The flat public inputs on which it shared them, [anchors, features].
+        logits: What it shared, [anchors, classes].
+        records: The flat records to predict for, [records, features].
+    """
     logits = np.asarray(logits, dtype=np.float64)
     among, across = cdist(anchors, anchors, "sqeuclidean"), cdist(records, anchors, "sqeuclidean")
     width = max(float(among.mean()), 1e-12)

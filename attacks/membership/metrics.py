@@ -30,7 +30,18 @@ class TruePositiveRate:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`chance_band` holds the AUC of uninformative scores 95% of the time. Being inside it is no evidence of DP."""
+    """How well an attack's scores tell members from non-members, with 95% intervals.
+
+    Attributes:
+        members: The number of members' scores.
+        non_members: The number of the others.
+        auc: The chance that a member outscores a non-member, with ties counted as half.
+        auc_interval: Its interval (DeLong et al., 1988).
+        chance_band: Where the AUC of uninformative scores lies 95% of the time. Being inside it is no evidence of DP.
+        rates: The true-positive rate at each false-positive rate that was asked for.
+        roc_fpr: The false-positive rates of points on the ROC curve, evenly spaced on a log scale.
+        roc_tpr: Their true-positive rates.
+    """
 
     members: int
     non_members: int
@@ -48,7 +59,17 @@ def evaluate(
     records: ArrayLike | None = None,
     fprs: Sequence[float] = (0.001, 0.01, 0.1),
 ) -> Evaluation:
-    """Score an attack. Where a record is scored both as a member and as a non-member, name it in `records`."""
+    """Measure a membership attack against the truth: its AUC, and the members that it finds at few false alarms.
+
+    Args:
+        scores: Larger means "member".
+        members: 1 for each score of a member, and otherwise 0.
+        records: Each score's record. Give it where a record is scored both as a member and as a non-member.
+        fprs: The false-positive rates at which to measure.
+
+    >>> evaluate([0.9, 0.4, 0.6, 0.1], [1, 1, 0, 0]).auc
+    0.75
+    """
     scores, members = _checked(scores, members)
     inside, outside = np.sort(scores[members]), np.sort(scores[~members])
     groups = np.arange(len(scores)) if records is None else np.unique(np.ravel(records), return_inverse=True)[1]

@@ -21,7 +21,19 @@ def rmia(
     shadow_population: ArrayLike,
     gamma: float = 1.0,
 ) -> np.ndarray:
-    """The share of population records u with ratio(x)/ratio(u) > γ, where ratio is P(target) over its shadow mean."""
+    """Membership scores by the robust membership inference attack (Zarifzadeh, Liu and Shokri, 2024).
+
+    A candidate x scores the share of population records u with ratio(x)/ratio(u) > γ, where a record's ratio is its
+    signal in the target over its mean signal in the shadows.
+
+    Args:
+        target: The attacked model's `label_probability`, [candidates].
+        shadows: The shadow models', [shadows, candidates].
+        members: Whether each shadow trained on each candidate. A candidate needs one that did and one that did not.
+        population: The target's signals for records that no model trained on, [records].
+        shadow_population: The shadows' signals for those, [shadows, records].
+        gamma: γ.
+    """
     target, shadows, members = checked(target, shadows, members, least_in=1, least_out=1)
     expected = (shadows.mean(0, where=members) + shadows.mean(0, where=~members)) / 2
     return _share_beaten(_ratio(target, expected), _ratio(population, np.mean(np.asarray(shadow_population), 0)), gamma)
@@ -36,9 +48,10 @@ def rmia_offline(
     gamma: float = 1.0,
     a: float | None = None,
 ) -> np.ndarray:
-    """RMIA with the mean estimated from OUT shadows as ((1 + a)·P_out + (1 − a))/2.
+    """Membership scores by RMIA (Zarifzadeh et al., 2024) from only the shadows that did not train on a candidate.
 
-    Without `a`, it is tuned by attacking the first shadow, and never with the target's membership.
+    The mean signal is estimated from theirs as ((1 + a)·P_out + (1 − a))/2. Without `a`, that is tuned by attacking
+    the first shadow, and never with the target's membership. The other arguments are those of `rmia`.
     """
     target, shadows, members = checked(target, shadows, members, least_in=0, least_out=1)
     a = _tuned_a(shadows, members) if a is None else a

@@ -5,9 +5,17 @@ from numpy.typing import ArrayLike
 
 
 def paired_halves(models: int, candidates: int, generator: np.random.Generator) -> np.ndarray:
-    """A mask [models, candidates] in which each pair of models splits the candidates by fair coins.
+    """A mask [models, candidates] of who trains on what, in which each pair of models splits the candidates.
 
     Every candidate is in exactly half of the models, and non-members are drawn just as members are.
+
+    Args:
+        models: The number of models, which must be even.
+        candidates: The number of records.
+        generator: The source of the fair coins that split them.
+
+    >>> paired_halves(4, 3, np.random.default_rng(0)).sum(0).tolist()
+    [2, 2, 2]
     """
     if models < 2 or models % 2:
         raise ValueError(f"models come in pairs, so their number must be even and at least 2, not {models}")

@@ -6,7 +6,17 @@ from scipy import special
 
 
 def logit_margin(logits: ArrayLike, labels: ArrayLike) -> np.ndarray:
-    """ln(p/(1 − p)) of the true label, from logits [..., records, classes]. It does not saturate as p does."""
+    """A model's confidence in each record's true label, as ln(p/(1 − p)). It does not saturate as p does.
+
+    It is LiRA's signal (Carlini et al., 2022).
+
+    Args:
+        logits: [..., records, classes].
+        labels: [records], as class numbers.
+
+    >>> logit_margin([[3, 1], [3, 1]], [0, 1]).tolist()
+    [2.0, -2.0]
+    """
     scores, labels = np.asarray(logits, dtype=np.float64), np.asarray(labels)
     if scores.ndim < 2 or labels.shape != scores.shape[-2:-1]:
         raise ValueError(f"logits {scores.shape} need one label for each record, and labels are {labels.shape}")
@@ -17,10 +27,22 @@ def logit_margin(logits: ArrayLike, labels: ArrayLike) -> np.ndarray:
 
 
 def label_probability(logits: ArrayLike, labels: ArrayLike, temperature: float = 2.0) -> np.ndarray:
-    """The softmax probability of the true label, which is RMIA's signal."""
+    """The softmax probability of each record's true label, which is RMIA's signal (Zarifzadeh et al., 2024).
+
+    Args:
+        logits: [..., records, classes].
+        labels: [records], as class numbers.
+        temperature: What the logits are divided by first.
+    """
     return special.expit(logit_margin(np.asarray(logits, dtype=np.float64) / temperature, labels))
 
 
 def loss_threshold(margins: ArrayLike) -> np.ndarray:
-    """Minus the cross-entropy (Yeom et al., 2018). It needs no shadows, and mistakes easy records for members."""
+    """Membership scores by the loss attack (Yeom et al., 2018): minus each record's cross-entropy.
+
+    It needs no shadows, and mistakes easy records for members.
+
+    Args:
+        margins: The target model's `logit_margin` for each candidate.
+    """
     return special.log_expit(np.asarray(margins, dtype=np.float64))

@@ -7,7 +7,7 @@ whether it is rounded down or up.
 from dataclasses import replace
 from functools import lru_cache
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS, Composition
 from accounting.pricing.samplers.epochs import (
     MOST_BATCHES,

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import Composition
 from accounting.pricing.mixtures import log_cdf, noise_reach
 from accounting.pricing.pairs import DiscretePair

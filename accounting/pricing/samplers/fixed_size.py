@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import Composition, Pair
 from accounting.pricing.mixtures import LEAST_NOISE, Mixture, MixturePair, binomial_logs
 from accounting.pricing.pairs import DiscretePair, SplicedPair

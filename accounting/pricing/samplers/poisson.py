@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.accountant import compose
 from accounting.pricing.mixtures import Profile
 from accounting.pricing.pld import MOST_EVENTS, within_range

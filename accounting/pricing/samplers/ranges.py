@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.accountant import compose
 from accounting.pricing.composition import MOST_STEPS
 from accounting.pricing.gaussian import gaussian_epsilon

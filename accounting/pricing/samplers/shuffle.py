@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from accounting.plan import Event
+from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS
 from accounting.pricing.samplers.epochs import MOST_BATCHES, MOST_NOISE, Attack, attacked_epsilon, batches_in_an_epoch
 from accounting.pricing.samplers.ranges import EpsilonRange, Neighbours, unsampled_epsilon

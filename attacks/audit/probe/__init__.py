@@ -1,1 +1,1 @@
-"""Black-box checks of a private step or an aggregation that knows nothing of this library."""
+"""Black-box checks of a private step or an aggregation, by putting in probes: extreme records or clients."""

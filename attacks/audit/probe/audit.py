@@ -1,4 +1,4 @@
-"""The probe's entry points: the models that the code is tried on, and what the probe can't see."""
+"""The audits of a step and of an aggregation: the models that the code is tried on, and what stays unseen."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -40,11 +40,23 @@ def probe_step(
     model: "ProbeModel | None" = None,
     seconds: float = SECONDS,
 ) -> list[Check]:
-    """Check the noise and the sensitivity of a private training step against the declared `training`.
+    """Check the noise and the sensitivity of a private training step, by putting probes into its batches.
 
-    `factory(model)` returns `step(x, y)`, which makes one private update of the model in place, on cross-entropy.
-    It is tried on several small models, after `model` if there is one. With the claimed `epsilon`, less slack is given
-    where using it would break the claim. `seconds` bounds each of the searches, and `watch_seconds` the watch.
+    Args:
+        factory: `factory(model)` returns `step(x, y)`, which makes one private update of the model in place, on
+            cross-entropy. It is tried on several small models.
+        training: The mechanism that the step is said to be.
+        clip: Its declared clip norm.
+        expected_batch: Its declared mean batch size.
+        delta: The claim's δ.
+        seed: Seeds the batches, and the code's own generators.
+        watch_seconds: The time for following one probe through the declared steps.
+        epsilon: The claim. With it, less slack is given for rounding where using that would break the claim.
+        model: A model of your own, which is tried first.
+        seconds: The time for each of the searches.
+
+    Returns:
+        The checks "noise" and "sensitivity". Code that raises leaves them inconclusive.
     """
     from attacks.audit.probe.models import NAMES  # these load torch
     from attacks.audit.probe.step import OptimiserInput, Step
@@ -92,10 +104,10 @@ def probe_aggregate(
     epsilon: float | None = None,
     seconds: float = SECONDS,
 ) -> list[Check]:
-    """Check the noise and the sensitivity of an aggregation against the declared `training`.
+    """Check the noise and the sensitivity of a private aggregation, by putting probes among its clients.
 
     `function(updates, sizes)` returns a noisy sum or mean of clients' updates, each a list of arrays. The other
-    arguments are those of `probe_step`.
+    arguments, and the result, are those of `probe_step`.
     """
     declared = _declared(training, clip, expected_batch, delta, epsilon)
     effort = Effort(check_positive("seconds", seconds), check_non_negative("watch_seconds", watch_seconds))

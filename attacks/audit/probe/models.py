@@ -12,7 +12,7 @@ _WIDTH, _TOKENS = 32, 24
 
 @dataclass(frozen=True, eq=False)
 class ProbeModel:
-    """A classifier, and the shape of one record. A record holds token numbers if there is a `vocabulary`."""
+    """A classifier that probes are made for, with a record's shape. A `vocabulary` makes records token numbers."""
 
     name: str
     module: nn.Module

@@ -1,4 +1,4 @@
-"""Control of the audited code's randomness, so that two runs can differ in their data alone."""
+"""Seeding the audited code's randomness, so that two runs can differ in their data alone."""
 
 import gc
 import hashlib

@@ -1,4 +1,4 @@
-"""What the probe needs of the code under audit, and how it calls it."""
+"""What the audit needs of the code under audit, and how it calls it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ Session = Callable[[Batch], np.ndarray]
 
 
 class UndecidedError(Exception):
-    """The probe can't go on, and has refuted nothing. The message says what a verdict would take."""
+    """The audit can't go on, and has refuted nothing. The message says what a verdict would take."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,14 +64,17 @@ def _events(tape: Tape, plan: Plan) -> tuple[Event, ...]:
     samples: dict[object, list[Entry]] = defaultdict(list)
     for position, entry in enumerate(tape.entries):
         samples[("claimed", position) if entry.draw is None else entry.draw].append(entry)
-    return merge(
+    # Correlated noise and limited turns are priced over a whole stage, and not sample by sample.
+    stages = Counter(
         Stage(
             tuple(Release(entry.name, entry.noise_multiplier, noise=entry.noise) for entry in entries),
             claimed_rates[entries[0].name] if entries[0].draw is None else entries[0].sample_rate,
             1,
-        ).event(1)
+            sampler=entries[0].sampler,
+        )
         for entries in samples.values()
     )
+    return merge(replace(stage, samples=count).event(count) for stage, count in stages.items())
 
 
 def _samples(target: Target, recording: Recording) -> Iterator[Samples]:
@@ -86,4 +90,5 @@ def _samples(target: Target, recording: Recording) -> Iterator[Samples]:
         for name, entries in by_name.items():
             draws = [np.intersect1d(entry.units, population) for entry in entries]
             first = entries[0]
-            yield Samples(name, target.party_name(party), round_number(first), first.sample_rate, population, draws)
+            where = name, target.party_name(party), round_number(first)
+            yield Samples(*where, first.sample_rate, population, draws, first.sampler)

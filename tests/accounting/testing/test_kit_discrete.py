@@ -20,9 +20,9 @@ from accounting.testing.evidence import Claim, PairTest
 from accounting.testing.messages import rarest_seen, show_input
 from accounting.testing.pairs import MEANINGS, Domain, guess_relation, pairs_for
 from accounting.testing.private import SkippedPairsWarning, UndecidedWarning
-from accounting.testing.runs import Sampler
+from accounting.testing.runs import Runner
 
-FORMS = runpy.run_path(str(Path(__file__).parents[2] / "examples/discrete_mechanisms.py"))
+FORMS = runpy.run_path(str(Path(__file__).parents[3] / "examples/discrete_mechanisms.py"))
 Answer = enum.Enum("Answer", "NO YES")
 ENCODINGS = {
     "boolean": bool,
@@ -91,8 +91,8 @@ def test_a_failure_names_the_pair_the_event_and_its_chances():
 @pytest.mark.sweep
 def test_false_alarms_stay_under_the_level_on_a_mechanism_with_no_slack():
     def refuted(seed, epsilon):
-        sampler = Sampler(lambda value, rng: [response(value, rng), rng.integers(9)], (0, 1), seed)
-        test = PairTest(sampler, Claim(epsilon, 0, floating_point=False))
+        runner = Runner(lambda value, rng: [response(value, rng), rng.integers(9)], (0, 1), seed)
+        test = PairTest(runner, Claim(epsilon, 0, floating_point=False))
         test.extend(400, level=0.2)
         return test.refutation is not None
 
@@ -207,7 +207,7 @@ def rare_leak(bit, rng, chances=(1 / 380, 1 / 2170)):
 
 def test_a_rare_output_that_looks_like_a_leak_earns_more_runs():
     def after_the_usual_runs(mechanism):
-        test = PairTest(Sampler(mechanism, (0, 1)), Claim(1, 0, floating_point=False))
+        test = PairTest(Runner(mechanism, (0, 1)), Claim(1, 0, floating_point=False))
         test.extend(32_000, level=2e-7)
         assert test.refutation is None
         return test

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from accounting.mechanisms import noise
+from accounting.noise import stream as noise
 from accounting.streams import Streams
 
 

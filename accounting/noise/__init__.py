@@ -1,0 +1,1 @@
+"""Noise processes, and the secret stream that they draw from. Neither needs torch."""
