@@ -22,7 +22,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Device:
-    """With `takes_all`, it also gets small linear chains, which the CPU finishes sooner than they could be sent."""
+    """A GPU that computing is sent to.
+
+    With `takes_all`, it also gets small linear chains, which the CPU finishes sooner than they could be sent.
+    """
 
     name: str
     takes_all: bool = True
@@ -60,6 +63,7 @@ def device_named(name: str) -> Device | None:
 
 
 def current_device() -> Device | None:
+    """The GPU that `computing_on` has chosen, or None for the CPU."""
     return _CURRENT.get()
 
 

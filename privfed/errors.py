@@ -5,7 +5,18 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """A setting or a file can't be used. The message names the cause and the fix."""
+    """The error for a setting or a file that can't be used. Its message names the cause and the fix.
+
+    It is a ValueError. The command line prints it without a traceback, and exits with status 2.
+
+    Example:
+        >>> import privfed
+        >>> try:
+        ...     privfed.Study(repeats=0)
+        ... except privfed.InputError as error:
+        ...     print(error)
+        repeats: should be greater than or equal to 1, not 0
+    """
 
 
 class DivergedError(RuntimeError):

@@ -11,6 +11,7 @@ from privfed.errors import InputError, unknown
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    """Read a TOML file's keys and values. `kind` is "study" or "claim", for the errors."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -29,6 +30,7 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
 
 
 def check_writable(folder: Path) -> None:
+    """Raise InputError if the folder can't be written to or made. Nothing is left behind."""
     try:
         existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=existing).close()

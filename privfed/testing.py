@@ -12,12 +12,23 @@ __all__ = ["assert_not_refuted"]
 
 
 def assert_not_refuted(claim: Claim | str | os.PathLike[str] | None = None, **fields: Any) -> reports.Audit:
-    """Audit a claim, a claim file, or the claim that `fields` make, and return the audit.
+    """Audit a privacy claim in a test, and fail unless the verdict is "not refuted".
 
-    An inconclusive audit fails too, since it may hide a broken claim. The message lists what was found.
+    An inconclusive audit fails too, since it may hide a broken claim.
 
-        def test_privacy():
-            assert_not_refuted(script="train.py", arguments=["--epochs", "1"], epsilon=3)
+    Args:
+        claim: A `Claim`, or the path of a claim file. Without it, `fields` make the claim.
+        **fields: Keys of a `Claim`, such as `script="train.py"`, and `out` for a folder to write the audit to.
+
+    Returns:
+        The audit.
+
+    Raises:
+        AssertionError: With what the audit found, or left open.
+
+    Example:
+        >>> assert_not_refuted(epsilon=3, noise_multiplier=2, sample_rate=1, steps=1).verdict
+        'not refuted'
     """
     __tracebackhide__ = True
     out = fields.pop("out", None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
+    """The folder of privfed's cache: $PRIVFED_CACHE, or the system's usual place."""
     import pooch
 
     return Path(os.environ.get("PRIVFED_CACHE") or pooch.os_cache("privfed"))

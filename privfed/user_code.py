@@ -17,6 +17,7 @@ class LoadError(InputError):
 
 
 def is_reference(text: str) -> bool:
+    """Whether a name points into a Python file, and not to something built in."""
     return text.endswith(".py") or ".py:" in text
 
 
@@ -27,10 +28,17 @@ def rebase(reference: str, folder: Path) -> str:
 
 
 def short_name(reference: str) -> str:
+    """The NAME of `FILE.py:NAME`, or a built-in name as it is.
+
+    Example:
+        >>> short_name("examples/sign_sgd.py:SignSGD"), short_name("fedavg")
+        ('SignSGD', 'fedavg')
+    """
     return reference.rpartition(":")[2] if is_reference(reference) else reference
 
 
 def load_object(field: str, reference: str) -> Any:
+    """The object that `FILE.py:NAME` names. `field` is the key that gave the reference, for the errors."""
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(f"{field}: write {reference!r} as FILE.py:NAME")

@@ -12,6 +12,7 @@ _LIBRARIES = ("torch", "opacus", "dp-accounting", "numpy")
 
 
 def versions() -> dict[str, str]:
+    """The versions of privfed, Python and the libraries that results depend on."""
     libraries = {name: version(name) for name in _LIBRARIES}
     return {"privfed": __version__, "python": platform.python_version(), **libraries}
 

@@ -25,7 +25,7 @@ Steps = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 
 
 class Run(BaseModel):
-    """The settings of one client's training. docs/audits.md describes the fields."""
+    """The stated settings of one party's private training. docs/audits.md describes the fields."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
@@ -45,10 +45,12 @@ class Run(BaseModel):
 
     @property
     def given(self) -> dict[str, Any]:
+        """The training settings that are stated, by key."""
         return self.model_dump(include=set(Run.model_fields) - {"name"}, exclude_none=True)
 
     @property
     def rate(self) -> float | None:
+        """The share of the data in one step, from `sample_rate` or from `expected_batch` over `records`."""
         if self.expected_batch is None or self.records is None:
             return self.sample_rate
         implied = min(1.0, self.expected_batch / self.records)
@@ -61,6 +63,7 @@ class Run(BaseModel):
 
     @property
     def total_steps(self) -> int | None:
+        """The number of noisy steps over all rounds, from `steps` or from `rounds` times `local_steps`."""
         if self.rounds is None and self.local_steps is None:
             return self.steps
         if self.rounds is None or self.local_steps is None:
@@ -73,6 +76,11 @@ class Run(BaseModel):
         return self.rounds * self.local_steps
 
     def missing(self, *also: str) -> list[str]:
+        """The names of the settings that ε depends on and that are not stated.
+
+        Args:
+            *also: Keys that are needed besides the rate, the noise multiplier and the steps.
+        """
         needed = {
             "sample_rate (or expected_batch and records)": self.rate,
             "noise_multiplier": self.noise_multiplier,
@@ -84,6 +92,7 @@ class Run(BaseModel):
         return [f"{self._whose}{name}" for name, value in needed.items() if value is None]
 
     def training(self) -> Training:
+        """The same settings in the form that the accountant takes. None of them may be `missing`."""
         rate, steps = self.rate, self.total_steps
         assert rate is not None and steps is not None and self.noise_multiplier is not None  # noqa: PT018
         return Training(rate, self.noise_multiplier, steps, **self.model_dump(include=_DEFAULTED, exclude_none=True))
@@ -111,7 +120,36 @@ _ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
 
 
 class Claim(Run):
-    """(ε, δ) for one of: a script, a Flower app, a method, a step, an aggregation, scores, or settings alone."""
+    """A statement that some training is (ε, δ)-differentially private, which `privfed.audit` tries to refute.
+
+    It is about at most one of `script`, `flower`, `method`, `step`, `aggregate` and `scores`. With none of them, it is
+    about the stated settings alone. The arguments are the keys of a claim file, and docs/audits.md has them all.
+
+    Args:
+        epsilon: The claimed ε. A script or a Flower app may leave it to its own accountant.
+        delta: The claimed δ.
+        script: A training script, which is run as it is with `arguments`.
+        flower: The folder of a Flower app, which is run with `nodes` clients.
+        method: A federated method, by its name or as "FILE.py:CLASS". Its noise is calibrated to the claim.
+        step: "FILE.py:FACTORY", where FACTORY(model) returns a function that makes one private update.
+        aggregate: "FILE.py:FUNCTION", which returns a noisy sum or mean of clients' updates.
+        scores: A CSV file with an attack's `score` for each record, and whether that was a `member`.
+        privacy: What a method or a Flower app protects: one "record", or a whole "client".
+        noise_multiplier: The noise's standard deviation over the clip norm.
+        clip: The clip norm.
+        sample_rate: The share of the records, or of the clients, in one step.
+        expected_batch: The expected number of them in one step.
+        steps: The number of noisy steps over all rounds.
+        sampler: How batches are drawn: "poisson", "shuffle", "fixed-size" or "balls-in-bins".
+
+    Raises:
+        InputError: A value is wrong, is of no use in this kind of audit, or is needed and missing.
+
+    Example:
+        >>> claim = Claim(epsilon=3, noise_multiplier=1, expected_batch=64, records=6400, steps=1000, sampler="poisson")
+        >>> claim.kind, claim.rate
+        ('arithmetic', 0.01)
+    """
 
     format: Literal[1] = 1
     epsilon: NonNegative | None = None
@@ -168,7 +206,12 @@ class Claim(Run):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Claim":
-        """Read a TOML claim file. Its paths are relative to its own folder, and `overrides` replace its values."""
+        """Read a claim from a TOML file.
+
+        Args:
+            path: The file. Paths in it are relative to its own folder.
+            **overrides: Keys whose values replace the file's.
+        """
         path = Path(path)
         fields = _with_absolute_paths(_underscored(read_toml(path, "claim")), path.resolve().parent)
         if isinstance(fields.get("clients"), list):
@@ -180,6 +223,7 @@ class Claim(Run):
 
     @property
     def kind(self) -> Kind:
+        """What the claim is about: the key that names its subject, or "arithmetic" for settings alone."""
         named = [kind for kind in _KEYS if getattr(self, kind, None) is not None]
         if len(named) > 1:
             raise InputError(f"{' and '.join(named)} can't be audited together. Keep one")
@@ -187,23 +231,29 @@ class Claim(Run):
 
     @property
     def is_program(self) -> bool:
+        """Whether the claim is about a whole script or Flower app."""
         return self.kind in ("script", "flower")
 
     @property
     def claimed_epsilon(self) -> float:
+        """The claimed ε, for a claim that states one. Only a program's may not."""
         assert self.epsilon is not None
         return self.epsilon
 
     @property
     def user_files(self) -> list[str]:
-        """Those that the audit executes."""
+        """The user's own files that the audit executes."""
         if self.is_program:
             return [self.script or self.flower or ""]
         names = (self.method, self.model, self.step, self.aggregate)
         return list(dict.fromkeys(name.rpartition(":")[0] or name for name in names if name and is_reference(name)))
 
     def runs(self) -> dict[str, Run]:
-        """By client's title. A client takes the values that it leaves out from the top of the claim."""
+        """Each party's training settings, by a title such as "client North".
+
+        A client takes the values that it leaves out from the top of the claim. Without `[[clients]]` tables, the claim
+        itself is the only entry.
+        """
         if not isinstance(self.clients, list) or not self.clients:
             return {"": self}
         return {f"client {own.name}": Run(name=own.name, **_overridden(self.given, own.given)) for own in self.clients}

@@ -11,6 +11,7 @@ from privfed.auditing.subjects.step import check_step
 
 
 def check_code(claim: Claim) -> Iterator[Check | Statement]:
+    """Run the checks of the method, step or aggregation that a claim names, and yield each as it ends."""
     if claim.kind == "method":
         yield from check_claimed_method(claim)
     elif claim.kind == "step":

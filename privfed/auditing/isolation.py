@@ -30,6 +30,7 @@ _EXECUTION = "execution"
 
 
 def time_limit(claim: Claim) -> float:
+    """The seconds that a claim's code may run for: its own `timeout`, or a default for its kind."""
     if claim.timeout:
         return claim.timeout
     if claim.kind == "method":

@@ -15,6 +15,7 @@ from reports.audits import CheckRecord
 
 
 def audit_record(statement: Statement, checks: Sequence[Check], claim: dict[str, Any]) -> reports.Audit:
+    """A finished audit in its stored form, with the overall verdict of its checks."""
     return reports.Audit(
         verdict=overall_verdict(checks),
         subject=statement.subject,

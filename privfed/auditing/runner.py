@@ -23,10 +23,25 @@ from reports.folder import AUDIT
 def audit(
     claim: Claim | None = None, out: str | os.PathLike[str] | None = None, *, isolate: bool = True, **fields: Any
 ) -> reports.Audit:
-    """Audit a claim, or the one that `fields` make, and with `out` write the page and the evidence there.
+    """Test a privacy claim, by recomputing its ε and by running, replaying and attacking the code that it is about.
 
-    An incomplete claim raises InputError. A FILE.py is executed, in a process of its own with a time limit,
-    unless `isolate` is off. A script or a Flower app always runs in processes of its own, and that is no sandbox.
+    An audit can refute a claim, and never prove one. The user's code is executed, and this is no sandbox.
+
+    Args:
+        claim: What to audit. Without it, `fields` make the claim.
+        out: A folder for audit.json and audit.html. Without it, nothing is written.
+        isolate: Whether a FILE.py runs in a process of its own, with a time limit. A script or an app always does.
+        **fields: Keys of a `Claim`, whose values replace those of `claim`.
+
+    Returns:
+        The verdict, which is "refuted", "not refuted" or "inconclusive", with what each check found and could not see.
+
+    Raises:
+        InputError: The claim is incomplete, or a file can't be used.
+
+    Example:
+        >>> audit(epsilon=1, noise_multiplier=2, sample_rate=1, steps=1).verdict
+        'refuted'
     """
     claim = Claim(**{**({} if claim is None else claim.model_dump(exclude_none=True)), **fields})
     if out is not None:

@@ -21,7 +21,7 @@ UNSEEN = "Tuning on private data, other releases from the same data, and floatin
 
 @dataclass(frozen=True)
 class Statement:
-    """The claim in words, what the audit takes on trust, and what none of its checks can see."""
+    """A claim in words, with what its audit takes on trust and what none of the checks can see."""
 
     subject: str
     text: str
@@ -30,6 +30,7 @@ class Statement:
 
 
 def statement_of(claim: Claim) -> Statement:
+    """A claim in words, as far as they follow from the claim alone."""
     file = claim.method or claim.step or claim.aggregate or claim.scores
     subject = claim.name or (Path(file).name if file else "the stated settings")
     runs = [run.training() for run in claim.runs().values()] if claim.given or claim.kind == "arithmetic" else []

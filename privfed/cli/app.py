@@ -41,6 +41,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the `privfed` command with `arguments`, by default the process's own, and exit with its status."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # not every terminal can print ε

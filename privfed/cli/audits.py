@@ -18,7 +18,7 @@ _ARGUMENTS = "privfed.arguments"
 
 
 class AuditCommand(TyperCommand):
-    """Keeps what follows `--` for the audited script, where it would be taken for the claim file."""
+    """The `audit` command. It keeps what follows `--` for the script, where it would be taken for the claim file."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ours = args[: args.index("--")] if "--" in args else args

@@ -19,6 +19,8 @@ _WORD = re.compile(r"(?:not )?\S+")  # on a line of its own, "refuted" would mis
 
 
 class Status(IntEnum):
+    """A command's exit status, other than 0."""
+
     REFUTED = 1
     BAD_INPUT = 2
     INCONCLUSIVE = 3
@@ -33,10 +35,12 @@ def console(stderr: bool = False) -> Console:
 
 
 def say(text: str, stderr: bool = False) -> None:
+    """Print text, and leave the wrapping of its lines to the terminal."""
     console(stderr).print(text, soft_wrap=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """Print rows under their headings, fitted to the terminal's width."""
     table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
     texts, out = [[str(value) for value in row] for row in rows], console()
     widths = _widths(list(zip(headings, *texts, strict=True)), out.width - 3 * len(headings) - 1)
@@ -59,4 +63,5 @@ def _widths(columns: Sequence[Sequence[str]], room: int) -> Sequence[int | None]
 
 
 def print_json(answer: dict[str, Any]) -> None:
+    """Print an answer as one line of strict JSON, with "inf" for an infinite value."""
     print(json.dumps({key: "inf" if value == math.inf else value for key, value in answer.items()}, allow_nan=False))

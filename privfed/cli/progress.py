@@ -60,6 +60,7 @@ def show_progress() -> Iterator[Callable[[float], None]]:
 
 @contextmanager
 def show_log(terminal: Console | None = None) -> Iterator[None]:
+    """A context in which privfed's log is shown on `terminal`, by default standard error."""
     log, handler = logging.getLogger("privfed"), _Lines(terminal or console(stderr=True))
     log.setLevel(logging.INFO)
     log.addHandler(handler)

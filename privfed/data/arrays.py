@@ -46,6 +46,7 @@ def from_arrays(name: str, arrays: Arrays, options: Options, is_held_out: bool =
 
 
 def pick(name: str, arrays: Arrays, role: str, usual: tuple[str, ...]) -> str:
+    """The name of the array for a `role`, such as labels: the first of the `usual` names that is there, in any case."""
     by_lower_case = {own.lower(): own for own in arrays}
     for own in usual:
         if own in by_lower_case:
@@ -54,6 +55,7 @@ def pick(name: str, arrays: Arrays, role: str, usual: tuple[str, ...]) -> str:
 
 
 def read_alike(name: str, arrays: Arrays, names: list[str]) -> list[np.ndarray]:
+    """The arrays with these `names`, which must each have one entry for each record."""
     found = [arrays[own] for own in names]
     if any(array.ndim == 0 or array.size == 0 for array in found) or len({len(array) for array in found}) > 1:
         shapes = ", ".join(f"{own!r} is {array.shape}" for own, array in zip(names, found, strict=True))

@@ -37,6 +37,7 @@ _CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Sh
 
 
 def digits() -> Source:
+    """The 8 × 8 images of digits that come with scikit-learn."""
     from sklearn.datasets import load_digits  # slow to import
 
     bunch = load_digits()
@@ -49,6 +50,7 @@ def digits() -> Source:
 
 
 def fashion_mnist() -> Source:
+    """Fashion-MNIST, from Debian's package if that is installed, and otherwise downloaded once."""
     files = [DEBIAN_FASHION / name for name in FASHION_FILES]
     if not all(path.is_file() for path in files):
         files = _downloaded("fashion-mnist", FASHION_URL, FASHION_FILES)
@@ -58,10 +60,12 @@ def fashion_mnist() -> Source:
 
 
 def mnist() -> Source:
+    """MNIST, downloaded once."""
     return _from_idx("mnist", _downloaded("mnist", MNIST_URL, MNIST_FILES), "LeCun, Cortes and Burges")
 
 
 def cifar(name: str) -> Source:
+    """CIFAR-10 or CIFAR-100 by its built-in name, downloaded once."""
     (archive,) = _downloaded(name, CIFAR_URL, CIFAR_FILES[name])
     return replace(read_cifar(archive), name=name, credit="Krizhevsky, Nair and Hinton")
 

@@ -12,6 +12,8 @@ from privfed.data.splits import Splits, split
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set that is ready to train on: encoded inputs `x`, class numbers `y`, and the splits of their rows."""
+
     name: str
     x: np.ndarray
     y: np.ndarray
@@ -31,6 +33,7 @@ class Dataset:
 def prepare(
     source: Source, generator: np.random.Generator, test_share: float = 0.2, public_share: float | None = None
 ) -> Dataset:
+    """Split a source into public, private and test rows, and encode it as its public rows suggest."""
     labels = source.labels
     splits = split(source, test_share, public_share, generator)
     encoding: ImageEncoding | TableEncoding

@@ -16,6 +16,7 @@ PIXELS = "pixels"
 
 
 def with_declarations(source: Source, options: Options) -> Source:
+    """The source with the declared classes, categories and bounds in place of those found in its data."""
     labels, notes = source.labels, list(source.notes)
     if options.classes is not None:
         labels = _recoded(labels, options.classes)

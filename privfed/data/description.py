@@ -8,6 +8,7 @@ from privfed.data.source import Categories, Images, Numbers, Source
 
 
 def describe(source: Source) -> dict[str, Any]:
+    """A summary of a source's rows, classes, clients and columns, as plain values for JSON."""
     features = [source.features] if isinstance(source.features, Images) else source.features
     return {
         "rows": len(source.labels.codes),

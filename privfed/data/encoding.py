@@ -13,6 +13,8 @@ MISSING_TEXT, OTHER_TEXT = "(missing)", "(other)"
 
 @dataclass(frozen=True)
 class ImageEncoding:
+    """The scaling of pixels, which lie between `low` and `high`, by the public split's mean and deviation."""
+
     low: float
     high: float
     mean: float
@@ -59,7 +61,10 @@ class FeatureEncoding:
 
 @dataclass(frozen=True)
 class NumberEncoding:
-    """Standardised and clamped. A missing value is the centre, with a flag if public rows have missing values."""
+    """The encoding of a numeric column, standardised and clamped.
+
+    A missing value is the centre, with a flag if public rows have missing values.
+    """
 
     name: str
     centre: float
@@ -110,7 +115,7 @@ class NumberEncoding:
 
 @dataclass(frozen=True)
 class CategoryEncoding:
-    """One-hot over the categories of the public rows, then one slot for missing values and one for all others."""
+    """The encoding of a column of names: one-hot over the public rows' categories, missing values and all others."""
 
     name: str
     vocabulary: tuple[str, ...]
@@ -146,6 +151,8 @@ class CategoryEncoding:
 
 @dataclass(frozen=True)
 class TableEncoding:
+    """The encoding of a table's row as one vector, column by column."""
+
     columns: tuple[NumberEncoding | CategoryEncoding, ...]
 
     @classmethod

@@ -10,6 +10,7 @@ _SPELLINGS = {name.replace("-", ""): name for name in BUILT_IN_NAMES}
 
 
 def as_given(value: Any) -> Given:
+    """A study's value for its data, as a built-in name, a path or `InMemory`."""
     if isinstance(value, os.PathLike):
         return f"./{value}" if os.fspath(value) in BUILT_IN_NAMES and Path(value).exists() else os.fspath(value)
     if isinstance(value, bool | int | float) or (isinstance(value, str | list) and not value) or value is None:

@@ -51,6 +51,7 @@ def client_files(given: Given) -> list[Given]:
 
 
 def open_data(field: str, given: Given, options: Options) -> Content:
+    """Read a built-in data set, a file, a folder or data in memory. `field` is the study's key that gave it."""
     if isinstance(given, InMemory):
         return read_object(field, given.value)
     if given in BUILT_IN:
@@ -69,6 +70,7 @@ def open_data(field: str, given: Given, options: Options) -> Content:
 
 
 def read_table(path: Path, expected_name: str | None, sheet: str | None = None) -> list[TextColumn]:
+    """Read the columns of a Parquet, Excel or delimited file, whichever its first bytes show it to be."""
     start = read_start(path)
     for magic, problem in _REFUSED_STARTS.items():
         if start.startswith(magic):

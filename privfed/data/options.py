@@ -14,7 +14,7 @@ IN_MEMORY = "(given in Python)"
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    """Arrays, a data frame or a torch data set."""
+    """Data that is given in Python: arrays, a data frame or a torch data set."""
 
     value: Any = field(repr=False)
 
@@ -24,7 +24,7 @@ Given = str | InMemory
 
 @dataclass(frozen=True)
 class Options:
-    """The study's keys of the same names, which docs/data.md describes."""
+    """How to read the data. These are the study's keys of the same names, which docs/data.md describes."""
 
     label_column: str | None = None
     client_column: str | None = None

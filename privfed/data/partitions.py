@@ -14,7 +14,7 @@ _MANY_CLIENTS = 2000
 
 @dataclass(frozen=True)
 class Partition:
-    """`owners[i]` is the client that holds the i-th private record."""
+    """The dealing of private records to clients: `owners[i]` is the client that holds the i-th."""
 
     owners: np.ndarray
     names: tuple[str, ...]
@@ -29,6 +29,7 @@ class Partition:
 
 
 def iid(rows: int, clients: int, least: int, generator: np.random.Generator) -> Partition:
+    """Deal the rows out at random into equal shares, of at least `least` rows each."""
     _check_enough(rows, clients, least)
     return Partition.numbered(generator.permutation(rows) % clients, clients)
 

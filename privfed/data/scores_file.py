@@ -21,7 +21,10 @@ _MODEL_ID = re.compile(r"(run|model|trial|repeat|seed|shadow)([ _.-]?(id|index|i
 
 
 class ScoresTable(NamedTuple):
-    """`ids` number the canaries. With `can_average`, nothing says that an id spans several records or models."""
+    """An attack's scores, and which of the scored records were members.
+
+    `ids` number the canaries. With `can_average`, nothing says that an id spans several records or models.
+    """
 
     scores: np.ndarray
     members: np.ndarray

@@ -20,7 +20,10 @@ Content = TypeVar("Content", covariant=True)
 
 @dataclass(frozen=True)
 class Part(Generic[Content]):
-    """`field` is the study's key that names it: data, test_data or public_data."""
+    """One of several files or data sets that are read as one.
+
+    `field` is the study's key that names it: data, test_data or public_data.
+    """
 
     field: str
     name: str

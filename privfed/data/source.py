@@ -39,7 +39,10 @@ class Images:
 
 @dataclass(frozen=True)
 class Source:
-    """Rows of a test or public file may have no client and no person. `left_out` names unused columns."""
+    """A data set as it was read, before any split or scaling.
+
+    Rows of a test or public file may have no client and no person. `left_out` names unused columns.
+    """
 
     name: str
     features: Images | list[Numbers | Categories]

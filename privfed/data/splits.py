@@ -13,7 +13,10 @@ _LEAST = {"public": 2, "private": 4, "test": 2}
 
 @dataclass(frozen=True)
 class Splits:
-    """Row numbers. Public rows fit scalers and pretrained parts, and are never dealt to clients or tested on."""
+    """The row numbers of a data set's three parts.
+
+    Public rows fit scalers and pretrained parts, and are never dealt to clients or tested on.
+    """
 
     public: np.ndarray
     private: np.ndarray

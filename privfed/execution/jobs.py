@@ -44,6 +44,7 @@ class Setting:
 
 
 def run_job(work: Work, dataset: Dataset, setting: Setting) -> Any:
+    """Run a job's work on one thread and on the chosen device. Return its product, or a `Failure` if it raises."""
     try:
         with one_thread(), pinned(setting.bundles), computing_on(device_named(setting.device)):
             return work(dataset)

@@ -21,6 +21,7 @@ _MOST_DEFAULT_WORKERS = 8
 
 
 def default_workers() -> int:
+    """The number of worker processes if none is given: one for each core, up to a limit."""
     return min(joblib.cpu_count(), _MOST_DEFAULT_WORKERS)
 
 

@@ -30,6 +30,7 @@ class _Shipment:
 
 
 def require_ray() -> None:
+    """Raise InputError if Ray is not installed."""
     if find_spec("ray") is None:
         raise InputError("executor: ray is not installed. In privfed's folder, run: pip install '.[ray]'")
 
@@ -37,6 +38,7 @@ def require_ray() -> None:
 def run_on_ray(
     works: Sequence[Work], dataset: Dataset, setting: Setting, workers: int, address: str | None
 ) -> Iterator[tuple[int, Any]]:
+    """Run the works on the Ray cluster at `address`, or on a local one. Yield each one's index and product."""
     with _connected(address or os.environ.get("RAY_ADDRESS"), workers) as (ray, home):
         resources = ray.cluster_resources()
         cores, gpus = resources.get("CPU", 0), resources.get("GPU", 0)

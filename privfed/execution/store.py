@@ -22,7 +22,10 @@ _WITH_RECORDS = "-with-records"
 
 
 class Store:
-    """Without a folder it keeps nothing. With `fresh` it finds nothing."""
+    """The finished results in a run's folder, from which a later run resumes.
+
+    Without a folder it keeps nothing. With `fresh` it finds nothing.
+    """
 
     def __init__(self, folder: Path | None, dataset: Dataset, bundles: Sequence[Bundle], fresh: bool = False) -> None:
         self._folder = None if folder is None else folder / MARK

@@ -25,6 +25,7 @@ from reports import results
 
 
 def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Product]) -> results.Cell:
+    """A cell's stored results, from its plan and the products of its jobs."""
     facts = planned.facts
     cell = results.Cell(
         method=planned.name,
@@ -62,6 +63,7 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
 
 
 def describe_data(study: Study, dataset: Dataset) -> results.Data:
+    """The stored description of a study's data."""
     splits, encoding = dataset.splits, dataset.encoding
     majority, tested = np.bincount(dataset.y[splits.private]).argmax(), dataset.y[splits.test]
     has_originals = study.shows_records and bool({"analytic", "cosine"} & set(study.attacks))

@@ -27,6 +27,7 @@ Product = Utility | TrainedModels | Inversions | Audit | Trial | Failure
 
 
 def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
+    """The jobs that measure a cell's utility and attack it. An unsupported cell has none."""
     if cell.unsupported:
         return []
     jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), 2)]
@@ -50,6 +51,7 @@ def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
 
 
 def audit_job(cell: PlannedCell) -> Job:
+    """The job that audits a cell."""
     return Job(partial(_audit_on_cpu, cell), 8 * find_method(cell.method).cost)
 
 

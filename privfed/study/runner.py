@@ -38,10 +38,30 @@ def run(
     fresh: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> reports.Results:
-    """Run a study, and with `out` write its results and report there. `progress` hears the share that is done.
+    """Carry out a study: train each of its cells, attack and audit them, and return the results.
 
-    Cells that an earlier run finished in `out` are kept, unless `fresh` is set. Bad settings or files raise
-    InputError before any training. A cell that fails later is marked in the results.
+    Args:
+        study: What to run. By default `Study()`, which compares six methods on the built-in digits.
+        out: A folder for results.json and the report. It must be new, empty or an earlier run's, whose finished
+            cells are then kept. Without it, nothing is written.
+        workers: How many processes compute. By default one for each core, up to 8. It changes no result.
+        executor: "local", or "ray" for a Ray cluster.
+        ray_address: The HOST:PORT of that cluster. By default a Ray is started here.
+        device: "auto", "cpu" or "cuda".
+        fresh: Whether to compute again the cells that `out` holds.
+        progress: Called with the share of the work that is done, from 0 to 1.
+
+    Returns:
+        Each cell's accuracy, guarantee, attacks and audit. A cell that failed in training is marked so.
+
+    Raises:
+        InputError: A setting or a file can't be used. Nothing has been trained.
+
+    Example:
+        >>> study = Study(methods="fedavg", model="linear", privacy="none", attacks="none", repeats=1)
+        >>> (cell,) = run(study, workers=1).cells
+        >>> cell.accuracy > 0.9
+        True
     """
     study, folder = Study() if study is None else study, None if out is None else Path(out)
     _check_machines(workers, executor, ray_address, device)

@@ -21,7 +21,37 @@ from privfed.threats.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHA
 
 
 class Study(Experiment):
-    """Every method is run at every privacy level, ε and seed. docs/studies.md describes the fields."""
+    """A comparison of federated methods: what to train, under which privacy, and how to attack and audit it.
+
+    `privfed.run` trains every method at every privacy level, ε and seed. Each such combination is a *cell*. The
+    arguments are the keys of a study file, and docs/studies.md has them all. A list may be given as its one value.
+
+    Args:
+        data: A built-in name, a file or folder, data in memory, or a list with one of those for each client.
+        label_column: The column of a table that the model predicts.
+        clients: How many clients the private rows are dealt to. By default 5, and up to 250 at client level.
+        partition: How they are dealt: "iid", "dirichlet", "classes", "column" or "domains".
+        model: A built-in name, or "FILE.py:FACTORY".
+        methods: Built-in names, or "FILE.py:CLASS".
+        privacy: What differential privacy protects: "none", one "record", or a whole "client".
+        epsilons: The values of ε that noise is calibrated to.
+        delta: The δ of every guarantee.
+        attacks: The attacks to run on each cell, or "none".
+        shadows: How many further federations are trained for each cell, for attacks to learn from.
+        audit: Whether to audit each private cell's first repeat. "once" audits the middle ε alone.
+        seed: The first repeat's seed.
+        repeats: How many seeds to run.
+        settings: The methods' settings, in tables for all, by privacy level, by method, or by both.
+        grid: The same tables with lists of values, which are tried on a validation split.
+
+    Raises:
+        InputError: A key is unknown, a value is wrong, or two contradict each other.
+
+    Example:
+        >>> study = Study(methods="fedavg", privacy="record", epsilons=[1, 8])
+        >>> study.data, study.methods, study.epsilons
+        ('digits', ['fedavg'], [1.0, 8.0])
+    """
 
     attacks: Annotated[list[str], BeforeValidator(as_list)] = [*DEFAULT_ATTACKS]
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
@@ -42,29 +72,37 @@ class Study(Experiment):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Study":
-        """Read a TOML study file. Its paths are relative to its own folder, and `overrides` replace its values."""
+        """Read a study from a TOML file.
+
+        Args:
+            path: The file. Paths in it are relative to its own folder.
+            **overrides: Keys whose values replace the file's.
+        """
         path = Path(path)
         fields = with_plural_keys(read_toml(path, "study"))
         return cls(**{**with_absolute_paths(fields, path.resolve().parent), **with_plural_keys(overrides)})
 
     def resolved(self) -> dict[str, Any]:
-        """Every value that is set, with paths that work from any folder."""
+        """The study as a dictionary of every value that is set, with paths that work from any folder."""
         return with_absolute_paths(self.model_dump(exclude_none=True), Path.cwd())
 
     def located(self) -> "Study":
-        """With such paths itself, for workers whose current folder is another."""
+        """A copy of the study whose paths work from any folder, such as a worker's."""
         return self.model_copy(update=with_absolute_paths(dict(self), Path.cwd()))
 
     def to_toml(self) -> str:
+        """The text of a study file that states this study, defaults included."""
         return tomli_w.dumps(self.resolved())
 
     @property
     def shows_records(self) -> bool:
+        """Whether the results may hold raw records. Unless `show_records` says, only built-in data is shown."""
         given = (own for key in DATA_KEYS for own in as_list(getattr(self, key)) if own is not None)
         return all(own in BUILT_IN_NAMES for own in given) if self.show_records is None else self.show_records
 
     @property
     def audited_epsilons(self) -> list[float]:
+        """The values of ε whose cells are audited: all, none, or the middle one."""
         middle = sorted(self.epsilons)[len(self.epsilons) // 2]
         return [middle] if self.audit == "once" else self.epsilons if self.audit else []
 

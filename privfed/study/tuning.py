@@ -29,7 +29,10 @@ _LOG = logging.getLogger("privfed")
 
 
 class Tuner:
-    """Making one plans every trial, so that a bad candidate is refused before any training."""
+    """The search of a study's grid, which picks each cell's settings on a validation split.
+
+    Making one plans every trial, so that a bad candidate is refused before any training.
+    """
 
     def __init__(self, study: Study, dataset: Dataset, planned: Sequence[PlannedCell]) -> None:
         check_tables(study.grid, {short_name(name): find_method(name) for name in study.methods}, "grid")
@@ -84,6 +87,7 @@ class Tuner:
 
 
 def with_choice(study: Study, cell: PlannedCell, tuning: Tuning | None) -> PlannedCell:
+    """The cell with the settings that its tuning chose, or unchanged if it was not tuned."""
     return cell if tuning is None else _with_values(study, cell, tuning.trials[tuning.chosen].settings)
 
 

@@ -11,6 +11,8 @@ from .watching import releases
 
 
 class Accountants:
+    """The watch on a program's own privacy accountants, those of Opacus and of dp-accounting."""
+
     def __init__(self, session: Session, imports: AfterImport) -> None:
         self._session = session
         self._known: list[Any] = []

@@ -17,6 +17,8 @@ _HEAD, _SAME = 256, 1e-4
 
 
 class ProgramWatcher(releases.Watcher):
+    """The watcher that writes each release of a program to the tape, and in a replay pins it to its recorded value."""
+
     def __init__(self, session: Session, randomness: Randomness) -> None:
         super().__init__()
         self._session, self._randomness = session, randomness

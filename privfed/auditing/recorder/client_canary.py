@@ -17,7 +17,10 @@ _SIZE = re.compile(r"num.?(examples|samples)$", re.IGNORECASE)
 
 
 class ClientCanary:
-    """The app's own mods, such as clipping and secure aggregation, act on what this one returns."""
+    """The Flower mod that notes a client's reply, or in a replay makes that client a canary.
+
+    The app's own mods, such as clipping and secure aggregation, act on what this one returns.
+    """
 
     def __init__(self, session: Session, watcher: ProgramWatcher) -> None:
         self._session, self._watcher = session, watcher

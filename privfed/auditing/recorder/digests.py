@@ -11,6 +11,7 @@ _DEPTH = 8
 
 
 def digest(value: Any) -> int:
+    """A CRC-32 of everything in a nested value."""
     total = 0
     for _, leaf in leaves(value):
         total = zlib.crc32(content(leaf), total)
@@ -18,6 +19,7 @@ def digest(value: Any) -> int:
 
 
 def content(leaf: Any) -> bytes:
+    """The bytes that stand for one array or plain value."""
     return leaf.tobytes() if isinstance(leaf, np.ndarray) else leaf if isinstance(leaf, bytes) else repr(leaf).encode()
 
 

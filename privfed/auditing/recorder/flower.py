@@ -23,7 +23,10 @@ _FIRST_NODE = 100
 
 
 class LocalGrid(Grid):
-    """Each node keeps one Context, and has generators of its own, as it would in another process."""
+    """A Flower grid that calls the ClientApp in this process.
+
+    Each node keeps one Context, and has generators of its own, as it would in another process.
+    """
 
     def __init__(self, session: Session, randomness: Randomness, outputs: Outputs, app: dict[str, Any]) -> None:
         self._session, self._randomness, self._outputs = session, randomness, outputs
@@ -88,6 +91,7 @@ class LocalGrid(Grid):
 
 
 def run_app(session: Session, watcher: ProgramWatcher, randomness: Randomness, outputs: Outputs) -> None:
+    """Run the plan's Flower app, with the server and every client in this process."""
     app = session.plan.flower
     assert app is not None
     try:

@@ -25,6 +25,8 @@ _LOCAL = getattr(socket, "AF_UNIX", None)
 
 
 class Guards:
+    """The hooks that keep a program from the network and the user's folder, and note what the recorder can't follow."""
+
     def __init__(self, session: Session, imports: AfterImport) -> None:
         self._session, self._inside = session, threading.local()
         self._original = Path(session.plan.original)

@@ -20,7 +20,7 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 class AfterImport:
-    """Calls back when a module has been imported, so that the recorder loads no library that the program does not."""
+    """An import hook that calls back once a module is loaded, so that the recorder itself loads no library."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, list[Callable[[Any], None]]] = defaultdict(list)

@@ -12,6 +12,7 @@ from .watching import in_numpy
 
 
 def watch_pandas(pandas: Any) -> None:
+    """Wrap addition and subtraction of frames and series, so that noise added to one is seen."""
     for kind in (pandas.DataFrame, pandas.Series):
         for name in ("add", "sub"):
             around(kind, f"__{name}__", partial(_summed, getattr(operator, name)))

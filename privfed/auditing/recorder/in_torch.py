@@ -34,6 +34,8 @@ _UNIFORM = "uniform"
 
 
 class ProgramMode(in_torch.NoiseMode):
+    """The torch function mode through which the recorder sees a program's noise, draws and use of batches."""
+
     def __init__(self, session: Session, watcher: ProgramWatcher, samples: Samples) -> None:
         super().__init__(watcher)
         self._session, self._program_watcher, self._samples = session, watcher, samples

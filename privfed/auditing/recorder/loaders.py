@@ -21,6 +21,8 @@ _MARKS, _POOL, _IDLE_FETCHES = 16, 24, 64
 
 
 class Loaders:
+    """The watch on a program's DataLoaders, which notes their batches and in a replay adds canaries to them."""
+
     def __init__(self, session: Session, randomness: Randomness, note: Callable[[Any, Any], None]) -> None:
         """`note(tensor, batch)` is told of each tensor of a batch, so that its first use can be seen."""
         self.session, self.randomness, self.note = session, randomness, note

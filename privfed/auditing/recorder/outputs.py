@@ -19,7 +19,10 @@ _MOST_OUTPUTS, _LONGEST = 200_000, 2000
 
 
 class Outputs:
-    """At client level, what a client does with its own data is its own affair."""
+    """The watch on what a program prints, logs and saves.
+
+    At client level, what a client does with its own data is its own affair.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session, self._is_logging = session, False

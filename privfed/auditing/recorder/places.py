@@ -14,16 +14,19 @@ _STDLIB = tuple({sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)})
 
 @cache
 def is_ours(file: str) -> bool:
+    """Whether a source file belongs to the recorder or the watcher."""
     return file.startswith(_HERE) or _WATCHER in file
 
 
 @cache
 def is_users(file: str) -> bool:
+    """Whether a source file is the program's own, and not ours, Python's or an installed package's."""
     is_installed = "site-packages" in file or "dist-packages" in file
     return file.endswith(".py") and not (is_installed or is_ours(file) or file.startswith(_STDLIB))
 
 
 def users_frame() -> FrameType | None:
+    """The innermost frame of the stack that runs the program's own code."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
@@ -39,6 +42,7 @@ def caller(skipped: tuple[str, ...] = ()) -> FrameType:
 
 
 def is_called_by_user(skipped: tuple[str, ...] = ()) -> bool:
+    """Whether the `caller` is the program's own code, and not a library."""
     return is_users(caller(skipped).f_code.co_filename)
 
 

@@ -26,6 +26,8 @@ Seed = tuple[str, int, str]
 
 
 class Randomness:
+    """The source of a program's seeds and entropy, which makes them the same in every run and notes guessable ones."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._seeds: dict[str, Seed | None] = {}

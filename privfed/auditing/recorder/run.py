@@ -24,6 +24,8 @@ from .watching import in_numpy, releases
 
 
 class Run:
+    """One run of a program, with all the recorder's watches installed around it."""
+
     def __init__(self, plan: Plan) -> None:
         self.session = session = Session(plan)
         imports = AfterImport()
@@ -79,6 +81,7 @@ class Run:
 
 
 def main(plan_file: str) -> NoReturn:
+    """Run the program as a plan file says, and exit. At the plan's time limit, its stack is written out."""
     plan = Plan.read(Path(plan_file))
     with (Path(plan.out) / STACK).open("w") as stack:
         faulthandler.enable(stack)

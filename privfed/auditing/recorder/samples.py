@@ -18,6 +18,8 @@ _BELOW, _ABOVE = (np.less, np.less_equal), (np.greater, np.greater_equal)
 
 
 class Samples:
+    """The watch on the random draws by which a program picks rows without a DataLoader."""
+
     def __init__(self, session: Session, note_draw: Callable[[np.ndarray], None]) -> None:
         self._session, self.note_draw = session, note_draw
         wrappers = dict.fromkeys(("random", "rand", "random_sample", "uniform"), self._uniform)

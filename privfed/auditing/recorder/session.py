@@ -44,6 +44,8 @@ class _Fresh:
 
 
 class Session:
+    """The state that the recorder's watches share during one run: the plan, the tape, and the current step."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, self.out = plan, TapeWriter(Path(plan.out))
         self.recorded = Tape(Path(plan.replays)) if plan.replays else None
@@ -121,7 +123,7 @@ class Session:
             self._fresh.is_sample, self.live_size = True, size
 
     def switch(self, node: int | None, call: int | None = None) -> None:
-        """Control passes to a Flower node, or back to the server."""
+        """Hand the turn to a Flower node, or back to the server."""
         if call is not None:
             self._calls.append(call)
         if node != self.node:

@@ -17,7 +17,7 @@ _EVENTS, _ARRAYS = "events.jsonl", "arrays.bin"
 
 @dataclass(frozen=True)
 class Plan:
-    """One run of the program, in the folder `scratch`, which is a copy of `original`. Its tape goes to `out`."""
+    """The instructions for one run of a program, in `scratch`, a copy of `original`. Its tape goes to `out`."""
 
     program: str
     arguments: list[str]
@@ -67,7 +67,7 @@ class Plan:
 
 
 class TapeWriter:
-    """Spools events as lines of JSON. An array in one is written beside it, and leaves a reference."""
+    """The writer of a tape, which spools events as lines of JSON. Arrays go beside them, and leave a reference."""
 
     def __init__(self, folder: Path) -> None:
         self._events = (folder / _EVENTS).open("w", encoding="utf-8")

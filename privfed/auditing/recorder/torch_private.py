@@ -43,6 +43,7 @@ class LoaderPass:
 
 
 def on_each_pass(callback: Callable[[DataLoader[Any], LoaderPass], None]) -> None:
+    """Call back whenever a pass over any DataLoader begins, and make that pass run in this process."""
     single = torch.utils.data.dataloader._SingleProcessDataLoaderIter
 
     def begin(_: Any, loader: DataLoader[Any]) -> Iterator[Any]:

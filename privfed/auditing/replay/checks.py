@@ -28,7 +28,10 @@ _LEFT_OUT = (
 
 @dataclass(frozen=True)
 class Effort:
-    """`canary_runs` caps the runs that carry the canaries, so a small model may get fewer."""
+    """How much work the audit of a method does.
+
+    `canary_runs` caps the runs that carry the canaries, so a small model may get fewer.
+    """
 
     thorough: bool
     canaries: int
@@ -41,6 +44,14 @@ FULL, BRIEF = Effort(True, 200_000, 64), Effort(False, 25_000, 4)
 def check_method(
     cell: PlannedCell, dataset: Dataset, effort: Effort, observer: ObserverName | None = None
 ) -> Iterator[Check]:
+    """Run a planned cell's method, and yield its checks as they end.
+
+    Args:
+        cell: The method with its settings and calibrated plans.
+        dataset: The data that it is run on.
+        effort: How many replays and canaries to use.
+        observer: A view to compare although the guarantee may not cover it.
+    """
     target = Target(cell, dataset, observer)
     recording = record(target, effort.thorough)
     if recording.run.error is not None:
@@ -80,6 +91,7 @@ def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
 
 
 def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
+    """A cell's guarantee in words, with what its audit assumes and can't see."""
     variant = "" if cell.variant == "sound" else f" ({cell.variant})"
     assumptions = [
         "The feature schema, the class list, the number of clients and their nominal sizes are public.",

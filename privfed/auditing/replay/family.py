@@ -12,7 +12,7 @@ class IrreproducibleError(Exception):
 
 
 class Family:
-    """It keeps the base's run under each of the conditions that a check asks for."""
+    """A base world's recorded runs, one under each of the conditions that a check asks for, and their replays."""
 
     def __init__(self, target: Target, base: Run) -> None:
         self.target, self.base = target, base
@@ -28,7 +28,7 @@ class Family:
         return execute(self.target, world, self.base_under(conditions), conditions)
 
     def control(self, conditions: Conditions, **changes: float) -> Run:
-        """The base's own data, replayed under slightly changed conditions."""
+        """A run that should show no difference: the base's own data, replayed under slightly changed conditions."""
         key = conditions, replace(conditions, **changes)  # type: ignore[arg-type]
         if key not in self._controls:
             self._controls[key] = execute(self.target, self.base.world, self.base_under(conditions), key[1])

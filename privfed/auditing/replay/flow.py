@@ -19,7 +19,7 @@ Changes = dict[Observer, list[Key]]
 
 
 class Flow:
-    """Compares each replay's views with its base's, and enters what it finds in `check`."""
+    """The flow check, which compares each replay's views with its base's, and enters what it finds in `check`."""
 
     def __init__(self, target: Target, recorded: Run) -> None:
         self.check = Check("flow")

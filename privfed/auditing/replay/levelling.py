@@ -32,11 +32,14 @@ _PYTHON = ("random", "uniform", "gauss", "normalvariate", "randint", "randrange"
 
 
 class StuckError(Exception):
-    """A loop that draws until it gets another value would never end."""
+    """Raised in a loop that draws until it gets another value, which would never end while draws are levelled."""
 
 
 class Levelling(TorchFunctionMode):
-    """`patched` must come before the user's file is imported, and levels nothing until `active`."""
+    """A patch of the global generators, under which every record and client draws the same value.
+
+    `patched` must come before the user's file is imported, and levels nothing until `active`.
+    """
 
     def __init__(self, draws: Draws) -> None:
         super().__init__()

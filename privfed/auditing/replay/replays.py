@@ -19,7 +19,10 @@ _QUICK_PROBES = (neighbours.HUGE, neighbours.NAN, neighbours.MISLABELLED)
 
 
 class Replays:
-    """Without `thorough`, it tries one other data set and three small neighbours."""
+    """The series of data sets on which a method is replayed, for the flow and sensitivity checks.
+
+    Without `thorough`, it tries one other data set and three small neighbours.
+    """
 
     def __init__(self, target: Target, recorded: Run, thorough: bool) -> None:
         self._target, self._recorded, self._thorough = target, recorded, thorough

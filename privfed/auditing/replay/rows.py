@@ -10,7 +10,10 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Rows:
-    """Row i has id ids[i], belongs to client owners[i], and is scales[i] × the real row donors[i] + offsets[i]."""
+    """A private data set for an audit, made from real rows.
+
+    Row i has id ids[i], belongs to client owners[i], and is scales[i] × the real row donors[i] + offsets[i].
+    """
 
     ids: np.ndarray
     owners: np.ndarray

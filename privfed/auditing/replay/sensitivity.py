@@ -23,7 +23,7 @@ _UNSTABLE = (
 
 
 class Sensitivity:
-    """Compares what each replay handed to its mechanisms with what its base did, and enters it in `check`."""
+    """The sensitivity check, which compares what each replay handed to its mechanisms with what its base did."""
 
     def __init__(self, target: Target) -> None:
         self.check = Check("sensitivity")

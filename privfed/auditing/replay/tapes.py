@@ -34,10 +34,11 @@ class Handed:
 
 
 class AuditTape(Tape):
-    """Stores each release's output, and if any units are `watched`, a sketch of its input. `inspect` sees all of it.
+    """A mechanism's tape in an audit.
 
-    Once its share of memory is full, the method gets public noise in place of each output, in the recorded run and
-    in its replays alike. A sound method is private whatever the outputs are.
+    Stores each release's output, and if any units are `watched`, a sketch of its input. `inspect` sees all of it. Once
+    its share of memory is full, the method gets public noise in place of each output, in the recorded run and in its
+    replays alike. A sound method is private whatever the outputs are.
     """
 
     def __init__(

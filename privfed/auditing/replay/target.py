@@ -23,9 +23,10 @@ _MOST_SPARE_ROWS = 5000
 
 @dataclass(frozen=True)
 class Target:
-    """`asked` is a view to compare although the guarantee may not cover it.
+    """The cell that is audited, with its data.
 
-    With `holds_entropy`, the system's entropy is replaced by a seeded stream while the method runs.
+    `asked` is a view to compare although the guarantee may not cover it. With `holds_entropy`, the system's entropy is
+    replaced by a seeded stream while the method runs.
     """
 
     cell: PlannedCell

@@ -17,7 +17,10 @@ _ROOM_OF_SKETCHES = 1.4  # a sketch's length is only approximate
 
 @dataclass(frozen=True)
 class Violation:
-    """`text` completes a sentence about the release, and says what `size` measures."""
+    """A release in which some unit did not add just one short vector of its own.
+
+    `text` completes a sentence about the release, and says what `size` measures.
+    """
 
     party: int
     handed: Handed

@@ -23,6 +23,10 @@ _MOST_FORCED_CLIENTS = 1000
 
 
 def real_world(target: Target, is_watched: bool) -> World:
+    """The real data, with the witnesses: a few clients, or one record of each client.
+
+    With `is_watched`, what the witnesses hand to each release is noted.
+    """
     rows = target.rows
     if target.is_client_level:
         # Not the first or the last, which code is likeliest to single out, so those two get all the odd data.
@@ -44,7 +48,7 @@ def one_class_world(target: Target, real: World) -> World:
 
 
 class OddWorlds:
-    """Worlds to compare with `base`. The public and test splits stay as they are."""
+    """A maker of unusual private data sets to compare with `base`. The public and test splits stay as they are."""
 
     def __init__(self, target: Target, base: World) -> None:
         self._target, self._base = target, base

@@ -6,6 +6,7 @@ from privfed.auditing.subjects.function import load_function, options_of, withou
 
 
 def check_aggregate(claim: Claim) -> list[Check]:
+    """The noise and sensitivity checks of the aggregation that a claim names."""
     code = load_function(claim)
     if not claim.noise_multiplier:
         return without_noise()

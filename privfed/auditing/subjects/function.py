@@ -19,6 +19,7 @@ _SLOW_IMPORT = 0.05
 
 
 def options_of(claim: Claim) -> dict[str, Any]:
+    """The keyword arguments that a claim gives to the checks of a step or an aggregation."""
     options: dict[str, Any] = claim.model_dump(
         include={"clip", "expected_batch", "delta", "seed", "watch_seconds", "epsilon"}, exclude_none=True
     )
@@ -28,10 +29,12 @@ def options_of(claim: Claim) -> dict[str, Any]:
 
 
 def without_noise() -> list[Check]:
+    """The noise and sensitivity checks, marked as skipped because the claim declares no noise."""
     return [Check(name).skip("The claim declares no noise.") for name in ("noise", "sensitivity")]
 
 
 def load_function(claim: Claim) -> Code:
+    """The step or aggregation that a claim names. Its file is executed."""
     with intercepting():  # generators that the file makes on import are watched too
         return _code(claim.kind, claim.step or claim.aggregate or "")
 

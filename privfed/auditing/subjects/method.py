@@ -12,6 +12,7 @@ from privfed.experiment.experiment import Experiment
 
 
 def check_claimed_method(claim: Claim) -> Iterator[Check | Statement]:
+    """Plan the method that a claim names, then yield its statement and each of its checks."""
     from privfed.auditing.replay.checks import FULL, check_method, method_statement  # these load torch
     from privfed.devices import one_thread
     from privfed.experiment.planning import load_dataset, plan_cells

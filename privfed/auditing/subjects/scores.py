@@ -8,6 +8,7 @@ from privfed.auditing.claims import Claim
 
 
 def check_scores_file(claim: Claim) -> Check:
+    """The check of a claim's ε against the lower bound that its file of membership scores gives."""
     from privfed.data.scores_file import read_scores  # pyarrow is slow to import
 
     table = read_scores(Path(claim.scores or "").expanduser())

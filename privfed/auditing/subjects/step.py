@@ -7,6 +7,7 @@ from privfed.errors import InputError
 
 
 def check_step(claim: Claim) -> list[Check]:
+    """The noise and sensitivity checks of the step that a claim names, on the claim's own model if it has one."""
     code, options = load_function(claim), options_of(claim)
     if claim.input_shape and not claim.model:
         raise InputError("input_shape: it is the shape of a record for your own model. Give --model, or remove it")

@@ -17,11 +17,13 @@ _SHAPE, _MOST_MEMBERS = (3, 32, 32), 1000
 
 
 def holds_cifar(folder: Path) -> bool:
+    """Whether a folder has CIFAR's batch files, binary or pickled."""
     names = (path.name for path in folder.iterdir() if path.is_file())
     return any(_PARTS.fullmatch(name) or _PICKLED.fullmatch(name) for name in names)
 
 
 def read_cifar(path: Path) -> Source:
+    """Read CIFAR's binary batches from a folder or an archive. Pickled ones are refused."""
     if path.is_dir():
         parts = (file for file in path.iterdir() if _PARTS.fullmatch(file.name))
         files = {file.name: read_unpacked(file, limits.VALUES) for file in parts}

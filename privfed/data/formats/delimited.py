@@ -19,6 +19,7 @@ _SEPARATORS = ",;\t|"
 
 
 def read_delimited(path: Path, expected_name: str | None) -> list[TextColumn]:
+    """Read the columns of a CSV or TSV file. `expected_name` is a column's name, which helps to find the header."""
     content, skipped = _as_utf8(path.name, read_unpacked(path, limits.TABLE_BYTES)), 0
     start = content[: limits.LINE_CHARACTERS].decode(errors="ignore")
     if start[:4].lower() == "sep=" and start[4:5] in tuple(_SEPARATORS):

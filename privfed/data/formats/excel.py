@@ -18,6 +18,7 @@ _ROWS_TO_CHOOSE_BY, _ROWS_OF_A_SHEET = 30, 2**20
 
 
 def read_excel(path: Path, expected_name: str | None, sheet: str | None) -> list[TextColumn]:
+    """Read the columns of one sheet. `expected_name` is a column's name, which helps to find the sheet and header."""
     import openpyxl  # slow to import
 
     with damaged_as(path, "Excel"), warnings.catch_warnings(), path.open("rb") as file:

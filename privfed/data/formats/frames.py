@@ -15,6 +15,7 @@ from privfed.errors import InputError
 
 
 def read_parquet(path: Path) -> list[TextColumn]:
+    """Read the columns of a Parquet file, apart from a stored index."""
     with damaged_as(path, "Parquet"):
         about = parquet.read_metadata(path)
         limits.check_table(path.name, about.num_rows, about.num_columns)
@@ -34,6 +35,7 @@ def read_parquet(path: Path) -> list[TextColumn]:
 
 
 def is_frame(value: Any) -> bool:
+    """Whether a value looks like a data frame: that of pandas, or any that Arrow can read."""
     return hasattr(value, "columns") and (hasattr(value, "iloc") or hasattr(value, "__arrow_c_stream__"))
 
 

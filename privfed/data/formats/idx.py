@@ -17,6 +17,7 @@ _TEST = re.compile(r"t10k|test", re.IGNORECASE)
 
 
 def is_idx(start: bytes) -> bool:
+    """Whether a file's first bytes are an IDX header."""
     return len(start) >= 8 and start[:2] == b"\0\0" and start[2] in _TYPES and 1 <= start[3] <= 4
 
 

@@ -32,6 +32,7 @@ def visible(folder: Path) -> list[Path]:
 
 
 def read_image_folder(root: Path, side: int | None) -> Source:
+    """Read a folder of images, whose subfolders name their classes. `side` is the size to scale them to."""
     found = list(_files(root, _DEEPEST))
     files = sorted((path for path in found if path.suffix.lower() in _SUFFIXES), key=_natural_order)
     if not files:

@@ -13,7 +13,7 @@ from privfed.errors import InputError
 
 
 class Archive(Mapping[str, np.ndarray]):
-    """Its arrays by name, each read when it is asked for."""
+    """An .npz file's arrays by name, each read when it is asked for."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -14,6 +14,7 @@ PAIRED_LABELS = "(label)"
 
 
 def read_object(name: str, value: Any) -> list[TextColumn] | Mapping[str, np.ndarray]:
+    """Read data in memory as a table's columns or as named arrays. Errors call it `name`."""
     if is_frame(value):
         return read_frame(name, value)
     if isinstance(value, Mapping):

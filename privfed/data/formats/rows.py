@@ -41,6 +41,7 @@ def columns_of(name: str, rows: Iterator[Row], expected_name: str | None, separa
 
 
 def check_names(where: str, columns: list[TextColumn]) -> None:
+    """Raise InputError if two columns have the same name, in any case."""
     for title, count in Counter(column.name.casefold() for column in columns).items():
         if count > 1:
             raise InputError(f"{where}: {count} columns are named {title!r}. The header must give each its own name")

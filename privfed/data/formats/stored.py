@@ -28,6 +28,7 @@ def read_start(path: Path, size: int = 64) -> bytes:
 
 
 def unpacked_start(path: Path) -> bytes:
+    """A file's first bytes, after unpacking if it is gzipped."""
     if not (start := read_start(path)).startswith(GZIP):
         return start
     with _unpacking(path) as file:

@@ -30,6 +30,8 @@ _FEW_VALUES = 20
 
 @dataclass(frozen=True)
 class Skipped:
+    """A column that no model sees, and why."""
+
     name: str
     reason: str
 

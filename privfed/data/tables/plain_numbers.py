@@ -13,6 +13,7 @@ _EXPONENT = r"([eE][+-]?\d{1,2})?"
 
 
 def holds(cells: pa.ChunkedArray, text: str) -> bool:
+    """Whether any cell contains the text."""
     return bool(compute.any(compute.match_substring(cells, text)).as_py())
 
 

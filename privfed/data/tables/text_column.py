@@ -13,7 +13,10 @@ from privfed.errors import unknown
 
 @dataclass(frozen=True)
 class TextColumn:
-    """`lines` say where each row is. With `is_typed`, numbers were stored as such, so their decimal mark is a point."""
+    """One column of a table, with its cells as text.
+
+    `lines` say where each row is. With `is_typed`, numbers were stored as such, so their decimal mark is a point.
+    """
 
     name: str
     cells: pa.ChunkedArray
@@ -50,6 +53,7 @@ class TextColumn:
 
 
 def as_arrow(cells: Sequence[str] | np.ndarray) -> pa.Array:
+    """Text cells as an Arrow array, with "?" for any character that UTF-8 can't hold."""
     try:
         return pa.array(cells, pa.large_string())
     except UnicodeError:

@@ -51,6 +51,7 @@ def _claimed(said: Event) -> Claimed:
 
 
 def check_accounting(parties: list[Party], evidence: Evidence) -> Check:
+    """The accounting check, which compares each party's ε for the steps that were seen with its claim."""
     program, check = evidence.runner.program, Check("accounting")
     claims = {party.name: claim_for(party, evidence) for party in parties}
     ranges, judged = {}, []

@@ -15,6 +15,7 @@ _AS_THEY_ARE |= {"neighbours", "sampler", "sample_rate", "strict", "local", "tim
 
 
 def check_program(claim: Claim) -> Iterator[Check | Statement]:
+    """Audit the script or Flower app that a claim names, and yield its statement and checks."""
     if isinstance(claim.data, list):
         raise InputError("data: a program's audit takes one file")
     if claim.data and claim.privacy == "client":

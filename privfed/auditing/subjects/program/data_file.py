@@ -33,7 +33,10 @@ class Change:
 
 
 class DataFile(ABC):
-    """`fields` hold some of the rows of each column or array."""
+    """The user's private file, from which neighbours are written.
+
+    `fields` hold some of the rows of each column or array.
+    """
 
     rows: int
     fields: dict[str, np.ndarray]

@@ -78,7 +78,10 @@ class Neighbour:
 
 @dataclass
 class Evidence:
-    """`full` is the whole run. `base` is the one that was replayed: the same, or a shortened one if it is long."""
+    """All the runs of a program that its checks read.
+
+    `full` is the whole run. `base` is the one that was replayed: the same, or a shortened one if it is long.
+    """
 
     runner: Runner
     full: Run

@@ -11,6 +11,7 @@ _GIVE_DATA = "Name its data file with --data, so that a canary can be put there.
 
 
 def check_recording(check: Check, full: Run) -> None:
+    """Enter in `check` why the recorded run can't be judged, if it failed or could not be followed."""
     tape = full.tape
     failed = [event for event in tape["client failed"] if event["type"].startswith("train")]
     network = "".join(
@@ -46,6 +47,7 @@ def check_recording(check: Check, full: Run) -> None:
 
 
 def check_replays(check: Check, evidence: Evidence) -> None:
+    """Enter in `check` how many steps were replayed, and any replay that failed."""
     program, full, base = evidence.runner.program, evidence.full, evidence.base
     noisy = [[step for step in run.tape["step"] if has_noise(step, evidence.sites)] for run in (full, base)]
     steps, replayed = len(noisy[0]), sum(step["is_taped"] for step in noisy[1])

@@ -13,6 +13,7 @@ _KINDS = {"print": "print statement", "log": "log statement", "file": "file", "m
 
 
 def check_flow(evidence: Evidence) -> Check:
+    """The flow check, which compares each neighbour's training and outputs with the recorded run's."""
     check, compared = Check("flow"), [own for own in evidence.neighbours if own.shows_outputs]
     base = evidence.base
     for neighbour in compared:
@@ -50,6 +51,7 @@ def check_flow(evidence: Evidence) -> Check:
 
 
 def is_repeatable(evidence: Evidence) -> bool:
+    """Whether a replay with no canary trained exactly as the recorded run did."""
     null = evidence.null
     return not (null.run.has_failed or null.run.tape["diverged"] or null.moved.any() or null.rescaled or null.drift)
 

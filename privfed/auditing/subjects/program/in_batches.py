@@ -13,6 +13,7 @@ _LEFT_OUT, _MOST_IN_A_PASS = 5, 16
 
 
 def try_batches(evidence: Evidence) -> None:
+    """Replay the program with a canary in its batches, and add what was seen to `evidence`."""
     planted, on = _plants(evidence.base)
     if not planted:
         return

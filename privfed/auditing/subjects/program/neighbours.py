@@ -10,6 +10,7 @@ from privfed.auditing.subjects.program.runs import Run, Runner
 
 
 def gather(runner: Runner, full: Run) -> Evidence:
+    """Make every replay that applies to the recorded run `full`, and return them all."""
     evidence = Evidence(runner, full, _shortened(runner, full))
     if runner.program.is_client_level:
         try_clients(evidence)

@@ -16,6 +16,7 @@ _MOST_RELEASES, _COMPARED, _LEAST_DISTINCT = 3000, 32, 0.9
 
 
 def check_noise(evidence: Evidence) -> Check:
+    """The noise check, which tests the recorded draws and how they were seeded."""
     check, tape, sites = Check("noise", evidence={"alpha": LEVEL}), evidence.full.tape, evidence.sites
     releases = [release for release in tape["release"] if release["site"] in sites][:_MOST_RELEASES]
     heads = [tape.array(release["head"]).astype(np.float64) for release in releases]

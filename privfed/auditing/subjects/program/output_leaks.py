@@ -38,6 +38,7 @@ def differences(neighbour: Neighbour, name: Name) -> dict[tuple[int, int], tuple
 def enter_leaks(
     check: Check, neighbour: Neighbour, changed: list[Name], lost: dict[int, str], evidence: Evidence
 ) -> None:
+    """Enter in `check` the `changed` outputs, apart from those that are local or that differ in any two runs."""
     program, leaks, unsteady = evidence.runner.program, defaultdict(list), []
     outputs = neighbour.run.outputs | neighbour.base.outputs
     for name in changed:
@@ -101,6 +102,7 @@ def _title(name: Name, output: Output) -> str:
 
 
 def some_of(names: list[str], shown: type[str] | None = None) -> str:
+    """The first three names, and a count of the rest. They are quoted unless `shown` is given."""
     texts = [name if shown else repr(name) for name in names[:3]]
     return ", ".join(texts) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 

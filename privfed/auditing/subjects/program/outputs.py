@@ -19,7 +19,10 @@ _TOKEN = re.compile(r"[\w.+-]+")
 
 
 class Name(NamedTuple):
-    """`way` is print, log, message or file. `key` is the part, such as a tensor of a saved model."""
+    """The name of one output of a program.
+
+    `way` is print, log, message or file. `key` is the part, such as a tensor of a saved model.
+    """
 
     way: str
     name: str
@@ -28,7 +31,10 @@ class Name(NamedTuple):
 
 @dataclass
 class Output:
-    """Its `values`, one for each time, are lists of words, so that a leak is seen beside a time that differs anyway."""
+    """One thing that a program printed, logged, sent or saved.
+
+    Its `values`, one for each time, are lists of words, so that a leak is seen beside a time that differs anyway.
+    """
 
     title: str
     place: str | None
@@ -40,6 +46,7 @@ Outputs = dict[Name, Output]
 
 
 def outputs_of(tape: Tape, scratch: Scratch, has_finished: bool) -> Outputs:
+    """Everything that one run printed, logged, sent or saved, by name."""
     outputs: Outputs = {}
 
     def enter(way: str, title: str, key: str, place: str | None, words: list[str], size: int | None) -> None:

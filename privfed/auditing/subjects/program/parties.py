@@ -35,6 +35,8 @@ class Course:
 
 @dataclass
 class Party:
+    """One holder of records in a program, such as a client, with the steps that took them."""
+
     name: str
     courses: list[Course] = field(default_factory=list)
 

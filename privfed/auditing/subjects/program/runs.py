@@ -38,7 +38,10 @@ _log = logging.getLogger("privfed")
 
 @dataclass(frozen=True)
 class Run:
-    """`ending` is "finished", "stopped" by its plan, "diverged" from the tape, or says how the program failed."""
+    """What one run of a program left behind.
+
+    `ending` is "finished", "stopped" by its plan, "diverged" from the tape, or says how the program failed.
+    """
 
     plan: Plan
     tape: Tape
@@ -53,7 +56,10 @@ class Run:
 
 
 class Runner:
-    """Every run starts from a fresh copy at the same path, so that paths that it prints or saves are the same."""
+    """The starter of a program under the recorder.
+
+    Every run starts from a fresh copy at the same path, so that paths that it prints or saves are the same.
+    """
 
     def __init__(self, program: Program, folder: Path) -> None:
         self.program, self._folder, self._count = program, folder, 0

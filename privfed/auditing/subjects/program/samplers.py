@@ -25,8 +25,10 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Sampling:
-    """`rates` are limits on the rate, which are equal unless it had to be estimated. `turns` likewise bound how many
-    steps hold one row, for the samplers that are priced by them. `detail` says what showed the kind.
+    """The sampler that a stream's batches show.
+
+    `rates` are limits on the rate, which are equal unless it had to be estimated. `turns` likewise bound how many steps
+    hold one row, for the samplers that are priced by them. `detail` says what showed the kind.
     """
 
     how: str

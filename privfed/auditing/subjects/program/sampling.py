@@ -10,6 +10,7 @@ from privfed.auditing.subjects.program.parties import Course, Party
 
 
 def check_sampling(parties: list[Party], evidence: Evidence) -> Check:
+    """The sampling check, which compares the sampler and rate that were seen with those that are accounted."""
     check, program = Check("sampling", evidence={"alpha": samplers.LEVEL}), evidence.runner.program
     courses = [(party, course) for party in parties for course in party.courses]
     kinds = "; ".join(list(dict.fromkeys(course.sampling.words for _, course in courses))[:3])

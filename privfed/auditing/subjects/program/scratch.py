@@ -13,7 +13,10 @@ _LEFT_OUT = {".git", ".hg", "__pycache__", "node_modules", ".mypy_cache", ".pyte
 
 
 class Scratch:
-    """Large files are links, and so is what lies beside the folder. The recorder copies a link that is written to."""
+    """The copy of a program's folder that it runs in.
+
+    Large files are links, and so is what lies beside the folder. The recorder copies a link that is written to.
+    """
 
     def __init__(self, original: Path, root: Path) -> None:
         self.original, self.root = original, root

@@ -12,6 +12,7 @@ _WEAK, _NO_CLIPPING, _HEAVIER = 0.9, 20, 1.05
 
 
 def check_sensitivity(parties: list[Party], evidence: Evidence) -> Check:
+    """The sensitivity check, which compares a canary's largest shift of a sum with the accounted one."""
     check, tape = Check("sensitivity"), evidence.base.tape
     courses = [(party, course, kind) for party in parties for course in party.courses for kind in course.limits]
     party, course, kind = max(courses, key=lambda entry: _excess(entry[1], entry[2]))

@@ -58,6 +58,7 @@ class Measured:
 
 
 def has_noise(step: Event, sites: set[int]) -> bool:
+    """Whether a step added noise at any of these sites."""
     return any(int(site) in sites for site in step["scales"])
 
 
