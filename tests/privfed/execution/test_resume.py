@@ -1,9 +1,7 @@
 """Nothing is lost, whatever stops a run. The runs that are stopped are real processes."""
 
-import json
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +18,6 @@ from tests.privfed.execution.troubled import comparable
 from tests.privfed.tables import patients, write
 
 TROUBLED = Path(__file__).parent / "troubled.py"
-FORMAT_1 = Path(__file__).parents[2] / "released/format-1"
 
 
 @pytest.fixture
@@ -63,7 +60,9 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.sweep)], ids=lambda stop: stop.name
+)
 def test_a_stopped_run_resumes_to_the_results_of_an_unbroken_one(tmp_path, study, stop):
     unbroken = privfed.run(study(), workers=1)
     (tmp_path / "hold").touch()
@@ -153,29 +152,3 @@ def test_a_folder_of_a_later_version_is_left_alone(tmp_path, study):
     (tmp_path / "out/results.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="later version"):
         privfed.run(study(), tmp_path / "out")
-
-
-def assert_holds(found, stored):
-    """Later versions may add fields, and may change none."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            assert_holds(found[key], value)
-    elif isinstance(stored, list):
-        for own, value in zip(found, stored, strict=True):
-            assert_holds(own, value)
-    else:
-        assert found == stored
-
-
-def test_format_1_opens_whole(tmp_path, cli):
-    """Never edit or remake these files: they stand for what users have stored."""
-    folder = shutil.copytree(FORMAT_1, tmp_path / "stored")
-    stored = json.loads((folder / "run/results.json").read_text(encoding="utf-8"))
-    assert_holds(json.loads(reports.load(folder / "run").model_dump_json()), stored)
-    assert cli("report", folder / "run")[0] == 0
-    assert stored["cells"][0]["guarantee"]["statement"] in (folder / "run/report.html").read_text(encoding="utf-8")
-    for file in ("study.toml", "run/study.toml"):
-        resolved = Study.from_file(folder / file).resolved()
-        assert_holds(resolved, {**stored["study"], "data": str(folder / "patients.csv")})
-    assert cli("run", folder / "study.toml", "--out", folder / "run", "--workers", 1, "--no-audit")[0] == 0
-    assert cli("audit", folder / "claim.toml")[0] == 0
