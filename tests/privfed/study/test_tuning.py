@@ -41,7 +41,7 @@ def test_no_test_row_and_no_trained_row_is_scored(monkeypatch):
     assert np.array_equal(np.sort([*seen[0].private, *seen[0].test]), dataset.splits.private)
 
 
-def test_every_method_gets_the_same_budget_and_a_control_keeps_its_methods_choice():
+def test_every_method_gets_the_same_budget_and_an_ablation_keeps_its_methods_choice():
     grid = {"learning_rate": ["x0.5", "x2"], "fedl2g": {"form": ["feature", "logit"], "server_rate": ["x1", "x2"]}}
     results = privfed.run(study(methods=["fedavg", "fedl2g"], grid=grid), workers=1)
     assert [len(cell.tuning.trials) for cell in results.cells] == [2, 2]

@@ -1,7 +1,7 @@
 import pytest
 
 import privfed
-from tests.privfed.auditing.programs.audits import HERE, assert_outcome, slow, supported
+from tests.privfed.auditing.subjects.program.audits import HERE, assert_outcome, slow, supported
 
 CLIENT_LEVEL = {"nodes": 5, "privacy": "client", "epsilon": supported(1, 4, 4, neighbours="replace-one")}
 

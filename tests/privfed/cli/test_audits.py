@@ -201,16 +201,21 @@ def test_code_that_fails_or_hangs_is_inconclusive(cli, tmp_path, source, flags, 
 
 
 def test_a_users_method_is_audited_in_its_own_process(tmp_path):
-    method = f"{Path(__file__).with_name('planted.py')}:SendsItsSize"
+    method = f"{Path(__file__).parents[1] / 'auditing/planted.py'}:SendsItsSize"
     result = privfed.audit(method=method, privacy="record", epsilon=3, settings={"rounds": 3})
     assert "SendsItsSize at record level" in result.subject
     assert result.checks[1].findings[0].client.startswith("client ")
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("claim", ["opacus.toml", "flower.toml"])
+def test_the_examples_are_not_refuted(cli, claim):
+    assert answer(cli, EXAMPLES / claim, "--watch-seconds", 0.5)["verdict"] == "not refuted"
+
+
 @pytest.mark.parametrize(
     ("claim", "kind"), [("opacus.toml", "step"), pytest.param("flower.toml", "aggregate", marks=pytest.mark.sweep)]
 )
-def test_the_examples_and_their_broken_twins(cli, claim, kind):
-    assert answer(cli, EXAMPLES / claim, "--watch-seconds", 0.5)["verdict"] == "not refuted"
+def test_the_examples_broken_twins_are_refuted(cli, claim, kind):
     broken = getattr(privfed.Claim.from_file(EXAMPLES / claim), kind).replace(":sound", ":broken")
     assert answer(cli, EXAMPLES / claim, f"--{kind}", broken)["checks"][2]["refutes"] == "mechanism"

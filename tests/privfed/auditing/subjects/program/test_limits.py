@@ -10,7 +10,7 @@ import privfed
 from privfed.auditing.subjects.program.data_file import Change, DataFile
 from privfed.auditing.subjects.program.subject import run_config_of
 from privfed.testing import assert_not_refuted
-from tests.privfed.auditing.programs.audits import HERE, assert_outcome, slow
+from tests.privfed.auditing.subjects.program.audits import HERE, assert_outcome, slow
 
 COUNT = """
 import sys

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import privfed
-from tests.privfed.auditing.programs.audits import HERE, assert_outcome, slow, supported
+from tests.privfed.auditing.subjects.program.audits import HERE, assert_outcome, slow, supported
 
 SCRIPTS = HERE / "scripts"
 

@@ -8,7 +8,7 @@ from privfed.auditing.replay import checks, runs
 from privfed.methods.registry import METHODS
 from reports.audit_wording import headline
 
-PLANTED = Path(__file__).with_name("planted.py")
+PLANTED = Path(__file__).parents[1] / "planted.py"
 
 
 @pytest.fixture(autouse=True)
