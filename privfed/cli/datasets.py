@@ -10,6 +10,8 @@ from privfed.cli.output import AsJson, print_json, print_table, say
 LabelColumn = Annotated[str | None, Option(help="The column to predict.")]
 ClientColumn = Annotated[str | None, Option(help="The column that names each row's client.")]
 PersonColumn = Annotated[str | None, Option(help="The column that names each row's person.")]
+Task = Annotated[str | None, Option(help="classification (the default), or regression to predict a number.")]
+GroupColumn = Annotated[list[str] | None, Option(help="A column whose groups get their own figures; may be repeated.")]
 Sheet = Annotated[str | None, Option(help="Of an Excel file, if several hold tables.")]
 ImageSize = Annotated[int | None, Option(min=1, max=4096, help="The side that a folder's images are resized to.")]
 
@@ -20,6 +22,8 @@ def init(
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,
+    task: Task = None,
+    group_column: GroupColumn = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("study.toml"),
@@ -37,6 +41,8 @@ def inspect(
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,
+    task: Task = None,
+    group_column: GroupColumn = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     as_json: AsJson = False,
@@ -51,7 +57,12 @@ def inspect(
     if as_json:
         print_json(found)
         return
-    say(f"{found['rows']:,} rows. Classes of {found['label']!r}: {', '.join(found['classes'])}")
+    if found["target"] is None:
+        say(f"{found['rows']:,} rows. Classes of {found['label']!r}: {', '.join(found['classes'])}")
+    else:
+        say(f"{found['rows']:,} rows. The target {found['label']!r} runs {found['target']}")
+    for name, groups in found["groups"].items():
+        say(f"Groups of {name!r}: {groups}")
     if found["clients"] is not None:
         say(f"{len(found['clients']):,} clients")
     if found["persons"] is not None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from privfed.cli.datasets import ClientColumn, ImageSize, LabelColumn, PersonColumn, Sheet
+from privfed.cli.datasets import ClientColumn, GroupColumn, ImageSize, LabelColumn, PersonColumn, Sheet, Task
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
 from privfed.threats.attack_names import ALL_ATTACKS
@@ -26,6 +26,8 @@ def run(
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,
+    task: Task = None,
+    group_column: GroupColumn = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,

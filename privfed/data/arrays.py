@@ -10,6 +10,7 @@ from privfed.data.options import Options
 from privfed.data.source import Categories, Images, Numbers, Source
 from privfed.data.tables.columns import MISSING_LABEL, categories
 from privfed.data.tables.text_column import TextColumn, find_name
+from privfed.data.target import as_strata
 from privfed.errors import InputError
 
 _RECORD_NAMES = ("x", "images", "features", "data", "x_train", "train_images", "arr_0")
@@ -27,6 +28,9 @@ def from_arrays(name: str, arrays: Arrays, options: Options, is_held_out: bool =
     names |= {key: find_name(arrays, key, own) for key, own in roles.items()}
     if "label_column" not in names:
         names["label_column"] = pick(name, arrays, "labels", _LABEL_NAMES)
+    # The others name the clients or a column of the records, which only the whole source can tell.
+    by_case = {own.casefold(): own for own in arrays if own != names.get("client_column")}
+    names |= {f"group {own}": by_case[own.casefold()] for own in options.group_columns if own.casefold() in by_case}
     parts = [read_alike(name, arrays, list(names.values()))]
     test_names = [own.replace("train", "test") for own in names.values()]
     if "train" in names["records"] and test_names[0] in arrays:
@@ -38,11 +42,22 @@ def from_arrays(name: str, arrays: Arrays, options: Options, is_held_out: bool =
     found = {key: own[0] if len(own) == 1 else np.concatenate(own) for key, *own in zip(names, *parts, strict=True)}
     records = found.pop("records")
     limits.check_values(name, len(records), records[0].size)
-    features, named = _features(names["records"], records), {key: _names(names[key], found[key]) for key in found}
+    features, label = _features(names["records"], records), names["label_column"].removesuffix("_train")
     is_test = np.arange(len(records)) >= len(parts[0][0]) if len(parts) == 2 else None
-    labels = replace(named["label_column"], name=names["label_column"].removesuffix("_train"))
-    clients, persons = named.get("client_column"), named.get("person_column")
-    return Source(name, features, labels, clients, is_test, persons=persons)
+    target, notes = None, []
+    if options.task == "regression":
+        values = _numbers(names["label_column"], found["label_column"])
+        if not (kept := ~np.isnan(values)).any():
+            raise InputError(f"array {names['label_column']!r} of {name} holds no target. Give each record a number")
+        if not kept.all():
+            notes.append(f"{(~kept).sum()} record(s) of {name} without a target were left out.")
+            features, found = _features(names["records"], records[kept]), {key: own[kept] for key, own in found.items()}
+            is_test = None if is_test is None else is_test[kept]
+        target = Numbers(label, values[kept])
+    labels = as_strata(target) if target else replace(_names(names["label_column"], found["label_column"]), name=label)
+    clients, persons = (_names(names[k], found[k]) if k in found else None for k in ("client_column", "person_column"))
+    groups = tuple(_group(names[key], found[key]) for key in found if key.startswith("group "))
+    return Source(name, features, labels, clients, is_test, notes=notes, persons=persons, target=target, groups=groups)
 
 
 def pick(name: str, arrays: Arrays, role: str, usual: tuple[str, ...]) -> str:
@@ -86,7 +101,23 @@ def _features(name: str, records: np.ndarray) -> Images | list[Numbers | Categor
     return Images(records)
 
 
-def _names(name: str, values: np.ndarray) -> Categories:
+def _numbers(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf" or values.size != len(values):
+        raise InputError(
+            f"array {name!r} must hold one number for each record, but holds {values.dtype} shaped {values.shape}"
+        )
+    if np.isinf(values).any():
+        raise InputError(f"array {name!r}, record {np.argmax(np.isinf(values))} is infinite. Write a number, or NaN")
+    return values.ravel().astype(np.float64)
+
+
+def _group(name: str, values: np.ndarray) -> Numbers | Categories:
+    if values.dtype.kind in "iuf" and values.size == len(values):
+        return Numbers(name, _numbers(name, values))
+    return _names(name, values, may_be_missing=True)
+
+
+def _names(name: str, values: np.ndarray, may_be_missing: bool = False) -> Categories:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
@@ -98,6 +129,6 @@ def _names(name: str, values: np.ndarray) -> Categories:
         )
     text = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values.astype(str)
     result = categories(TextColumn.of(name, text.astype(object)), MISSING_LABEL)
-    if (result.codes < 0).any():
+    if (result.codes < 0).any() and not may_be_missing:
         raise InputError(f"array {name!r} has no value for record {np.argmax(result.codes < 0)}. Remove that record")
     return result

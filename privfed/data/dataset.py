@@ -1,18 +1,24 @@
 """A data set that is ready to train on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from privfed.data import limits
 from privfed.data.encoding import FeatureEncoding, ImageEncoding, TableEncoding
+from privfed.data.groups import groups_of
 from privfed.data.source import Categories, Images, Source
 from privfed.data.splits import Splits, split
+from privfed.data.target import TargetEncoding, binned
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A data set that is ready to train on: encoded inputs `x`, class numbers `y`, and the splits of their rows."""
+    """A data set that is ready to train on: encoded inputs `x`, class numbers `y`, and the splits of their rows.
+
+    A regression has no `classes`, and `y` holds its float32 targets as `target` scales them.
+    """
 
     name: str
     x: np.ndarray
@@ -24,6 +30,13 @@ class Dataset:
     credit: str | None
     notes: tuple[str, ...]
     persons: np.ndarray | None = None
+    target: TargetEncoding | None = None
+    groups: tuple[Categories, ...] = ()
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        """What rows are dealt out by: each row's class, or its target's bin among the public split's quantiles."""
+        return self.y if self.target is None else binned(self.y, self.y[self.splits.public])
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -46,8 +59,14 @@ def prepare(
         limits.check_values(source.name, len(labels.codes), encoding.width, fix)
         x = encoding.encode(source.features, len(labels.codes))
     y, persons = labels.codes.astype(np.int64), None if source.persons is None else source.persons.codes
-    notes = (*source.notes, *_unprotected_rows(source, splits))
-    return Dataset(source.name, x, y, labels.names, splits, encoding, source.clients, source.credit, notes, persons)
+    target = None
+    if source.target is not None:
+        target = TargetEncoding.fit(source.target, splits.public)
+        y = target.encode(source.target.values, splits.test)
+    notes, groups = (*source.notes, *_unprotected_rows(source, splits)), groups_of(source, splits.public)
+    return Dataset(
+        source.name, x, y, labels.names, splits, encoding, source.clients, source.credit, notes, persons, target, groups
+    )
 
 
 def _unprotected_rows(source: Source, splits: Splits) -> list[str]:

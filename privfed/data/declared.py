@@ -9,7 +9,7 @@ import numpy as np
 from privfed.data.options import Options
 from privfed.data.source import Categories, Images, Numbers, Source
 from privfed.data.tables.columns import categories
-from privfed.data.tables.text_column import TextColumn, find_name
+from privfed.data.tables.text_column import TextColumn, find_name, same_name
 from privfed.errors import InputError
 
 PIXELS = "pixels"
@@ -25,21 +25,31 @@ def with_declarations(source: Source, options: Options) -> Source:
             raise InputError(
                 f"classes: {outside.sum()} row(s) have another label, such as {found!r}. Add it to the list"
             )
-    features = source.features
+    features, target, columns = source.features, source.target, dict(options.columns)
+    if target is not None and (key := next((own for own in columns if same_name(own, target.name)), None)):
+        if not isinstance(bounds := columns.pop(key), dict) and bounds != "number":
+            raise InputError(f"columns: {key!r} is the target of a regression, so it can only have a min and a max")
+        if isinstance(bounds, dict):
+            target = replace(target, bounds=(bounds["min"], bounds["max"]))
+            trained = target.values if source.is_test is None else target.values[~source.is_test]
+            if count := np.count_nonzero((trained < bounds["min"]) | (trained > bounds["max"])):
+                notes.append(f"{count} target(s) lie outside the bounds, and are clamped unless they are test rows.")
+    by_name = {name.casefold(): own for name, own in options.columns.items()}
+    groups = tuple(_declared(column, by_name.get(column.name.casefold()), []) for column in source.groups)
     if isinstance(features, Images):
-        for name, bounds in options.columns.items():
+        for name, bounds in columns.items():
             if name != PIXELS or not isinstance(bounds, dict):
                 raise InputError(f"columns: images have one entry, written {PIXELS} = {{ min = 0, max = 255 }}")
             _note_outside(PIXELS, features.pixels, bounds, notes)
             features = Images(features.pixels.clip(*_span(features.pixels, bounds)), (bounds["min"], bounds["max"]))
-    elif options.columns:
+    elif columns:
         names = [*(column.name for column in features), *source.left_out]
-        declared = {find_name(names, "entry of [columns]", name): own for name, own in options.columns.items()}
+        declared = {find_name(names, "entry of [columns]", name): own for name, own in columns.items()}
         kept = (column for column in features if declared.get(column.name) != "ignore")
         features = [_declared(column, declared.get(column.name), notes) for column in kept]
         if not features:
             raise InputError("columns: every column is ignored. Keep at least one")
-    return replace(source, features=features, labels=labels, notes=notes)
+    return replace(source, features=features, labels=labels, notes=notes, target=target, groups=groups)
 
 
 def _span(pixels: np.ndarray, bounds: dict[str, float]) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from privfed.data.groups import groups_of, is_cut
 from privfed.data.source import Categories, Images, Numbers, Source
 
 
@@ -14,13 +15,27 @@ def describe(source: Source) -> dict[str, Any]:
         "rows": len(source.labels.codes),
         "label": source.labels.name,
         "classes": list(source.labels.names),
-        "class_counts": np.bincount(source.labels.codes).tolist(),
+        "class_counts": np.bincount(source.labels.codes).tolist() if source.target is None else [],
+        "task": "classification" if source.target is None else "regression",
+        "target": None if source.target is None else _column(source.target)[-1],
+        "groups": _groups(source),
         "clients": None if source.clients is None else list(source.clients.names),
         "persons": None if source.persons is None else len(source.persons.names),
         "test_rows": None if source.is_test is None else int(source.is_test.sum()),
         "left_out": list(source.left_out),
         "columns": [dict(zip(("name", "kind", "missing", "summary"), _column(f), strict=True)) for f in features],
         "notes": source.notes,
+    }
+
+
+def _groups(source: Source) -> dict[str, str]:
+    """Ranges are not named, since only a run draws the public split that they are cut by."""
+    groups = groups_of(source, np.arange(len(source.labels.codes)))
+    return {
+        group.name: "cut into ranges by the public split"
+        if isinstance(column, Numbers) and is_cut(column) and column.bounds is None
+        else _column(group)[-1]
+        for column, group in zip(source.groups, groups, strict=True)
     }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from privfed.data.tables.numbers import Decimal
 from privfed.errors import InputError
@@ -37,6 +37,8 @@ class Options:
     image_size: int | None = None
     test_data: Given | None = None
     public_data: Given | None = None
+    task: Literal["classification", "regression"] = "classification"
+    group_columns: Sequence[str] = ()
 
     def roles(self) -> dict[str, str]:
         """The columns that are no features, by the key that names each."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from privfed.data import limits
 from privfed.data.arrays import from_arrays
 from privfed.data.builtin import BUILT_IN
@@ -13,7 +15,12 @@ from privfed.data.options import Given, InMemory, Options
 from privfed.data.several import Part, joined, part_names
 from privfed.data.source import Categories, Source
 from privfed.data.table import from_tables
+from privfed.data.tables.numbers import MARKS, parse_number
+from privfed.data.tables.text_column import find_name
 from privfed.errors import InputError
+
+_FEW_CLASSES = 10
+_REGRESSION = "To predict it as a number, give --task regression"
 
 
 def read_source(
@@ -35,10 +42,16 @@ def read_source(
         raise InputError(f"data: {tables[0].name} is a table, and can be joined only with tables. Give one kind")
     else:
         source = joined([Part(part.field, part.name, _as_source(part, options)) for part in parts])
+        source = _with_named_groups(source, options)
     source = with_declarations(source, options)
-    if options.classes is None and not all(own in BUILT_IN for _, own in given):
+    if source.target is not None:
+        if not np.ptp(source.target.values):
+            raise InputError(f"label column {source.target.name!r} has only one value. Choose another column")
+    elif options.classes is None and not all(own in BUILT_IN for _, own in given):
         _check_labels(source.labels)
         source.notes.append(f"The {len(source.labels.names)} classes were inferred from the whole file.")
+        if tables and _are_many_numbers(source.labels):
+            source.notes.append(f"{source.labels.name!r} holds many numbers, each read as a class. {_REGRESSION}.")
     return source
 
 
@@ -47,17 +60,34 @@ def _as_source(part: Part[Content], options: Options) -> Source:
     assert not isinstance(content, list)
     if not isinstance(content, Source):
         return from_arrays(part.name, content, options, is_held_out)
+    if options.task == "regression":
+        raise InputError(f"task: {part.name} has classes, and no numeric target. Remove --task regression")
     if not is_held_out and (key := next(iter(options.roles()), None)):
         raise InputError(f"{key} applies to tables and arrays, and {part.name} has no columns. Remove it")
     return replace(content, name=part.name)
+
+
+def _with_named_groups(source: Source, options: Options) -> Source:
+    """Beside arrays of their own, groups may be a column of the records, the clients or the classes."""
+    features = source.features if isinstance(source.features, list) else []
+    columns = [*features, source.target or source.labels, source.clients, *source.groups]
+    known = {column.name: column for column in columns if column is not None}
+    names = dict.fromkeys(find_name(known, "group column", name) for name in options.group_columns)
+    return replace(source, groups=tuple(known[name] for name in names))
+
+
+def _are_many_numbers(labels: Categories) -> bool:
+    marks_read = (all(parse_number(name, mark) is not None for name in labels.names) for mark in MARKS)
+    return len(labels.names) > _FEW_CLASSES and any(marks_read)
 
 
 def _check_labels(labels: Categories) -> None:
     count, rows = len(labels.names), len(labels.codes)
     if count < 2:
         raise InputError(f"label column {labels.name!r} has only one class, {labels.names[0]!r}. Choose another column")
-    if count > min(limits.CLASSES, max(10, rows // 3)):
+    if count > min(limits.CLASSES, max(_FEW_CLASSES, rows // 3)):
+        fix = _REGRESSION if _are_many_numbers(labels) else "Choose another column, or group its values into bands"
         raise InputError(
             f"label column {labels.name!r} has {count} different values in {rows} rows, so it does not hold classes "
-            f"(the limit is {limits.CLASSES:,}). Choose another column, or group its values into bands"
+            f"(the limit is {limits.CLASSES:,}). {fix}"
         )

@@ -13,6 +13,7 @@ from privfed.data.options import Given
 from privfed.data.source import Categories, Images, Numbers, Source
 from privfed.data.tables.columns import categories
 from privfed.data.tables.text_column import TextColumn
+from privfed.data.target import as_strata
 from privfed.errors import InputError
 
 Content = TypeVar("Content", covariant=True)
@@ -89,7 +90,9 @@ def joined(parts: Sequence[Part[Source]]) -> Source:
         if is_test.any():
             raise InputError(f"test_data: {layout.title} has its own test set. Remove one of the two")
         is_test[layout.is_in("data")] = np.concatenate(tests)
-    labels = _by_name([source.labels for source in sources], layout)
+    targets = [source.target for source in sources if source.target is not None]
+    target = _end_to_end(targets) if targets else None
+    labels = as_strata(target) if target else _by_name([source.labels for source in sources], layout)
     assert labels is not None
     return Source(
         layout.title,
@@ -101,14 +104,31 @@ def joined(parts: Sequence[Part[Source]]) -> Source:
         list(dict.fromkeys(notes)),
         is_public if is_public.any() else None,
         _by_name([source.persons for source in sources], layout),
+        target=target,
+        groups=_groups(parts, layout),
     )
+
+
+def _end_to_end(columns: Sequence[Numbers]) -> Numbers:
+    return Numbers(columns[0].name, np.concatenate([column.values for column in columns]))
+
+
+def _groups(parts: Sequence[Part[Source]], layout: Layout) -> tuple[Numbers | Categories, ...]:
+    first = parts[0]
+    for part in parts:
+        if len({tuple((own.name.casefold(), type(own)) for own in p.content.groups) for p in (first, part)}) > 1:
+            raise InputError(f"group_columns: {first.name} and {part.name} must hold the same arrays of groups")
+    found: list[Numbers | Categories | None] = []
+    for columns in zip(*(part.content.groups for part in parts), strict=True):
+        found.append(_end_to_end(columns) if isinstance(columns[0], Numbers) else _by_name(columns, layout))
+    return tuple(column for column in found if column is not None)
 
 
 def _by_name(columns: Sequence[Categories | None], layout: Layout) -> Categories | None:
     if columns[0] is None:
         return None
     pairs = zip(columns, layout.sizes, strict=True)
-    cells = [np.array(own.names, object)[own.codes] if own else np.full(size, "", object) for own, size in pairs]
+    cells = [np.array([*own.names, ""], object)[own.codes] if own else np.full(size, "", object) for own, size in pairs]
     return categories(TextColumn.of(columns[0].name, np.concatenate(cells)), frozenset({""}))
 
 
@@ -117,7 +137,7 @@ def _table(tables: Sequence[list[Numbers | Categories]], names: Sequence[str]) -
         if len(table) != len(tables[0]):
             raise InputError(f"data: {name} has {len(table)} features, and {names[0]} has {len(tables[0])}")
     columns = ([part for part in parts if isinstance(part, Numbers)] for parts in zip(*tables, strict=True))
-    return [Numbers(parts[0].name, np.concatenate([part.values for part in parts])) for parts in columns]
+    return list(map(_end_to_end, columns))
 
 
 def _images(sets: Sequence[Images], layout: Layout, notes: list[str]) -> Images:

@@ -54,3 +54,5 @@ class Source:
     is_public: np.ndarray | None = None
     persons: Categories | None = None
     left_out: tuple[str, ...] = ()
+    target: Numbers | None = None  # of a regression, whose `labels` are nameless bins of it
+    groups: tuple[Numbers | Categories, ...] = ()

@@ -10,8 +10,9 @@ from privfed.data.formats.objects import PAIRED_LABELS
 from privfed.data.options import Options, declared_kind
 from privfed.data.several import Layout, Part
 from privfed.data.source import Categories, Numbers, Source
-from privfed.data.tables.columns import MISSING_LABEL, Skipped, categories, interpret
+from privfed.data.tables.columns import MISSING, MISSING_LABEL, Skipped, categories, interpret, is_missing
 from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
+from privfed.data.target import as_strata
 from privfed.errors import InputError
 
 _LABEL_NAMES = {"label", "target", "class", "y"}
@@ -33,10 +34,14 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     if key := next((key for key, name in roles.items() if name == label), None):
         hint = "Use partition = 'classes' for that" if key == "client_column" else "Choose another column"
         raise InputError(f"{key} and label_column are both {label!r}. {hint}")
-    if taken := {find_name(names, "", name) for name in options.columns} & {label, *roles.values()}:
+    is_regression = options.task == "regression"
+    fixed = {*roles.values()} if is_regression else {label, *roles.values()}
+    if taken := {find_name(names, "", name) for name in options.columns} & fixed:
         raise InputError(f"columns: {min(taken)!r} is no feature, so remove it. Declare a label's values as `classes`")
+    if is_regression and kinds.get(label, "number") != "number":
+        raise InputError(f"columns: {label!r} is the target of a regression, so it can only have a min and a max")
 
-    labelled, notes = categories(columns[label], MISSING_LABEL).codes >= 0, []
+    labelled, notes = ~is_missing(columns[label], MISSING if is_regression else MISSING_LABEL), []
     for name, rows in layout.rows.items():
         if not labelled[rows].any():
             raise InputError(f"label column {label!r} is empty in {name}")
@@ -44,7 +49,12 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         first = columns[label].lines[~labelled][0]
         notes.append(f"{(~labelled).sum()} row(s) without a label were left out, the first on line {first}.")
     columns = {name: column.select(labelled) for name, column in columns.items()}
-    read = interpret([columns[n] for n in names if n != label and n not in roles.values()], options.decimal, kinds)
+    wanted = [columns[name] for name in names if name not in fixed]
+    read = interpret(wanted, options.decimal, kinds, label if is_regression else None)
+    by_name = {column.name: column for column in read}
+    target = by_name[label] if is_regression else None
+    assert target is None or isinstance(target, Numbers)
+    read = [column for column in read if column is not target]
     features = [column for column in read if not isinstance(column, Skipped)]
     skipped = [column for column in read if isinstance(column, Skipped)]
     notes += _notes_on(skipped)
@@ -62,17 +72,29 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     is_test, is_public = (
         own[labelled] if own.any() else None for own in map(layout.is_in, ("test_data", "public_data"))
     )
+    by_name |= {column.name: column for column in holders.values()}
+    groups = (find_name(names, "group column", name) for name in options.group_columns)
     return Source(
         layout.title,
         features,
-        categories(columns[label], MISSING_LABEL),
+        categories(columns[label], MISSING_LABEL) if target is None else as_strata(target),
         holders.get("client_column", by_file),
         is_test,
         notes=notes,
         is_public=is_public,
         persons=holders.get("person_column"),
         left_out=tuple(column.name for column in skipped),
+        target=target,
+        groups=tuple(_group(columns[name], by_name.get(name), options) for name in dict.fromkeys(groups)),
     )
+
+
+def _group(column: TextColumn, read: Numbers | Categories | Skipped | None, options: Options) -> Numbers | Categories:
+    """A group column as it was `read`, or as it would be if the study did not ignore it."""
+    if isinstance(read, Skipped):
+        is_text = any(name.casefold() == column.name.casefold() for name in options.text_columns)
+        (read,) = interpret([column], options.decimal, {column.name: "text"} if is_text else {})
+    return read if isinstance(read, Numbers | Categories) else categories(column)
 
 
 def _notes_on(skipped: list[Skipped]) -> list[str]:

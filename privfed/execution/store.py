@@ -67,7 +67,9 @@ def _fingerprint(dataset: Dataset) -> str:
     splits, clients = dataset.splits, dataset.clients
     optional = [array for array in (dataset.persons, clients.codes if clients else None) if array is not None]
     words = dataset.name, dataset.classes, dataset.encoding, dataset.notes, clients and clients.names
-    return _digest(words, dataset.x, dataset.y, splits.public, splits.private, splits.test, *optional)
+    optional += [group.codes for group in dataset.groups]
+    added = dataset.target, [(group.name, group.names) for group in dataset.groups]
+    return _digest((words, added), dataset.x, dataset.y, splits.public, splits.private, splits.test, *optional)
 
 
 def _digest(words: object, *arrays: np.ndarray) -> str:

@@ -33,7 +33,7 @@ def partition_of(experiment: Experiment, dataset: Dataset, clients: int, seed: i
     private = dataset.splits.private
     leaders = first_rows(None if dataset.persons is None else dataset.persons[private], len(private))
     units, places = np.unique(leaders, return_inverse=True)
-    dealt = _dealt(experiment, dataset.y[private[units]], clients, Streams.from_seed(seed).public("partition"))
+    dealt = _dealt(experiment, dataset.strata[private[units]], clients, Streams.from_seed(seed).public("partition"))
     return replace(dealt, owners=dealt.owners[places])
 
 

@@ -31,6 +31,7 @@ _FLAG_SPELLINGS = {
     "epsilon": "epsilons",
     "attack": "attacks",
     "corruption": "corruptions",
+    "group_column": "group_columns",
 }
 
 
@@ -61,6 +62,8 @@ class Experiment(BaseModel):
     label_column: str | None = None
     client_column: str | None = None
     person_column: str | None = None
+    task: Literal["classification", "regression"] = "classification"
+    group_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     text_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
@@ -124,6 +127,8 @@ class Experiment(BaseModel):
         for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
             if getattr(self, file) is not None and getattr(self, share) != default:
                 raise ValueError(f"{share} and {file} both set that split; keep one")
+        if self.task == "regression" and self.classes is not None:
+            raise ValueError("classes: a regression has none. Declare its target's min and max in [columns]")
         if self.front_end_size is not None and self.front_end in (None, "scattering"):
             raise ValueError("front_end_size needs a pretrained encoder as front_end")
         if (self.partition == "column") != (self.client_column is not None):

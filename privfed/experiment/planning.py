@@ -48,7 +48,7 @@ def load_dataset(study: Experiment) -> Dataset:
     dataset = prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
     if (count := len(dataset.splits.private)) > (study.private_rows or count):
         generator, share = Streams.from_seed(study.split_seed).public("subset"), (study.private_rows or count) / count
-        kept, _ = sampled(dataset.splits.private, dataset.y, dataset.persons, share, generator)
+        kept, _ = sampled(dataset.splits.private, dataset.strata, dataset.persons, share, generator)
         note = f"A random {len(kept):,} of the {count:,} private rows are used."
         dataset = replace(dataset, splits=replace(dataset.splits, private=kept), notes=(*dataset.notes, note))
     return dataset if study.front_end is None else with_front_end(dataset, study.front_end, study.front_end_size)

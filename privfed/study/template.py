@@ -10,6 +10,7 @@ import tomli_w
 from privfed.data.options import BUILT_IN_NAMES
 from privfed.data.source import Images, Numbers, Source
 from privfed.errors import InputError
+from privfed.experiment.experiment import with_plural_keys
 from privfed.study.study import Study
 
 _MOST_COLUMNS, _MOST_CATEGORIES = 200, 30
@@ -47,7 +48,7 @@ _SETTINGS = """
 
 def write_template(path: Path, data: str, **options: Any) -> None:
     """`options` are the study's keys that say how to read the data. An existing file is never replaced."""
-    options = {key: value for key, value in options.items() if value is not None}
+    options = with_plural_keys({key: value for key, value in options.items() if value not in (None, [])})
     study = Study(data=data, **options)
     source, data = study.read(), study.data
     place = data if data in BUILT_IN_NAMES else _seen_from(path, data)
@@ -56,9 +57,10 @@ def write_template(path: Path, data: str, **options: Any) -> None:
     rows = len(source.labels.codes)
     is_crowd = source.clients is None or len(source.clients.names) >= 50
     levels = '["none", "record", "client"]' if is_crowd else '["none", "record"]'
+    kinds = f" in {len(source.labels.names)} classes" if source.target is None else ""
     parts = [
         f"# Run it with: privfed run {_one_line(path.name)}\nformat = 1\n\n",
-        _commented([f"{rows:,} rows in {len(source.labels.names)} classes. Paths are relative to this file."]),
+        _commented([f"{rows:,} rows{kinds}. Paths are relative to this file."]),
         _commented(source.notes),
         tomli_w.dumps({"data": place, **options}),
         "" if "person_column" in options else '# person_column = "patient"  # if a person can have several rows\n',
@@ -80,11 +82,12 @@ def write_template(path: Path, data: str, **options: Any) -> None:
 def _declarations(source: Source) -> str:
     """As comments: values seen in private rows become public only if the user says so."""
     lines = ["", "These were seen in the data. Declare only what is public knowledge, and widen the bounds to match."]
-    lines += [f"classes = {_listed(source.labels.names)}", "[columns]"]
+    lines += [f"classes = {_listed(source.labels.names)}", "[columns]"] if source.target is None else ["[columns]"]
     if isinstance(source.features, Images):
         pixels = source.features.pixels
         lines.append(f"pixels = {{ min = {pixels.min():.12g}, max = {pixels.max():.12g} }}")
-    for column in source.features[:_MOST_COLUMNS] if isinstance(source.features, list) else ():
+    columns = source.features[:_MOST_COLUMNS] if isinstance(source.features, list) else []
+    for column in columns if source.target is None else [source.target, *columns]:
         if isinstance(column, Numbers):
             known = column.values[~np.isnan(column.values)]
             has_span = len(known) and known.min() < known.max()

@@ -39,7 +39,7 @@ class Tuner:
         self._study = study
         self._splits = for_validation(
             dataset.splits,
-            dataset.y,
+            dataset.strata,
             dataset.persons,
             study.validation_share,
             Streams.from_seed(study.split_seed).public("validation"),

@@ -48,19 +48,29 @@ def categories(column: TextColumn, missing: frozenset[str] = MISSING) -> Categor
     return Categories(column.name, lookup[column.codes], tuple(spelling[key] for key in position))
 
 
+def is_missing(column: TextColumn, missing: frozenset[str]) -> np.ndarray:
+    """For each row, whether its cell is one of the `missing` spellings."""
+    return np.array([value.casefold() in missing for value in column.values])[column.codes]
+
+
 def _folded(value: str) -> str:
     return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 def interpret(
-    columns: Sequence[TextColumn], decimal: Decimal | None, kinds: Mapping[str, str]
+    columns: Sequence[TextColumn], decimal: Decimal | None, kinds: Mapping[str, str], target: str | None = None
 ) -> list[Numbers | Categories | Skipped]:
     """`kinds` are declared ones, by column."""
     numeric = (column for column in columns if kinds.get(column.name, "number") == "number")
-    readings = {column.name: _Reading(column, column.name in kinds) for column in numeric}
+    readings = {column.name: _Reading(column, column.name in kinds or column.name == target) for column in numeric}
     # A column that parses only one way tells how the file writes its numbers.
     evidence = {own.marks[0] for own in readings.values() if len(own.marks) == 1 and not own.column.is_typed}
     decimal = decimal or (evidence.pop() if len(evidence) == 1 else None)
+    if target is not None and not readings[target].numbers:
+        raise InputError(
+            f"{readings[target].first_slip()} is not a number, which the target of a regression must be. "
+            "Correct it, leave it empty, or remove --task regression"
+        )
 
     def one(column: TextColumn) -> Numbers | Categories | Skipped:
         if column.name in readings:
@@ -135,15 +145,21 @@ class _Reading:
             return Skipped(name, "it looks like an identifier. If it names persons, give it as --person-column")
         return Numbers(name, values)
 
+    @cached_property
+    def _slips(self) -> set[str]:
+        return min(({value for value in self.present if parse_number(value, mark) is None} for mark in MARKS), key=len)
+
+    def first_slip(self) -> str:
+        """Where the first value is that is no number."""
+        return self.column.locate(next(value for value in self.present if value in self._slips))
+
     def _refuse_broken_numbers(self) -> None:
         """A few slips in a column of numbers would otherwise turn it into hundreds of categories."""
-        slips = ({value for value in self.present if parse_number(value, mark) is None} for mark in MARKS)
-        broken, present = min(slips, key=len), set(self.present)
+        broken, present = self._slips, set(self.present)
         rows = Counter(self.column.values[code] for code in self.column.codes.tolist())
         is_mostly_numeric = sum(rows[value] for value in present - broken) > sum(rows[value] for value in broken)
         if self._is_declared or (len(present - broken) > _FEW_VALUES // 2 and is_mostly_numeric):
-            first = next(value for value in self.present if value in broken)
             raise InputError(
-                f"{self.column.locate(first)} is not a number like the others in its column. Correct it, leave "
+                f"{self.first_slip()} is not a number like the others in its column. Correct it, leave "
                 f'it empty, or set text_columns = ["{self.column.name}"] in a study file to read them as categories'
             )

@@ -67,10 +67,15 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def same_name(one: str, other: str) -> bool:
+    """Whether two names of columns differ only in letter case or stray spaces."""
+    return tidy(one).casefold() == tidy(other).casefold()
+
+
 def find_name(names: Iterable[str], field: str, wanted: str) -> str:
     """The name that a user means, in whatever letter case."""
     known = list(names)
     for name in sorted(known, key=lambda name: name != wanted):
-        if name.casefold() == tidy(wanted).casefold():
+        if same_name(name, wanted):
             return name
     raise unknown(field, wanted, known)
