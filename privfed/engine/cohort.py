@@ -2,236 +2,267 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
-from accounting.mechanisms.sampling import Block, BlockLimits, UnitLists
-from accounting.mechanisms.stack import MechanismStack, StackedSample
-from privfed.engine.channel import PEERS, SERVER, Kind, Messages
+from accounting.mechanisms.clipping import Vectors
+from privfed.engine import privacy
+from privfed.engine.batches import Batch, Contribute, Loss, RecordGradients, RecordSample
+from privfed.engine.facts import PublicFacts
+from privfed.engine.holdings import Records
 from privfed.engine.local_data import LocalData
-from privfed.engine.recipe import Records
-from privfed.engine.record_sample import Batch, RecordSample
-
-if TYPE_CHECKING:
-    from privfed.engine.federation import Federation
-
-GRADIENT = "gradient"
-_VALUES_AT_ONCE = 2**20
-
-
-@dataclass(frozen=True)
-class LocalSGD:
-    """Plain SGD on Poisson batches, with one rate for each client. `clip` applies at record level only."""
-
-    steps: int
-    learning_rate: float
-    sample_rates: tuple[float, ...]
-    clip: float
+from privfed.engine.messages import Payload, SparseUpdate, Update
+from privfed.engine.post import Post
+from privfed.engine.released.kinds import also_by_kind
+from privfed.engine.released.members import EarlierCohort
+from privfed.engine.schedule import GRADIENT, LocalSGD
+from privfed.engine.stack import Lanes
+from privfed.models.networks.network import Network
 
 
-class Cohort:
-    """`federations`, `clients` and the nominal `sizes` have one entry for each of its lanes."""
+class Cohort(EarlierCohort):
+    """The clients who take part in a round. A clients' tensor has one row for each of them, in their order."""
 
-    def __init__(
-        self, federation: "Federation", lanes: np.ndarray, sample: StackedSample | None = None, expected_size: float = 0
-    ) -> None:
-        self.lanes = torch.from_numpy(lanes)
-        self._lanes = lanes
-        self._federation = federation
-        self.federations, self.clients = np.divmod(lanes, federation.facts.clients)
-        self._sample = sample
-        self._expected_size = expected_size
-        self.sizes = np.array(federation.facts.sizes)[self.clients]
+    def __init__(self, lanes: Lanes, facts: PublicFacts, network: Network, post: Post) -> None:
+        self._lanes, self._stack = lanes, lanes.stack
+        self._facts, self._network, self._post = facts, network, post
 
     def __len__(self) -> int:
-        return len(self._lanes)
+        return len(self._lanes.numbers)
+
+    # Who they are
+
+    @property
+    def clients(self) -> np.ndarray:
+        """Each one's number in its federation, from 0."""
+        return self._lanes.clients
+
+    @property
+    def members(self) -> np.ndarray:
+        """The numbers of those who take part. Not for client level, where each federation has a secret sample."""
+        return self.clients[: len(self) // self._stack.count]
+
+    @property
+    def nominal_sizes(self) -> Tensor:
+        """Each one's public number of records, which stays the same when an audit or attack changes its data."""
+        return self._stack.tensor(self._lanes.sizes, self._stack.dtype)
+
+    def each(self, values: ArrayLike) -> Tensor:
+        """Each one's entry of `values`, which has one for every client of the federation."""
+        return self._stack.tensor(self._lanes.each(values))
+
+    def subset(self, keep: np.ndarray | Tensor) -> "Cohort":
+        """Some of these clients, by a mask or by positions. At client level only the whole cohort can be averaged."""
+        chosen = keep.cpu().numpy() if isinstance(keep, Tensor) else keep
+        return Cohort(Lanes(self._stack, self._lanes.numbers[chosen]), self._facts, self._network, self._post)
+
+    def apart(self) -> list["Cohort"]:
+        """One cohort for each federation of the stack, for messages whose shape differs between them."""
+        return [self.subset(self._lanes.federations == index) for index in range(self._stack.count)]
+
+    def together(self, values: Tensor) -> Tensor:
+        """The clients' values as their server holds them, [federations, clients, …]. Not for client level."""
+        self._facts.privacy.allow_exact_sums()
+        return values.unflatten(0, (self._stack.count, -1))
+
+    def spread(self, value: Tensor) -> Tensor:
+        """One copy of the server's value for each client, for work that the server itself does client by client."""
+        return self._stack.take(value, self._lanes.federations)
+
+    # Messages
+
+    @also_by_kind
+    def broadcast(self, name: str, payload: Payload) -> Tensor:
+        """Send the server's payload to each client, and return the clients' copies of its values."""
+        return self._post.broadcast(self._lanes, name, payload)
+
+    @also_by_kind
+    def tell(self, name: str, payload: Payload) -> Tensor:
+        """Send each client its own row of the payload from the server, and return its values."""
+        self._post.tell(self._lanes, name, payload)
+        return payload.values
+
+    @also_by_kind
+    def upload(self, name: str, payload: Payload) -> Tensor:
+        """Send each client's row of the payload to the server, and return its values."""
+        return self._post.upload(self._lanes, name, payload).values
+
+    def upload_held(self, name: str, payload: Payload, held: Tensor) -> None:
+        """Upload only the slots that are `held`, [clients, slots], of a payload whose tensors all have those axes."""
+        counts = held.sum(1)
+        for count in counts[counts > 0].unique().tolist():
+            alike = counts == count
+            kept = payload.rows(held & alike[:, None]).mapped(lambda rows, n=count: rows.unflatten(0, (-1, n)))  # type: ignore[misc]
+            self.subset(alike).upload(name, kept)
+
+    @also_by_kind
+    def share(self, name: str, payload: Payload, links: np.ndarray | None = None) -> Tensor:
+        """Send each client's row to the rest of its cohort, or to its neighbours in `links` [clients, clients]."""
+        self._post.share(self._lanes, name, payload, links)
+        return payload.values
+
+    # Sums over clients
+
+    def aggregate(self, name: str, payload: Payload, clip: float, *, by_size: bool = False) -> Tensor:
+        """Upload the payload, and return the mean of its values that the privacy level allows the server to use.
+
+        Args:
+            name: The message's. At client level it is also the release's, which the schedule lists as `ClientSums`.
+            payload: One row for each client. A `SparseUpdate` is averaged as the whole vector that it stands for.
+            clip: At client level, the greatest length of one client's values. The mean is then noisy.
+            by_size: Weigh the clients by nominal size. At client level all weigh the same.
+        """
+        sent = self._post.upload(self._lanes, name, payload)
+        values = sent.descent() if isinstance(sent, SparseUpdate) else sent.values
+        return self._facts.privacy.aggregate(self._lanes, name, values, clip, by_size)
+
+    def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
+        """The exact mean of what the clients sent, with equal weights or by nominal size. Refused at client level."""
+        self._facts.privacy.allow_exact_sums()
+        return privacy.exact_mean(self._lanes, values, by_size)
+
+    def total(self, values: Tensor) -> Tensor:
+        """The exact sum of what the clients sent. Refused at client level."""
+        self._facts.privacy.allow_exact_sums()
+        totals = values.new_zeros(self._stack.count, *values.shape[1:])
+        return totals.index_add_(0, self._stack.tensor(self._lanes.federations), values)
+
+    def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
+        """(Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients, as the release `name`. Client level only."""
+        return privacy.noisy_mean(self._lanes, name, values, clip)
+
+    # Sums over records
+
+    def mean_gradient(
+        self,
+        weights: Tensor,
+        rates: Sequence[float] | float,
+        clip: float,
+        transform: Callable[[Tensor], Tensor] | None = None,
+        *,
+        loss: Loss | None = None,
+        weigh: Callable[[Batch], Tensor] | None = None,
+        network: Network | None = None,
+        name: str = GRADIENT,
+    ) -> Tensor:
+        """Each client's mean gradient on one Poisson batch. At record level it is a step of DP-SGD.
+
+        Args:
+            weights: Each client's, [clients, size].
+            rates: The chance that a record is in the batch: one rate, or one for every client of the federation.
+            clip: At record level, the greatest length of one record's gradient.
+            transform: Applied to the inputs first.
+            loss: `loss(batch, outputs)` replaces the task's, and gives one number for each record, [clients, records].
+                `outputs` has `logits` and `features`. Under DP a record's loss may read no other record.
+            weigh: Gives each record a factor from 0 to 1, [clients, records], which applies after clipping.
+            network: The clients' architecture, if it is not the study's.
+            name: The release, at record level.
+        """
+        total = torch.empty_like(weights)
+        gradients = RecordGradients(network or self._network, weights, transform, loss, weigh)
+        divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, name, self._lanes.each(rates), clip, total)
+        return total / self._stack.tensor(divisors, total.dtype)[:, None]
+
+    def train(
+        self,
+        start: Tensor,
+        sgd: LocalSGD,
+        correction: Callable[[Tensor], Tensor] | None = None,
+        *,
+        loss: Loss | None = None,
+        weigh: Callable[[Batch], Tensor] | None = None,
+        network: Network | None = None,
+    ) -> Tensor:
+        """Each client's weights after its local steps, which at record level are DP-SGD.
+
+        Args:
+            start: Each client's weights, [clients, size].
+            sgd: The steps, as the schedule lists them.
+            correction: `correction(weights)` is added to each gradient after clipping and noise, so it must read no
+                record.
+            loss: As for `mean_gradient`, like `weigh` and `network`.
+        """
+        weights, total, rates = start.clone(), torch.empty_like(start), self._lanes.each(sgd.sample_rates)
+        gradients = RecordGradients(network or self._network, weights, None, loss, weigh)
+        steps = self._stack.steps(sgd.steps)
+        for _ in steps:
+            divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, GRADIENT, rates, sgd.clip, total)
+            if correction is not None:
+                weights.sub_(correction(weights), alpha=sgd.learning_rate)
+            weights.addcmul_(total, self._stack.tensor(-sgd.learning_rate / divisors, weights.dtype)[:, None])
+        self._post.step_size, self._post.steps = sgd.learning_rate, len(steps)
+        return weights
+
+    def update(self, start: Tensor, sgd: LocalSGD, *arguments: Any, **options: Any) -> Update:
+        """`train`, with its result as the change from `start`, ready to send."""
+        delta = self.train(start, sgd, *arguments, **options).sub_(start)
+        return Update(delta, start, sgd.learning_rate, len(self._stack.steps(sgd.steps)))
+
+    def noisy_sum(self, name: str, contribute: Contribute, **options: Any) -> Tensor:
+        """`RecordSample.noisy_sum` on a fresh sample, at the rate that the schedule gives `name`. Record level only."""
+        with self.sample_records([stage.sample_rate for stage, _ in self._stack.planned(name)]) as sample:
+            return sample.noisy_sum(name, contribute, **options)
+
+    def noise_multipliers(self, name: str) -> Tensor:
+        """Each client's z for a release, after calibration."""
+        return self.each([release.noise_multiplier for _, release in self._stack.planned(name)])
+
+    @contextmanager
+    def sample_records(self, rates: float | Sequence[float]) -> Iterator[RecordSample]:
+        """A Poisson sample of each client's records, which several releases can share. Record level only."""
+        with self._facts.privacy.mechanisms(self._lanes).sample(self._lanes.each(rates)) as sample:
+            yield RecordSample(self._stack, self._network, sample)
+
+    def add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
+        """Noise on each client's value, for a sensitivity that nothing enforces. Only `published` variants may."""
+        mechanisms = self._facts.privacy.mechanisms(self._lanes)
+        return mechanisms.add_claimed_noise(name, values.flatten(1), sensitivity).view(values.shape)
+
+    # Raw records
 
     @property
     def data(self) -> LocalData:
         """The clients' raw records. Under DP, nothing computed from them may leave except through a release."""
-        self._federation.note_read("cohort.data")
+        self._stack.note_read("cohort.data")
         return self._data
-
-    def subset(self, keep: np.ndarray) -> "Cohort":
-        """Some of these clients, for work and messages. Only the whole cohort can be averaged."""
-        return Cohort(self._federation, self._lanes[keep])
-
-    def broadcast(self, name: str, kind: Kind, value: Tensor) -> Tensor:
-        """Send the server's value to each client, and return the clients' copies."""
-        return self.tell(name, kind, self.spread(value))
-
-    def tell(self, name: str, kind: Kind, values: Tensor, is_keyed: bool = False) -> Tensor:
-        """Send each client its own value from the server."""
-        self._send(name, kind, np.full_like(self.clients, SERVER), self.clients, values, is_keyed)
-        return values
-
-    def spread(self, value: Tensor) -> Tensor:
-        """One copy of the server's value for each client, for work that the server itself does client by client."""
-        return _take(value, self.federations)
-
-    def upload(self, name: str, kind: Kind, values: Tensor) -> Tensor:
-        """Send each client's value to the server, and return what it received."""
-        self._send(name, kind, self.clients, np.full_like(self.clients, SERVER), values)
-        return values
-
-    def upload_rows(self, name: str, kind: Kind, values: Tensor, held: Tensor) -> None:
-        """Send the `held` rows of [clients, rows, size], which are in class order, each ending in its class."""
-        numbers = (
-            (torch.arange(held.shape[1]) * self._federation.facts.classes // held.shape[1])
-            .to(values.dtype)
-            .expand(held.shape)
-        )
-        keyed, counts = torch.cat([values, numbers[..., None]], 2), held.sum(1).numpy()
-        for count in np.unique(counts[counts > 0]).tolist():
-            alike = counts == count
-            senders, rows = self.subset(alike), keyed[alike][held[alike]].view(-1, count, keyed.shape[2])
-            senders._send(name, kind, senders.clients, np.full_like(senders.clients, SERVER), rows, is_keyed=True)
-
-    def total(self, values: Tensor) -> Tensor:
-        """The exact sum over each federation's clients in this cohort."""
-        if self._federation.facts.level == "client":
-            raise RuntimeError("at client level the aggregator releases only noisy means: use noisy_mean")
-        totals = values.new_zeros(self._federation.count, *values.shape[1:])
-        return totals.index_add_(0, torch.from_numpy(self.federations), values)
-
-    def own_coins(self, batch: Batch) -> Tensor:
-        """A secret uniform number for each record of a batch, which that record keeps for the whole run."""
-        return torch.from_numpy(self._federation.fixed_coins(self._lanes[batch.clients.numpy()], batch.ids))
-
-    def share(self, name: str, kind: Kind, values: Tensor, links: np.ndarray | None = None) -> Tensor:
-        """Send each client's value to the rest of its cohort, or to its neighbours in `links` [clients, clients]."""
-        federation = self._federation
-        present = np.zeros((federation.count, federation.facts.clients), dtype=bool)
-        present[self.federations, self.clients] = True
-        audience = present[self.federations] & (True if links is None else links[self.clients])
-        audience[np.arange(len(self)), self.clients] = False
-        peers = np.full_like(self.clients, PEERS)
-        federation.channel.send(
-            Messages(name, kind, federation.round, self.federations, self.clients, peers, values, audience)
-        )
-        return values
-
-    def mean_gradient(
-        self, weights: Tensor, rates: Sequence[float], clip: float, transform: Callable[[Tensor], Tensor] | None = None
-    ) -> Tensor:
-        """That of one Poisson batch, after `transform` of its inputs. At record level it is a DP-SGD release."""
-        total = torch.empty_like(weights)
-        divisors = self._sum_gradients(weights, np.array(rates)[self.clients], clip, total, transform or _unchanged)
-        return total / torch.from_numpy(divisors).to(total.dtype)[:, None]
-
-    def train(self, start: Tensor, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """Each client's weights after its local steps.
-
-        `correction(weights)` is added to each gradient after clipping and noise, so it must read no record.
-        """
-        weights, total = start.clone(), torch.empty_like(start)
-        rates = np.array(sgd.sample_rates)[self.clients]
-        for _ in self._federation.steps(sgd.steps):
-            divisors = self._sum_gradients(weights, rates, sgd.clip, total, _unchanged)
-            if correction is not None:
-                weights.sub_(correction(weights), alpha=sgd.learning_rate)
-            weights.addcmul_(total, torch.from_numpy(-sgd.learning_rate / divisors).to(weights.dtype)[:, None])
-        return weights
-
-    @contextmanager
-    def sample_records(self, rates: float | Sequence[float]) -> Iterator[RecordSample]:
-        """A Poisson sample of each client's records, at one rate or at one for each client. Record level only."""
-        own_rates = np.broadcast_to(rates, self._federation.facts.clients)[self.clients]
-        with self._mechanisms.sample(own_rates) as sample:
-            yield RecordSample(self._federation, sample)
-
-    def add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
-        """Noise on each client's value, for a sensitivity that nothing enforces. Only `published` variants may."""
-        return self._mechanisms.add_claimed_noise(name, values.flatten(1), sensitivity).view(values.shape)
 
     def records(self) -> list[Records]:
         """The same raw records as `data`, client by client."""
-        self._federation.note_read("cohort.records")
-        return [Records(*self._federation.inputs(rows)) for rows in self._rows.split()[: len(self._lanes)]]
+        self._stack.note_read("cohort.records")
+        return [Records(*self._stack.inputs(rows)) for rows in self._lanes.rows.split()[: len(self)]]
 
-    def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
-        """The exact mean over each federation's cohort, with equal weights or by nominal size."""
-        if self._federation.facts.level == "client":
-            raise RuntimeError("at client level the aggregator releases only noisy means: use noisy_mean")
-        count = self._federation.count
-        sizes = self.sizes if by_size else np.ones(len(values))
-        shares = torch.from_numpy(sizes).to(values.dtype).view(count, 1, -1)
-        flat = values.reshape(count, shares.shape[2], -1)
-        return torch.bmm(shares / shares.sum(2, keepdim=True), flat).view(count, *values.shape[1:])
-
-    def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
-        """(Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients. Client level only."""
-        if self._sample is None:
-            raise RuntimeError("noisy_mean needs a cohort from federation.rounds at client level")
-        rows, clients = values.flatten(1), self._federation.facts.clients
-
-        def contribute(block: Block) -> Contributed:
-            positions = np.searchsorted(self._lanes, block.lanes[:, None] * clients + block.units)
-            return Contributed(Vectors(_take(rows, positions.ravel()).unflatten(0, positions.shape)))
-
-        total = rows.new_empty(self._federation.count, rows.shape[1])
-        limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1]))
-        self._sample.release(name, contribute, clip=clip, out=total, limits=limits)
-        return total.view(len(total), *values.shape[1:]) / self._expected_size
-
-    def _sum_gradients(
-        self, weights: Tensor, rates: np.ndarray, clip: float, total: Tensor, transform: Callable[[Tensor], Tensor]
-    ) -> np.ndarray:
-        """Put one batch's summed gradient in `total`. Return its divisor: at record level, the expected size."""
-        federation, network = self._federation, self._federation.network
-        if federation.facts.level != "record":
-            batches = federation.plain_batches(self._lanes, self._rows, rates)
-            total.zero_()
-            for block in batches.blocks(network.limits):
-                mask = torch.from_numpy(block.mask).to(weights.dtype)
-                x, y = federation.inputs(block.units)
-                sums = network.gradient_sum(_take(weights, block.lanes), transform(x), y, mask)
-                total.index_add_(0, torch.from_numpy(block.lanes), sums)
-            return np.maximum(batches.counts, 1)
-
-        def gradients(batch: Batch) -> Contributions:
-            return network.record_gradients(weights.index_select(0, batch.clients), transform(batch.x), batch.y)
-
-        with self._mechanisms.sample(rates) as sample:
-            RecordSample(federation, sample).sum_into(total, GRADIENT, gradients, clip)
-        return rates * self.sizes
+    def own_coins(self, batch: Batch) -> Tensor:
+        """A secret uniform number for each record of a batch, which that record keeps for the whole run."""
+        coins = self._stack.fixed_coins(self._lanes.numbers[batch.clients.cpu().numpy()], batch.ids)
+        return self._stack.tensor(coins, torch.float64)
 
     @cached_property
     def _data(self) -> LocalData:
-        return LocalData(self._federation, self._lanes, self._rows)
+        return LocalData(self._stack, self._network, self._lanes.numbers, self._lanes.rows)
 
-    @cached_property
-    def _rows(self) -> UnitLists:
-        return self._federation.rows.select(self._lanes)
 
-    @cached_property
-    def _mechanisms(self) -> MechanismStack:
-        return self._federation.mechanisms(self._lanes)
+class PerClient:
+    """A value that each client keeps between rounds. Read and write a cohort's part as `state[cohort]`.
 
-    def _send(
-        self, name: str, kind: Kind, senders: np.ndarray, receivers: np.ndarray, payload: Tensor, is_keyed: bool = False
-    ) -> None:
-        federation = self._federation
-        federation.channel.send(
-            Messages(name, kind, federation.round, self.federations, senders, receivers, payload, None, is_keyed)
-        )
+    `values` holds every client's, in the order of `Federation.everyone`.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+
+    def __getitem__(self, cohort: Cohort) -> Tensor:
+        return self.values[cohort.lanes]
+
+    def __setitem__(self, cohort: Cohort, values: Tensor | float) -> None:
+        self.values[cohort.lanes] = values
 
 
 def clip_rows(values: Tensor, clip: float) -> Tensor:
     """Each client's vector as the aggregator's mechanism will clip it."""
     norms = Vectors(values[None]).norms()[0, :, None]
     return torch.where(norms.isfinite(), values * (clip / norms.clamp(min=clip)), 0)
-
-
-def _unchanged(x: Tensor) -> Tensor:
-    return x
-
-
-def _take(values: Tensor, rows: np.ndarray) -> Tensor:
-    return values.index_select(0, torch.from_numpy(rows))

@@ -1,27 +1,40 @@
 """What is public about a federation, and so may shape its settings."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Level = Literal["none", "record", "client"]
+from privfed.engine.privacy import Level, Privacy
+from privfed.tasks import Task
 
 
 @dataclass(frozen=True)
 class PublicFacts:
-    """Fixed before the run, and never recomputed on neighbours or shadows.
+    """What everyone knows about a federation. It is fixed before the run, and the same for neighbours and shadows.
 
-    `sizes` are the clients' nominal sizes. `curvature` is the largest curvature of the loss at the initial weights,
-    measured on the public split.
+    Attributes:
+        privacy: The kind of privacy, and `epsilon` and `delta` its target.
+        sizes: The clients' nominal numbers of records.
+        task: What the model learns.
+        input_shape: That of one record.
+        parameters: The number of the model's weights.
+        curvature: The largest curvature of the loss at the initial weights, measured on the public split.
     """
 
-    level: Level
+    privacy: Privacy
     epsilon: float
     delta: float
     sizes: tuple[int, ...]
-    classes: int
+    task: Task
     input_shape: tuple[int, ...]
     parameters: int
     curvature: float
+
+    @property
+    def level(self) -> Level:
+        return self.privacy.level
+
+    @property
+    def classes(self) -> int:
+        return self.task.classes
 
     @property
     def clients(self) -> int:
@@ -38,4 +51,4 @@ class PublicFacts:
     @property
     def is_crowd(self) -> bool:
         """Many clients, or tiny ones. Each can do less, since the server has enough from all together."""
-        return self.clients > 30 or self.mean_size < 2 * self.classes
+        return self.clients > 30 or self.mean_size < 2 * self.task.output_size

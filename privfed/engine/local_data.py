@@ -3,38 +3,38 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from accounting.mechanisms.sampling import UnitLists
-from privfed.engine.record_sample import Batch
+from privfed.engine.batches import Batch
+from privfed.engine.stack import Stack
 from privfed.models.networks.network import Network
-
-if TYPE_CHECKING:
-    from privfed.engine.federation import Federation
 
 _FIRST_EXTRA = 2**41
 
 
 @dataclass(frozen=True)
 class LocalData:
-    federation: "Federation"
+    """The raw records of a cohort's clients, or a draw from them. `network` sets the size of their batches."""
+
+    stack: Stack
+    network: Network
     lanes: np.ndarray
     rows: UnitLists
 
     @property
     def counts(self) -> Tensor:
         """The clients' actual sizes."""
-        return torch.from_numpy(self.rows.counts)
+        return self.stack.tensor(self.rows.counts)
 
     @cached_property
     def class_counts(self) -> Tensor:
-        """[clients, classes]."""
-        classes = self.federation.facts.classes
-        return torch.from_numpy(np.bincount(self._cells, minlength=len(self.lanes) * classes)).view(-1, classes)
+        """The number of records of each class, [clients, classes]."""
+        classes = self.network.task.classes
+        return self.stack.tensor(np.bincount(self._cells, minlength=len(self.lanes) * classes)).view(-1, classes)
 
     def at_most(self, count: int) -> "LocalData":
         """A uniform draw without replacement from each client."""
@@ -62,20 +62,26 @@ class LocalData:
     @property
     def owners(self) -> Tensor:
         """Each record's client, as a position in the cohort."""
-        return torch.from_numpy(self._positions)
+        return self.stack.tensor(self._positions)
 
     @property
     def labels(self) -> Tensor:
-        return self.federation.records.y[self.rows.ids]
+        """Each record's target, in the order of `owners`."""
+        return self.stack.records.y[self.rows.ids]
+
+    def inputs(self, ids: np.ndarray) -> Tensor:
+        """Those of the records with these ids, which are in `rows`."""
+        return self.stack.inputs(ids)[0]
 
     def each(self, values: Callable[[Batch], Tensor]) -> Tensor:
         """One number for each record, in the order of `owners`."""
-        found = self.federation.records.x.new_zeros(len(self.rows.ids))
-        for block in UnitLists(np.arange(len(found)), self.rows.counts).blocks(self.federation.network.limits):
-            found[block.units] = values(Batch.of(self.federation, replace(block, units=self.rows.ids[block.units])))
+        found = self.stack.records.x.new_zeros(len(self.rows.ids))
+        for block in UnitLists(np.arange(len(found)), self.rows.counts).blocks(self.network.limits):
+            found[block.units] = values(Batch.of(self.stack, replace(block, units=self.rows.ids[block.units])))
         return found
 
     def mean_gradient(self, network: Network, weights: Tensor) -> Tensor:
+        """Each client's, over all of these records, without clipping."""
         total = torch.zeros_like(weights)
         for batch in self.batches():
             factors = batch.mask.to(weights.dtype) / self.counts[batch.clients, None]
@@ -83,13 +89,14 @@ class LocalData:
         return total
 
     def batches(self) -> Iterator[Batch]:
-        for block in self.rows.blocks(self.federation.network.limits):
-            yield Batch.of(self.federation, block)
+        """Every record once."""
+        for block in self.rows.blocks(self.network.limits):
+            yield Batch.of(self.stack, block)
 
     def sums(self, vectors: Callable[[Batch], Tensor], size: int, by_class: bool = False) -> Tensor:
-        """Of each record's vector: [clients, size], or `by_class` [clients, classes, size]."""
-        groups = self.federation.facts.classes if by_class else 1
-        total = self.federation.records.x.new_zeros(len(self.lanes), groups, size)
+        """The sum of each record's vector: [clients, size], or `by_class` [clients, classes, size]."""
+        groups = self.network.task.classes if by_class else 1
+        total = self.stack.records.x.new_zeros(len(self.lanes), groups, size)
         for batch in self.batches():
             belongs = (batch.y[:, None] * by_class == torch.arange(groups)[:, None]) & batch.mask[:, None]
             total.index_add_(0, batch.clients, torch.bmm(belongs.to(total.dtype), vectors(batch)))
@@ -104,7 +111,7 @@ class LocalData:
         sizes = self.class_counts
         starts, held = (sizes.flatten().cumsum(0).view_as(sizes) - sizes).gather(1, labels), sizes.gather(1, labels)
         places = starts[..., None] + torch.arange(count) % held.clamp(min=1)[..., None]
-        x, _ = self.federation.inputs(np.r_[ids, 0][places.numpy()])
+        x = self.inputs(np.r_[ids, 0][places.numpy()])
         return x.masked_fill_((held == 0).view(*held.shape, *[1] * (x.dim() - 2)), 0)
 
     def epoch(self, batch_size: int, extra: int = 0) -> Iterator[tuple[Batch, Tensor]]:
@@ -125,9 +132,9 @@ class LocalData:
             # Padding repeats the client's own first item, so that it never reads another's data.
             items = np.where(mask, ids[active, columns], ids[active, :1])
             is_extra = items >= _FIRST_EXTRA
-            x, y = self.federation.inputs(np.where(is_extra, 0, items))
-            batch = Batch(torch.from_numpy(active), x, y, torch.from_numpy(mask), items)
-            yield batch, torch.from_numpy(np.where(is_extra, items - _FIRST_EXTRA, -1))
+            x, y = self.stack.inputs(np.where(is_extra, 0, items))
+            batch = Batch(self.stack.tensor(active), x, y, self.stack.tensor(mask), items)
+            yield batch, self.stack.tensor(np.where(is_extra, items - _FIRST_EXTRA, -1))
 
     @cached_property
     def _positions(self) -> np.ndarray:
@@ -135,10 +142,10 @@ class LocalData:
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        return self._positions * self.federation.facts.classes + self.federation.records.y.numpy()[self.rows.ids]
+        return self._positions * self.network.task.classes + self.labels.numpy()
 
     def _coins(self, rows: UnitLists) -> np.ndarray:
-        return self.federation.plain_coins(self.lanes, rows)
+        return self.stack.plain_coins(self.lanes, rows)
 
     def _all_again(self) -> "LocalData":
         """The draw is still counted, or one client's size would shift the others' later coins."""

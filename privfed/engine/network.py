@@ -1,3 +1,6 @@
-"""The earlier name of `privfed.models.networks.network`."""
+"""The earlier home of these names."""
 
-from privfed.models.networks.network import *  # noqa: F403
+from privfed.models.networks.network import Network, Outputs
+from privfed.tasks.classification import cross_entropy
+
+__all__ = ["Network", "Outputs", "cross_entropy"]

@@ -1,28 +1,26 @@
 """What the engine needs to run a stack of federations, and what it gives back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-import numpy as np
 from torch import Tensor
 
 from accounting import Plan
-from accounting.mechanisms.tape import Tape
 from accounting.streams import Streams
 from privfed.engine.facts import PublicFacts
-from privfed.models.backbone import Backbone
+from privfed.engine.schedule import Schedule
 from privfed.models.networks.network import Network
-
-if TYPE_CHECKING:
-    from privfed.engine.federation import Federation
 
 
 @dataclass(frozen=True)
 class Models:
-    """A method's result: the server's weights, or with `personal` those of every client.
+    """The trained models that a method's `run` returns.
 
-    With `networks`, client k's model is networks[k % len(networks)], and its weights are padded to the largest's.
+    Args:
+        weights: The server's, [federations, size], or with `personal` every client's, as `PerClient.values` has them.
+        personal: Whether each client has a model of its own.
+        networks: The clients' architectures, if they are not the study's. Client k has networks[k % len(networks)],
+            and its weights are padded to the largest's.
     """
 
     weights: Tensor
@@ -31,11 +29,13 @@ class Models:
 
 
 class Algorithm(Protocol):
+    """What the engine asks of a method."""
+
     facts: PublicFacts
 
-    def run(self, federation: "Federation") -> Models: ...
+    def schedule(self) -> Schedule: ...
 
-    def prompt_model(self, records: "Records") -> Backbone | None: ...
+    def run(self, federation: Any) -> Models: ...
 
 
 @dataclass(frozen=True)
@@ -46,45 +46,3 @@ class Recipe:
     network: Network
     plans: tuple[Plan, ...]
     streams: Streams
-
-
-@dataclass(frozen=True)
-class Records:
-    """`public` are the rows that need no protection."""
-
-    x: Tensor
-    y: Tensor
-    public: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-
-
-@dataclass(frozen=True)
-class Holding:
-    """One federation of a stack: the rows that it trains on, the client of each, and its own secret streams.
-
-    `tapes`, one for each plan, record or replay its mechanisms. With `mechanism_streams`, the mechanisms'
-    noise and sampling come from those, and all other coins still from `streams`.
-    """
-
-    rows: np.ndarray
-    owners: np.ndarray
-    streams: Streams
-    tapes: tuple[Tape, ...] = ()
-    mechanism_streams: Streams | None = None
-
-
-@dataclass(frozen=True)
-class Intervention:
-    """Changes to a run that show an attacker's best case. A probed run is not private.
-
-    The listed records and clients are in every sample, and the run is cut to `rounds` rounds of `local_steps` steps.
-    `absent` clients are never sampled at client level. `global_seed` replaces the secret seed of torch's generator.
-    `on_read` is told the name of each way to raw records as it is taken.
-    """
-
-    records: tuple[int, ...] = ()
-    clients: tuple[int, ...] = ()
-    rounds: int | None = None
-    local_steps: int | None = None
-    absent: tuple[int, ...] = ()
-    global_seed: int | None = None
-    on_read: Callable[[str], None] | None = None

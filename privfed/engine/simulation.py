@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from accounting.ledger import Ledger
-from accounting.mechanisms.stack import Party
 from privfed.engine.channel import Channel, Subscription
 from privfed.engine.federation import Federation
-from privfed.engine.recipe import Holding, Intervention, Recipe, Records
+from privfed.engine.holdings import Holding, Intervention, Records
+from privfed.engine.messages import Payload
+from privfed.engine.recipe import Recipe
+from privfed.engine.stack import Stack
 from privfed.models.building import seeded_torch
 from privfed.models.networks.network import Network
 
@@ -21,18 +23,22 @@ _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
 
 @dataclass(frozen=True)
 class Outcome:
-    """One federation's result. `weights` is [1, size], or [clients, size] for personal models."""
+    """One federation's result. `weights` is [1, size], or [clients, size] for personal models.
+
+    `from_clients` has the name and the type of payload of all that any client of its stack sent.
+    """
 
     weights: Tensor
     personal: bool
     bytes_sent: int
     ledgers: tuple[Ledger, ...]
     networks: tuple[Network, ...]
+    from_clients: tuple[tuple[str, type[Payload]], ...]
 
     def predict(self, model: int, x: Tensor) -> Tensor:
         """One model's logits, [records, classes]."""
         network = self.networks[model % len(self.networks)]
-        return predict(network, self.weights[model, : network.size], x)
+        return network.predict(self.weights[model, : network.size], x)
 
 
 def stack_capacity(recipe: Recipe) -> int:
@@ -58,20 +64,19 @@ def run_stack(
 ) -> list[Outcome]:
     """Run the holdings as one stack. In the observers' messages, federation f is holdings[f]."""
     _keep_freed_memory()
+    facts, intervention = recipe.algorithm.facts, intervention or Intervention()
     channel = Channel(len(holdings), tuple(subscriptions))
-    parties: list[list[Party]] = [[] for _ in holdings]
-    intervention = intervention or Intervention()
-    federation = Federation(recipe, recipe.algorithm.facts, records, holdings, channel, intervention, parties)
-    with seeded_torch(
-        holdings[0].streams.secret_word("dropout") if intervention.global_seed is None else intervention.global_seed
-    ):
+    stack = Stack(records, holdings, facts.sizes, recipe.plans, intervention)
+    federation, seed = Federation(recipe, facts, stack, channel), intervention.global_seed
+    with seeded_torch(holdings[0].streams.secret_word("dropout") if seed is None else seed):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
     networks = models.networks or (recipe.network,)
     weights = models.weights.detach().view(len(holdings), -1, max(network.size for network in networks))
+    from_clients = tuple(channel.from_clients)
     return [
-        Outcome(own_weights, models.personal, int(sent), tuple(party.ledger for party in own_parties), networks)
-        for own_weights, sent, own_parties in zip(weights, channel.bytes_sent, parties, strict=True)
+        Outcome(own, models.personal, int(sent), tuple(party.ledger for party in parties), networks, from_clients)
+        for own, sent, parties in zip(weights, channel.bytes_sent, stack.parties, strict=True)
     ]
 
 
@@ -81,11 +86,6 @@ def _keep_freed_memory() -> None:
     Otherwise each round faults its tensors' pages in again, which takes a tenth of the time.
     """
     np.empty(31 * 2**20, dtype=np.uint8)
-
-
-def predict(network: Network, weights: Tensor, x: Tensor) -> Tensor:
-    """One model's logits, [records, classes]."""
-    return torch.cat([network.logits(weights[None], part[None])[0] for part in x.split(network.limits.units)])
 
 
 def largest_curvature(network: Network, x: Tensor, y: Tensor) -> float:

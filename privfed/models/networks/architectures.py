@@ -11,24 +11,29 @@ from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
 from privfed.models.networks.network import Network
 from privfed.models.networks.offloaded import OffloadedNetwork
+from privfed.tasks import Task
 
 STUDY_MODEL = "model"
 _WORTH_SENDING = 10**6
 
 
-def network_for(module: nn.Module) -> Network:
-    network, device = _in_place(module), current_device()
+def network_for(module: nn.Module, task: Task) -> Network:
+    """The fastest network that can evaluate this module."""
+    network, device = _in_place(module, task), current_device()
     if device is None or (network.is_linear_chain and network.size < _WORTH_SENDING and not device.takes_all):
         return network
-    return OffloadedNetwork(module, _in_place(device.there(module)), device)
+    return OffloadedNetwork(module, _in_place(device.there(module), task), device)
 
 
-def _in_place(module: nn.Module) -> Network:
-    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
-        return DenseNetwork(module)
-    return ConvolutionalNetwork(module) if ConvolutionalNetwork.fits(module) else GenericNetwork(module)
-
-
-def named_network(model: str, input_shape: tuple[int, ...], classes: int, streams: Streams) -> Network:
+def named_network(model: str, input_shape: tuple[int, ...], task: Task, streams: Streams) -> Network:
+    """That of a built-in model or of FILE.py:FACTORY, with initial weights from the public streams."""
     seed = int(streams.public("initialisation").integers(2**32))
-    return network_for(build_model(model, input_shape, classes, seed).to(torch.get_default_dtype()))
+    return network_for(build_model(model, input_shape, task.output_size, seed).to(torch.get_default_dtype()), task)
+
+
+def _in_place(module: nn.Module, task: Task) -> Network:
+    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
+        return DenseNetwork(module, task)
+    if ConvolutionalNetwork.fits(module):
+        return ConvolutionalNetwork(module, task)
+    return GenericNetwork(module, task)

@@ -1,7 +1,6 @@
 """The fast path for chains of convolutions: one backward pass to the layers' outputs, with channels last.
 
-Records' gradients are built for the convolutions alone, and
-linear layers are held as outer products.
+Records' gradients are built for the convolutions alone, and linear layers are held as outer products.
 """
 
 from collections.abc import Sequence
@@ -26,6 +25,8 @@ Tap = tuple[nn.Module, Tensor, Tensor]
 
 
 class ConvolutionalNetwork(GenericNetwork):
+    """A chain of convolutions that ends in linear layers."""
+
     @staticmethod
     def fits(module: nn.Module) -> bool:
         """Convolutions, a flattening and linear layers. Exact types only, since a subclass may compute anything."""
@@ -55,7 +56,7 @@ class ConvolutionalNetwork(GenericNetwork):
         sums = []
         for lane, own in enumerate(weights.detach()):
             tensors = [tensor.requires_grad_() for tensor in self.split(own)]
-            losses = functional.cross_entropy(self._forward(tensors, x[lane])[-1][2], y[lane], reduction="none")
+            losses = self.task.losses(self._forward(tensors, x[lane])[-1][2][None], y[lane, None])[0]
             sums.append(
                 torch.cat([gradient.flatten() for gradient in torch.autograd.grad(losses @ factors[lane], tensors)])
             )
@@ -72,7 +73,7 @@ class ConvolutionalNetwork(GenericNetwork):
             taps = self._forward(self.split(weights), x, is_tapped=True)
             _, features, logits = taps[-1]
             if loss is None:
-                total = functional.cross_entropy(logits, y, reduction="sum")
+                total = self.task.losses(logits[None], y[None]).sum()
             else:
                 total = loss(Outputs(features[None], logits[None])).sum()
             gradients = torch.autograd.grad(total, [output for *_, output in taps], materialize_grads=True)

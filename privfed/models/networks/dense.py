@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.models.networks.network import Network, Outputs, RecordLoss
+from privfed.tasks import Task
 
 _VALUES_IN_CACHE = 2**18
 _TINY = torch.finfo(torch.float32).tiny
@@ -20,7 +21,7 @@ _TINY = torch.finfo(torch.float32).tiny
 
 @dataclass(frozen=True)
 class _Activation:
-    """Both work in place. `backward` takes the gradient and the activation's output."""
+    """An activation and its derivative, both in place. `backward` takes the gradient and the activation's output."""
 
     apply: Callable[[Tensor], Tensor]
     backward: Callable[[Tensor, Tensor], Tensor]
@@ -36,10 +37,12 @@ _ACTIVATIONS = {
 
 
 class DenseNetwork(Network):
+    """A chain of linear layers, with all lanes in one batched product."""
+
     is_linear_chain = True
 
-    def __init__(self, module: nn.Sequential) -> None:
-        super().__init__(module)
+    def __init__(self, module: nn.Sequential, task: Task) -> None:
+        super().__init__(module, task)
         layers = list(module)[1:]
         self._activations = [_ACTIVATIONS[type(layer)] for layer in layers[1::2]]
         widest = max(max(shape) for shape in self.shapes.values())
@@ -99,7 +102,7 @@ class DenseNetwork(Network):
         """Each layer's inputs and output gradients, [lanes, records, features]."""
         parameters = self.split(weights)
         *inputs, logits = self._forward(parameters, x)
-        error = logits.mT.softmax(1).scatter_(1, y[:, None], -1, reduce="add").mT
+        error = self.task.loss_gradients(logits, y)
         return inputs, self._propagate(parameters, inputs, error if factors is None else error.mul_(factors[..., None]))
 
     def _propagate(

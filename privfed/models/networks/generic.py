@@ -8,21 +8,23 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from accounting.mechanisms.clipping import Contributions, Vectors
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.errors import InputError
 from privfed.models.building import seeded_torch
-from privfed.models.networks.network import Network, Outputs, RecordLoss, cross_entropy
+from privfed.models.networks.network import Network, Outputs, RecordLoss
+from privfed.tasks import Task
 
 _GRADIENT_VALUES_AT_ONCE = 2**24
 
 
 class GenericNetwork(Network):
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__(module)
+    """Any module, run one lane at a time."""
+
+    def __init__(self, module: nn.Module, task: Task) -> None:
+        super().__init__(module, task)
         self.limits = BlockLimits(max(1, min(128, _GRADIENT_VALUES_AT_ONCE // self.size)), lanes=1)
         self._plain = _working_copy(module)
         self._suits_opacus: bool | None = None
@@ -67,7 +69,7 @@ class GenericNetwork(Network):
             with warnings.catch_warnings(), torch.enable_grad():
                 warnings.filterwarnings("ignore", "Full backward hook is firing|There is a performance drop")
                 if loss is None:
-                    functional.cross_entropy(self._hooked(x[lane]), y[lane], reduction="sum").backward()
+                    self.task.losses(self._hooked(x[lane])[None], y[lane, None]).sum().backward()
                 else:
                     loss(with_features(self._hooked, partial(self._hooked, x[lane]))).sum().backward()
             for parameter, target in zip(parameters, self.unflatten(rows[lane]).values(), strict=True):
@@ -85,7 +87,7 @@ class GenericNetwork(Network):
                 own = with_features(module, partial(module, record[None].clone()))
                 # The loss expects the whole block, so this record stands in every place, and its own is picked.
                 outputs = Outputs(*(part.expand(1, y.shape[1], -1) for part in own))
-                losses = cross_entropy(outputs.logits, y[lane, None]) if loss is None else loss(outputs)
+                losses = self.task.losses(outputs.logits, y[lane, None]) if loss is None else loss(outputs)
                 gradients = torch.autograd.grad(losses[0, place], parameters, materialize_grads=True)
                 rows[lane, place] = torch.cat([gradient.flatten() for gradient in gradients])
         return rows
@@ -96,7 +98,7 @@ class GenericNetwork(Network):
         for lane in range(len(weights)):
             parameters = self._load(self._plain, weights[lane])
             with torch.enable_grad():
-                loss = functional.cross_entropy(self._plain(x[lane]), y[lane], reduction="none") @ factors[lane]
+                loss = self.task.losses(self._plain(x[lane])[None], y[lane, None])[0] @ factors[lane]
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             sums.append(torch.cat([gradient.flatten() for gradient in gradients]))
         return torch.stack(sums)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
+from privfed.tasks import Task
 
 
 class Outputs(NamedTuple):
-    """[lanes, records, …]. The features are what the last linear layer reads."""
+    """What a network gives, [lanes, records, …]. The features are what the last linear layer reads."""
 
     features: Tensor
     logits: Tensor
@@ -25,22 +25,19 @@ RecordLoss = Callable[[Outputs], Tensor]
 """Each record's loss, [lanes, records], from its own outputs alone."""
 
 
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """[lanes, records]."""
-    return functional.nll_loss(logits.mT.log_softmax(1), y, reduction="none")
-
-
 class Network(ABC):
-    """Weights are [lanes, size], inputs [lanes, records, …] and labels [lanes, records]. The loss is cross-entropy.
+    """A model's architecture and its task, evaluated under many weight vectors at once.
 
-    `limits` say how much of a stack to hand over at a time.
+    Weights are [lanes, size], inputs [lanes, records, …] and targets [lanes, records]. `limits` say how much of a
+    stack to hand over at a time.
     """
 
     limits: BlockLimits
     is_linear_chain = False
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, task: Task) -> None:
         self.module = module
+        self.task = task
         trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
         self.shapes = {name: parameter.shape for name, parameter in trained.items()}
         self.initial_weights = torch.cat([parameter.detach().flatten() for parameter in trained.values()])
@@ -63,7 +60,7 @@ class Network(ABC):
     def gradient_tensors(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Sequence[Tensor]:
         """The gradient of Σ factor·loss for each of the model's tensors, differentiable in `x`."""
         tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
-        loss = (cross_entropy(self.forward(tensors, x).logits, y) * factors).sum()
+        loss = (self.task.losses(self.forward(tensors, x).logits, y) * factors).sum()
         return torch.autograd.grad(loss, tensors, create_graph=True, materialize_grads=True)
 
     def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
@@ -81,10 +78,18 @@ class Network(ABC):
         if not outputs.requires_grad:
             return torch.zeros_like(outputs)
         # The gradient of u·outputs is linear in u, so differentiating it again gives the product.
-        probe = torch.zeros_like(outputs, requires_grad=True)
-        gradients = torch.autograd.grad(outputs, tensors, probe, create_graph=True, allow_unused=True)
+        weighting = torch.zeros_like(outputs, requires_grad=True)
+        gradients = torch.autograd.grad(outputs, tensors, weighting, create_graph=True, allow_unused=True)
         pairs = zip(gradients, self.split(direction), strict=True)
-        return torch.autograd.grad([(g * along).sum() for g, along in pairs if g is not None], probe)[0]
+        return torch.autograd.grad([(g * along).sum() for g, along in pairs if g is not None], weighting)[0]
+
+    def losses(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """Each record's loss, [lanes, records], in evaluation mode."""
+        return self.task.losses(self.logits(weights, x), y)
+
+    def predict(self, weights: Tensor, x: Tensor) -> Tensor:
+        """One model's logits on any number of records, [records, outputs]."""
+        return torch.cat([self.logits(weights[None], part[None])[0] for part in x.split(self.limits.units)])
 
     def forward(self, weights: Tensor | Sequence[Tensor], x: Tensor) -> Outputs:
         """Differentiable in both, in evaluation mode. Weights with one lane serve every lane of `x`."""
@@ -107,11 +112,11 @@ class Network(ABC):
 
     @abstractmethod
     def logits(self, weights: Tensor, x: Tensor) -> Tensor:
-        """[lanes, records, classes], in evaluation mode."""
+        """[lanes, records, outputs], in evaluation mode."""
 
     @abstractmethod
     def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Contributions:
-        """Each record's gradient, for a mechanism to clip. `loss` replaces cross-entropy."""
+        """Each record's gradient, for a mechanism to clip. `loss` replaces the task's."""
 
     @abstractmethod
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:

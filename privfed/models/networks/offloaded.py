@@ -10,10 +10,10 @@ from privfed.models.networks.network import Network, Outputs, RecordLoss
 
 
 class OffloadedNetwork(Network):
-    """`inner` is the same module's network on the device."""
+    """A network whose work is done by `inner`, the same module's network on the device."""
 
     def __init__(self, module: nn.Module, inner: Network, device: Device) -> None:
-        super().__init__(module)
+        super().__init__(module, inner.task)
         self.limits, self.is_linear_chain = inner.limits, inner.is_linear_chain
         self._inner, self._there, self._back = inner, device.there, device.back
         self._device = device

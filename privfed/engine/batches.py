@@ -1,0 +1,132 @@
+"""Records on their way into a sum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
+from accounting.mechanisms.sampling import Block
+from accounting.mechanisms.stack import StackedSample
+from privfed.engine.stack import Stack
+from privfed.models.networks.network import Network, Outputs
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some records of some of a cohort's clients, padded to one width.
+
+    Attributes:
+        clients: Their positions in the cohort, so `values[batch.clients]` picks their rows of any clients' tensor.
+        x: The inputs, [clients, records, …].
+        y: The targets, [clients, records].
+        mask: False at padding.
+        ids: The records' row numbers.
+    """
+
+    clients: Tensor
+    x: Tensor
+    y: Tensor
+    mask: Tensor
+    ids: np.ndarray
+
+    @classmethod
+    def of(cls, stack: Stack, block: Block) -> "Batch":
+        """The records that a block of a sample names."""
+        return cls(stack.tensor(block.lanes), *stack.inputs(block.units), stack.tensor(block.mask), block.units)
+
+
+Contribute = Callable[[Batch], Tensor | Contributions | Contributed]
+Loss = Callable[[Batch, Outputs], Tensor]
+"""Each record's loss, [clients, records], from that record and its own outputs alone."""
+
+
+@dataclass(frozen=True)
+class RecordGradients:
+    """How each record's gradient is taken. The arguments are those of `Cohort.mean_gradient`."""
+
+    network: Network
+    weights: Tensor
+    transform: Callable[[Tensor], Tensor] | None = None
+    loss: Loss | None = None
+    weigh: Callable[[Batch], Tensor] | None = None
+
+    def __call__(self, batch: Batch) -> Contributed:
+        """One for each record, for a mechanism to clip."""
+        loss = self.loss
+        own = None if loss is None else lambda outputs: loss(batch, outputs)
+        gradients = self.network.record_gradients(*self._arguments(batch), own)
+        return Contributed(gradients, None if self.weigh is None else self.weigh(batch))
+
+    def sum(self, batch: Batch) -> Tensor:
+        """Each client's, without clipping."""
+        factors = batch.mask.to(self.weights.dtype)
+        if self.weigh is not None:
+            factors = factors * self.weigh(batch).clamp(0, 1)
+        if self.loss is None:
+            return self.network.gradient_sum(*self._arguments(batch), factors)
+        return self(batch).contributions.weighted_sum(factors)
+
+    def _arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        x = batch.x if self.transform is None else self.transform(batch.x)
+        return self.weights.index_select(0, batch.clients), x, batch.y
+
+
+class RecordSample:
+    """A secret sample of each client's records, which can be read only on their way into a noisy sum."""
+
+    def __init__(self, stack: Stack, network: Network, sample: StackedSample) -> None:
+        self._stack, self._network, self._sample = stack, network, sample
+
+    def noisy_sum(
+        self,
+        name: str,
+        contribute: Contribute,
+        *,
+        clip: float,
+        size: int,
+        by_class: bool = False,
+        slots: int = 1,
+        network: Network | None = None,
+    ) -> Tensor:
+        """Σ clip_C(vector) + N(0, z²C²I) for each client: [clients, size], or `by_class` [clients, classes, size].
+
+        Args:
+            name: The planned release, which sets z.
+            contribute: Gives each record's vector, [clients, records, size]. It may read that record and earlier
+                releases, and no other record. A `Contributed` adds weights that apply after clipping, or the
+                records' groups among classes × `slots`.
+            clip: C, the greatest length of one record's vector.
+            size: The number of values in a vector.
+            by_class: One sum for each class, for the price of one.
+            slots: The number of groups in a class.
+            network: The one that `contribute` runs, if that is not the study's.
+        """
+        lanes = len(self._sample.units.counts)
+        groups = self._network.task.classes * slots if by_class else None
+        out = self._stack.records.x.new_empty(lanes, size * (groups or 1))
+        self.sum_into(out, name, contribute, clip, groups, network)
+        return out if groups is None else out.view(lanes, groups, size)
+
+    def sum_into(
+        self,
+        out: Tensor,
+        name: str,
+        contribute: Contribute,
+        clip: float,
+        classes: int | None = None,
+        network: Network | None = None,
+    ) -> None:
+        """The same release, written flat into `out`."""
+
+        def contributed(block: Block) -> Contributed:
+            batch = Batch.of(self._stack, block)
+            found = contribute(batch)
+            if isinstance(found, Tensor):
+                found = Vectors(found.flatten(2), 1 if self._sample.noise_of(name) == "laplace" else 2)
+            found = found if isinstance(found, Contributed) else Contributed(found)
+            return found if classes is None or found.groups is not None else replace(found, groups=batch.y)
+
+        limits = (network or self._network).limits
+        self._sample.release(name, contributed, clip=clip, out=out, group_count=classes, limits=limits)
