@@ -18,8 +18,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from privfed import Study
 from privfed.data.dataset import Dataset
-from privfed.engine.recipe import Holding
-from privfed.engine.simulation import predict, simulate
+from privfed.engine.holdings import Holding
+from privfed.engine.simulation import simulate
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.experiment.planning import load_dataset, plan_cells
 
@@ -74,7 +74,7 @@ def with_opacus(cell: PlannedCell, dataset: Dataset, count: int, mode: str) -> l
 
 def accuracy(cell: PlannedCell, dataset: Dataset, models: list[Tensor]) -> float:
     network, records, test = cell.recipe().network, records_of(dataset), dataset.splits.test
-    hits = [predict(network, weights, records.x[test]).argmax(1) == records.y[test] for weights in models]
+    hits = [network.predict(weights, records.x[test]).argmax(1) == records.y[test] for weights in models]
     return float(torch.stack(hits).float().mean())
 
 

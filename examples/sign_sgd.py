@@ -6,8 +6,7 @@ privfed audit --method examples/sign_sgd.py:SignSGD --privacy record --epsilon 3
 
 from pydantic import Field
 
-from accounting import Plan
-from privfed.methods import Kind, Method, Models, Settings
+from privfed.methods import ClientSums, Gradient, Method, Models, ModelWeights, RecordSums, Schedule, Settings
 
 
 class SignSettings(Settings):
@@ -20,30 +19,22 @@ class SignSettings(Settings):
 
 
 class SignSGD(Method):
-    """Clients send the sign of their gradient, and the server steps the way that most of them point."""
+    """Clients send the sign of their gradient, and the server steps against the way that most of them point."""
 
     Settings = SignSettings
     sends = "weights, signs of gradients"
 
-    def plans(self):
-        """What each party that adds noise will release. The study calibrates the noise to its ε."""
-        rounds = self.settings.rounds
-        if self.facts.level == "client":
-            return [Plan.repeated("votes", sample_rate=1, steps=rounds)]
-        return [Plan.repeated("gradient", sample_rate=self.settings.sample_rate, steps=rounds)] * self.facts.clients
+    def schedule(self):
+        """Each privacy level adds its noise to one of these sums, and the study calibrates that to its ε."""
+        return Schedule(self.settings.rounds, (RecordSums("gradient", self.settings.sample_rate), ClientSums("votes")))
 
     def run(self, federation):
         """Written as for one federation. Every tensor has a leading axis that the engine looks after."""
         settings, weights = self.settings, federation.initial_weights()
-        rates = [settings.sample_rate] * self.facts.clients
-        for cohort in federation.rounds(settings.rounds):
-            start = cohort.broadcast("weights", Kind.WEIGHTS, weights)
-            # At record level this is the planned release "gradient", so its sign costs nothing more.
-            gradients = cohort.mean_gradient(start, rates, settings.clip)
-            votes = cohort.upload("votes", Kind.UPDATE, -gradients.sign())
-            if self.facts.level == "client":
-                tally = cohort.noisy_mean("votes", votes, settings.clip)
-            else:
-                tally = cohort.mean(votes)
-            weights = weights + settings.step * tally.sign()
+        for cohort in federation.rounds():
+            start = cohort.broadcast("weights", ModelWeights(weights))
+            # At record level this is the release "gradient", so its sign costs nothing more.
+            gradients = cohort.mean_gradient(start, settings.sample_rate, settings.clip)
+            tally = cohort.aggregate("votes", Gradient(gradients.sign()), settings.clip)
+            weights = weights - settings.step * tally.sign()
         return Models(weights)

@@ -133,7 +133,7 @@ class Cohort(EarlierCohort):
         return totals.index_add_(0, self._stack.tensor(self._lanes.federations), values)
 
     def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
-        """(Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients, as the release `name`. Client level only."""
+        """(Σ clip_C(value) + N(0, z²C²I)) / the expected count of clients, as the release `name`. Client level only."""
         return privacy.noisy_mean(self._lanes, name, values, clip)
 
     # Sums over records

@@ -195,6 +195,10 @@ class ByClass(Payload):
         rows, slots = self.vectors.shape[:2]
         return (torch.arange(slots, device=self.vectors.device) * count // max(1, slots)).expand(rows, -1)
 
+    def labelled(self, count: int) -> Self:
+        """The same vectors with their `classes` spelt out, so that some can be left out."""
+        return replace(self, labels=self.classes(count).int())
+
 
 @dataclass(frozen=True)
 class Prompts(ByClass):

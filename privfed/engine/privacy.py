@@ -34,6 +34,7 @@ class Privacy:
         noise_added_by: "nobody", "each client" or "the aggregator".
         trusted: Who must be honest for the guarantee to hold.
         covers: What the guarantee covers, for a method that trains one global model.
+        covers_with_personal_models: The same, where each client trains a model of its own.
     """
 
     level: ClassVar[Level] = "none"
@@ -41,6 +42,7 @@ class Privacy:
     noise_added_by: ClassVar[str] = "nobody"
     trusted: ClassVar[tuple[str, ...]] = ()
     covers: ClassVar[tuple[Covered, ...]] = ()
+    covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ()
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """One for each party that adds noise, before calibration."""
@@ -87,6 +89,7 @@ class RecordPrivacy(Privacy):
     unit = "record"
     noise_added_by = "each client"
     covers = ("messages", "global-model")
+    covers_with_personal_models = ("messages", "personal-models")
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """A client pays for every turn that it may get."""
@@ -126,6 +129,7 @@ class ClientPrivacy(Privacy):
     noise_added_by = "the aggregator"
     trusted = ("aggregator",)
     covers = ("releases", "global-model")
+    covers_with_personal_models = ("releases",)
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """One sample of clients serves all of a round's releases, so it is amplified once."""

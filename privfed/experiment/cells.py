@@ -11,11 +11,13 @@ from privfed.data.dataset import Dataset
 from privfed.data.partitions import Partition
 from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
-from privfed.engine.recipe import Recipe, Records
+from privfed.engine.holdings import Records
+from privfed.engine.recipe import Recipe
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
 from privfed.models.networks.architectures import named_network
 from privfed.models.networks.network import Network
+from privfed.tasks import Task
 from privfed.user_code import short_name
 
 Key = tuple[str, str, str, float, int]
@@ -61,10 +63,10 @@ class PlannedCell:
         return self.guarantee.describe("the private split")
 
     def algorithm(self) -> Method:
-        return find_method(self.method)(self.facts, self.given, self.variant)
+        return find_method(self.method, self.facts.level, self.variant)(self.facts, self.given, self.variant)
 
     def recipe(self) -> Recipe:
-        network = build_network(self.model, self.facts.input_shape, self.facts.classes, self.seed)
+        network = build_network(self.model, self.facts.input_shape, self.facts.task, self.seed)
         return Recipe(self.algorithm(), network, self.plans, Streams.from_seed(self.seed))
 
     def secrets(self, *run: str | int) -> Streams:
@@ -81,8 +83,8 @@ class PlannedCell:
         return bool(needed[observer] & set(self.guarantee.covers))
 
 
-def build_network(model: str, input_shape: tuple[int, ...], classes: int, seed: int) -> Network:
-    return named_network(model, input_shape, classes, Streams.from_seed(seed))
+def build_network(model: str, input_shape: tuple[int, ...], task: Task, seed: int) -> Network:
+    return named_network(model, input_shape, task, Streams.from_seed(seed))
 
 
 def records_of(dataset: Dataset) -> Records:

@@ -8,7 +8,7 @@ from accounting.streams import Streams
 from privfed.data import partitions
 from privfed.data.dataset import Dataset
 from privfed.data.splits import first_rows
-from privfed.engine.facts import Level
+from privfed.engine.privacy import Level
 from privfed.experiment.experiment import Experiment
 
 FEW_CLIENTS, MANY_CLIENTS = 5, 250

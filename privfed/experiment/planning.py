@@ -14,7 +14,8 @@ from accounting.streams import Streams
 from privfed.data import corruptions
 from privfed.data.dataset import Dataset, prepare
 from privfed.data.splits import sampled
-from privfed.engine.facts import Level, PublicFacts
+from privfed.engine.facts import PublicFacts
+from privfed.engine.privacy import PRIVACY, Level
 from privfed.engine.simulation import largest_curvature
 from privfed.errors import InputError, unknown
 from privfed.experiment.cells import PlannedCell, build_network, records_of
@@ -24,11 +25,12 @@ from privfed.experiment.features import with_front_end
 from privfed.experiment.settings import LEVELS, check_tables, settings_for
 from privfed.files import explain
 from privfed.methods.base import Method, Variant
-from privfed.methods.registry import PUBLIC, find_method
+from privfed.methods.registry import PUBLIC, find_method, variants_of, why_unsupported
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.models.networks.architectures import STUDY_MODEL
 from privfed.models.networks.generic import GenericNetwork
+from privfed.tasks import Task, task_of
 from privfed.user_code import short_name
 
 LOCAL = "local"
@@ -72,7 +74,7 @@ def plan_cells(
     if len(set(names)) < len(names):
         raise InputError(f"methods: {max(names, key=names.count)!r} names two things. Rename the class")
     check_tables(study.settings, methods)
-    if not any(variant in method.variants for method in methods.values() for variant in study.variants):
+    if not any(variant in variants_of(name) for name in study.methods for variant in study.variants):
         raise InputError(f"variants: none of {', '.join(methods)} has a {study.variants[0]!r} variant. Use 'sound'")
     _check_model(study, dataset)
     seeds = range(study.seed, study.seed + study.repeats)
@@ -97,7 +99,7 @@ def _cells(
     counts: Mapping[Level, int],
     attacks: tuple[str, ...],
 ) -> list[PlannedCell]:
-    network = build_network(study.model, dataset.input_shape, len(dataset.classes), seed)
+    network = build_network(study.model, dataset.input_shape, task_of(dataset), seed)
     records, public = (
         records_of(dataset),
         Streams.from_seed(seed).public("curvature").permutation(dataset.splits.public),
@@ -110,9 +112,9 @@ def _cells(
         key = (method, variant, level, epsilon, clients)
         if key not in cells:
             partition = partition_for(clients)
-            sizes, classes = tuple(partition.sizes.tolist()), len(dataset.classes)
+            sizes, shape = tuple(partition.sizes.tolist()), dataset.input_shape
             facts = PublicFacts(
-                level, epsilon, study.delta, sizes, classes, dataset.input_shape, network.size, curvature
+                PRIVACY[level], epsilon, study.delta, sizes, network.task, shape, network.size, curvature
             )
             own = attacks if method in study.methods else ()
             aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
@@ -132,34 +134,35 @@ def _cells(
     ablations = [
         _planned(study, replace(cell, is_reference=True, attacks=(), ablation=ablation))
         for cell in plain
-        for ablation in find_method(cell.method).controls
+        for ablation in _ablations(find_method(cell.method))
     ]
     return [*cells.values(), *ablations]
 
 
 def _planned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any] | None = None) -> PlannedCell:
-    kind, level = find_method(cell.method), cell.facts.level
-    if cell.variant not in kind.variants:
-        return replace(cell, unsupported=f"{cell.name} has no {cell.variant} variant.")
-    if level not in kind.levels:
-        return replace(cell, unsupported=f"{cell.name} does not run at privacy level {level}.")
-    if cell.variant == "published" and level not in kind.published_levels:
-        return replace(cell, unsupported=f"{cell.name} has no published variant at {level} level.")
+    level = cell.facts.level
+    if reason := why_unsupported(cell.method, level, cell.variant):
+        return replace(cell, unsupported=f"{cell.name} {reason}.")
+    kind = find_method(cell.method, level, cell.variant)
     given = {
         **settings_for(study.settings, cell.name, kind, level),
         **(tuned or {}),
-        **kind.controls.get(cell.ablation or "", {}),
+        **_ablations(kind).get(cell.ablation or "", {}),
     }
     try:
         method = kind(cell.facts, given, cell.variant)
         for model in method.other_models():
-            _check_built_in(model, cell.facts.input_shape, cell.facts.classes)
+            _check_built_in(model, cell.facts.input_shape, cell.facts.task)
         cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
         return cell if level == "none" else _calibrated(cell, method)
     except ValidationError as error:
         raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
     except (InvalidValueError, InputError) as error:
         raise InputError(f"{cell.name} {'without DP' if level == 'none' else f'at {level} level'}: {error}") from error
+
+
+def _ablations(kind: type[Method]) -> Mapping[str, Mapping[str, Any]]:
+    return {**kind.controls, **kind.ablations}
 
 
 def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
@@ -169,9 +172,9 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
         raise InputError(f"method: {cell.name} returns no plan at {facts.level} level")
     if cell.variant == "sound" and any(plan.claimed for plan in plans):
         raise InputError(f"method: {cell.name} plans merely claimed noise, which only a 'published' variant may use")
-    assert facts.level != "none"
+    assert facts.privacy.unit is not None
     guarantee = Guarantee.of_plans(
-        plans, unit=facts.level, delta=facts.delta, covers=method.covers(), trusted=method.trusted()
+        plans, unit=facts.privacy.unit, delta=facts.delta, covers=method.covers(), trusted=method.trusted()
     )
     if cell.variant == "published":
         guarantee = replace(guarantee, basis="claimed")
@@ -184,15 +187,15 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
 
 
 @cache
-def _check_built_in(model: str, input_shape: tuple[int, ...], classes: int) -> None:
+def _check_built_in(model: str, input_shape: tuple[int, ...], task: Task) -> None:
     if model not in MODELS:
         raise unknown("architecture", model, [STUDY_MODEL, *MODELS])
-    build_network(model, input_shape, classes, 0)
+    build_network(model, input_shape, task, 0)
 
 
 def _check_model(study: Experiment, dataset: Dataset) -> None:
-    network = build_network(study.model, dataset.input_shape, len(dataset.classes), study.seed)
-    check_model(network.module, dataset.input_shape, len(dataset.classes))
+    network = build_network(study.model, dataset.input_shape, task_of(dataset), study.seed)
+    check_model(network.module, dataset.input_shape, network.task.output_size)
     if isinstance(network, GenericNetwork) and "record" in study.privacy:
         records, rows = records_of(dataset), dataset.splits.public[:3]
         network.check_record_gradients(records.x[rows], records.y[rows])

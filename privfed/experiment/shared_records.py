@@ -4,7 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from privfed.data.dataset import Dataset
-from privfed.engine.channel import Kind, Messages, Observer, ObserverName, Subscription
+from privfed.engine.channel import Messages, Observer, ObserverName, Subscription
+from privfed.engine.messages import SyntheticSet
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.display import displayed
 from reports.results import Synthetic
@@ -21,7 +22,7 @@ class SharedRecords:
 
     @property
     def subscriptions(self) -> list[Subscription]:
-        return [(Observer("server", kinds=(Kind.SYNTHETIC_SET,)), self._keep)]
+        return [(Observer("server", reads=(SyntheticSet,)), self._keep)]
 
     def shown(self, dataset: Dataset, show_records: bool) -> Synthetic | None:
         """They are hidden as raw records are: they can be edited copies, and the run's seed gives away their noise."""
@@ -39,10 +40,6 @@ class SharedRecords:
         )
 
     def _keep(self, messages: Messages) -> None:
-        is_first_of_gossip = messages.audience is None or "server" not in self._seen
-        if (
-            is_first_of_gossip
-            and messages.payload.shape[2:] == self._cell.facts.input_shape
-            and messages.payload.numel()
-        ):
-            self._seen["server" if messages.senders[0] >= 0 else "participant"] = messages.payload[0].clone()
+        records = messages.payload.values[0]
+        if records.numel():
+            self._seen["server" if messages.senders[0] >= 0 else "participant"] = records.clone()

@@ -7,7 +7,7 @@ import numpy as np
 
 from privfed.data.dataset import Dataset
 from privfed.data.partitions import entanglement
-from privfed.engine.recipe import Holding
+from privfed.engine.holdings import Holding
 from privfed.engine.simulation import Outcome, run_stack
 from privfed.errors import DivergedError
 from privfed.experiment.cells import PlannedCell, records_of
@@ -17,8 +17,9 @@ from reports.results import Synthetic
 
 @dataclass(frozen=True)
 class Utility:
-    accuracy: float
-    balanced_accuracy: float
+    """What a cell's trained models achieve on the test rows. `metrics` are the task's, as means over the models."""
+
+    metrics: dict[str, float]
     client_accuracy: np.ndarray
     classes_held: np.ndarray
     personal_models: bool
@@ -28,33 +29,43 @@ class Utility:
     synthetic: Synthetic | None
     entanglement: float
 
+    @property
+    def accuracy(self) -> float:
+        return self.metrics["accuracy"]
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return self.metrics["balanced_accuracy"]
+
 
 def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = False, run: str = "utility") -> Utility:
+    """Train the cell once. `run` names its secret streams."""
     recipe, records, test = cell.recipe(), records_of(dataset), dataset.splits.test
     holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets(run))
     shared, started = SharedRecords(cell), time.perf_counter()
     (outcome,) = run_stack(recipe, records, [holding], shared.subscriptions)
     seconds = time.perf_counter() - started
     _check_noise_was_added(cell, outcome)
-    x, correct = records.x[test], np.empty((len(outcome.weights), len(test)), dtype=bool)
-    for model, row in enumerate(correct):
-        logits = outcome.predict(model, x)
-        if not logits.isfinite().all():
+    task, x, y = cell.facts.task, records.x[test], records.y[test]
+    scores, metrics = np.empty((len(outcome.weights), len(test))), []
+    for model, row in enumerate(scores):
+        outputs = outcome.predict(model, x)
+        if not outputs.isfinite().all():
             raise DivergedError
-        row[:] = (logits.argmax(1) == records.y[test]).numpy()
+        row[:] = task.record_scores(outputs, y)
+        metrics.append(task.metrics(outputs, y))
 
-    labels, classes = dataset.y[test], len(dataset.classes)
-    tested = np.flatnonzero(np.bincount(labels, minlength=classes))
-    recall = np.stack([correct[:, labels == label].mean(1) for label in tested], axis=1)
-    held = np.zeros((cell.facts.clients, classes))
-    np.add.at(held, (cell.partition.owners, dataset.y[dataset.splits.private]), 1)
-    by_client = _by_class_mix(held[:, tested], recall, correct.mean(1))
+    strata = task.strata(dataset.y)
+    tested, private = np.unique(strata[test]), strata[dataset.splits.private]
+    by_stratum = np.stack([scores[:, strata[test] == stratum].mean(1) for stratum in tested], axis=1)
+    held = np.zeros((cell.facts.clients, strata.max() + 1))
+    np.add.at(held, (cell.partition.owners, private), 1)
+    by_client = _by_class_mix(held[:, tested], by_stratum, scores.mean(1))
     inter_client = None
     if dataset.clients is not None:
-        by_client, inter_client = _on_clients_test_rows(by_client, correct, cell, dataset)
+        by_client, inter_client = _on_clients_test_rows(by_client, scores, cell, dataset)
     return Utility(
-        float(correct.mean()),
-        float(recall.mean()),
+        {name: float(np.mean([own[name] for own in metrics])) for name in metrics[0]},
         by_client,
         (held > 0).sum(1),
         outcome.personal,
@@ -62,7 +73,7 @@ def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = Fa
         seconds,
         inter_client,
         shared.shown(dataset, show_records),
-        entanglement(cell.partition, dataset.y[dataset.splits.private]),
+        entanglement(cell.partition, private),
     )
 
 

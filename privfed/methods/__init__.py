@@ -1,10 +1,32 @@
-"""Federated methods, each written against the mechanism and the channel."""
+"""Federated methods, and all that it takes to write one. docs/architecture.md shows how."""
 
-from privfed.engine.channel import Kind
-from privfed.engine.cohort import LocalSGD
+from privfed.engine.batches import Batch
+from privfed.engine.cohort import Cohort, PerClient
 from privfed.engine.federation import Federation
+from privfed.engine.messages import (
+    ByClass,
+    ClassCounts,
+    Descent,
+    Gradient,
+    Labels,
+    Logits,
+    ModelWeights,
+    Opaque,
+    Payload,
+    Prompts,
+    RecordSet,
+    SparseUpdate,
+    SyntheticSet,
+    Update,
+)
 from privfed.engine.recipe import Models
+from privfed.engine.released.kinds import Kind
+from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule
 from privfed.methods.base import Method, Settings
 from privfed.methods.baselines.fedavg import FedAvg
 
-__all__ = ["FedAvg", "Federation", "Kind", "LocalSGD", "Method", "Models", "Settings"]
+__all__ = [
+    "Batch", "ByClass", "ClassCounts", "ClientSums", "Cohort", "Descent", "FedAvg", "Federation", "Gradient", "Kind",
+    "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque", "Payload", "PerClient", "Prompts",
+    "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate", "SyntheticSet", "Update",
+]  # fmt: skip

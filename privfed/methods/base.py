@@ -1,4 +1,4 @@
-"""What a method is: its settings, the releases that it plans, and its rounds."""
+"""What a method is: its settings, its schedule and its rounds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,15 +10,19 @@ from torch import Tensor
 
 from accounting import Plan
 from accounting.guarantee import Covered
-from privfed.engine.facts import Level, PublicFacts
+from privfed.engine.facts import PublicFacts
 from privfed.engine.federation import Federation
-from privfed.engine.recipe import Models, Records
+from privfed.engine.holdings import Records
+from privfed.engine.privacy import Level
+from privfed.engine.recipe import Models
+from privfed.engine.schedule import Schedule
 from privfed.errors import InputError
 from privfed.models.backbone import Backbone
 from privfed.models.networks.network import Outputs
 
 Variant = Literal["sound", "published"]
-AGGREGATOR = "aggregator"
+Levels = tuple[Level, ...]
+Values = dict[str, Any]
 Count = Annotated[int, Field(ge=1, le=10**7)]
 Whole = Annotated[int, Field(ge=0, le=10**7)]
 Positive = Annotated[float, Field(gt=0)]
@@ -28,6 +32,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(BaseModel):
+    """A method's settings, as pydantic fields. A study file sets them under [settings.NAME].
+
+    >>> class Mine(Settings):
+    ...     rounds: int = Field(40, ge=1)
+    >>> Mine(rounds=3)
+    Mine(rounds=3)
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
@@ -51,19 +63,32 @@ class WarmUp:
 
 
 class Method(ABC):
-    """Subclasses that set `Settings` get an instance of it as `self.settings`.
+    """A federated learning algorithm. A subclass defines `schedule` and `run`.
 
-    `controls` name changes of settings that switch off the method's idea. A study runs each without DP beside it.
-    `cost` is a run's rough time in units of FedAvg's.
+    Args:
+        facts: What is public about the federation.
+        given: The user's settings. With `defaults` for the rest they become `self.settings`.
+        variant: "sound", or "published" for a paper's own recipe, whose ε is only claimed.
+
+    Attributes:
+        Settings: The class of `self.settings`.
+        levels: The privacy levels that it runs at. `published_levels` are those of its published variant.
+        variants: Those that it has.
+        sends: Its messages in a few words, for the report.
+        learns_from_public_data: Whether the report should show what the public split achieves alone.
+        cost: A run's rough time, in units of FedAvg's.
+        ablations: Named changes of settings that switch off its idea. A study runs each without DP beside it.
+            `controls` is the earlier name.
     """
 
     Settings: ClassVar[type[Settings]] = Settings
-    levels: ClassVar[tuple[Level, ...]] = ("none", "record", "client")
+    levels: ClassVar[Levels] = ("none", "record", "client")
     variants: ClassVar[tuple[Variant, ...]] = ("sound",)
-    published_levels: ClassVar[tuple[Level, ...]] = ("record", "client")
+    published_levels: ClassVar[Levels] = ("record", "client")
     sends: ClassVar[str] = ""
     learns_from_public_data: ClassVar[bool] = False
     cost: ClassVar[float] = 1
+    ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     controls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init__(self, facts: PublicFacts, given: Mapping[str, Any] | None = None, variant: Variant = "sound") -> None:
@@ -81,6 +106,7 @@ class Method(ABC):
         """Raise InputError for settings that can't run here, or that would void the guarantee."""
 
     def voids(self, setting: str, reason: str) -> InputError:
+        """The error for `check` to raise when a setting would void the guarantee."""
         return InputError(
             f"{setting} = {getattr(self.settings, setting)!r} would void the {self.facts.level}-level guarantee: "
             f"{reason}. Remove it, or set it for another privacy level only"
@@ -98,18 +124,29 @@ class Method(ABC):
         """The built-in models that it uses besides the study's."""
         return ()
 
-    @abstractmethod
+    def schedule(self) -> Schedule:
+        """Its rounds, and the sums in them. `plans` and `federation.rounds()` follow from it."""
+        raise InputError(f"{type(self).__name__} defines no schedule. Define one, or give federation.rounds a count")
+
     def plans(self) -> list[Plan]:
-        """Before calibration: one plan for each client at record level, and the aggregator's at client level."""
+        """What each party that adds noise will release, before calibration. Override it if no schedule can say that.
+
+        There is one plan for each client at record level, and the aggregator's at client level.
+        """
+        facts = self.facts
+        return facts.privacy.plans(self.schedule(), facts.clients, facts.epsilon, facts.delta)
 
     @abstractmethod
-    def run(self, federation: Federation) -> Models: ...
+    def run(self, federation: Federation) -> Models:
+        """Train, with every message sent through a cohort, and return the models."""
 
     def covers(self) -> tuple[Covered, ...]:
-        return ("messages", "global-model") if self.facts.level == "record" else ("releases", "global-model")
+        """What the guarantee covers. All else is still attacked, and labelled as outside it."""
+        return self.facts.privacy.covers
 
     def trusted(self) -> tuple[str, ...]:
-        return (AGGREGATOR,) if self.facts.level == "client" else ()
+        """Who must be honest for the guarantee to hold."""
+        return self.facts.privacy.trusted
 
     def notes(self) -> list[str]:
         """What a reader of the results should know about these settings."""

@@ -9,11 +9,14 @@ from accounting import Tape, calibrate_plan
 from accounting.streams import Streams
 from privfed.engine.channel import Observer
 from privfed.engine.facts import PublicFacts
-from privfed.engine.recipe import Holding, Recipe, Records
+from privfed.engine.holdings import Holding, Records
+from privfed.engine.privacy import PRIVACY
+from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import run_stack
-from privfed.methods.registry import METHODS
+from privfed.methods.registry import find_method
 from privfed.models.building import build_model
 from privfed.models.networks.architectures import network_for
+from privfed.tasks import Classification
 
 SHAPE, CLASSES = (1, 4, 4), 3
 
@@ -28,10 +31,24 @@ def records(count=400, seed=0):
     )
 
 
+def network_of(module):
+    return network_for(module, Classification(CLASSES))
+
+
+def facts_of(level, sizes, parameters, epsilon=3.0, curvature=4.0):
+    return PublicFacts(
+        PRIVACY[level], epsilon, 1e-5, tuple(sizes), Classification(CLASSES), SHAPE, parameters, curvature
+    )
+
+
+def form_of(method, level, variant="sound"):
+    return find_method(method, level, variant) if isinstance(method, str) else method
+
+
 def recipe(method="fedavg", level="none", sizes=(20, 20, 20), model="mlp", epsilon=3.0, **settings):
-    network = network_for(build_model(model, SHAPE, CLASSES, seed=0))
-    facts = PublicFacts(level, epsilon, 1e-5, tuple(sizes), CLASSES, SHAPE, network.size, curvature=4.0)
-    algorithm = METHODS.get(method, method)(facts, {"rounds": 3, "local_steps": 2, **settings})
+    network = network_of(build_model(model, SHAPE, CLASSES, seed=0))
+    facts = facts_of(level, sizes, network.size, epsilon)
+    algorithm = form_of(method, level)(facts, {"rounds": 3, "local_steps": 2, **settings})
     plans = () if level == "none" else tuple(calibrate_plan(plan, epsilon) for plan in algorithm.plans())
     return Recipe(algorithm, network, plans, Streams.from_seed(0))
 
@@ -50,9 +67,9 @@ def run(recipe, observer="server", data=None, held=None):
 
 def plain_recipe(method, level="none", sizes=(40, 40, 40), model="mlp", variant="sound", noise=None, **settings):
     """With a method's own defaults. `noise` replaces calibration by that factor on the planned multipliers."""
-    network = network_for(build_model(model, SHAPE, CLASSES, seed=0))
-    facts = PublicFacts(level, 8.0, 1e-5, tuple(sizes), CLASSES, SHAPE, network.size, curvature=2.0)
-    algorithm = METHODS.get(method, method)(facts, settings, variant)
+    network = network_of(build_model(model, SHAPE, CLASSES, seed=0))
+    facts = facts_of(level, sizes, network.size, epsilon=8.0, curvature=2.0)
+    algorithm = form_of(method, level, variant)(facts, settings, variant)
     plans = () if level == "none" else algorithm.plans()
     scaled = (calibrate_plan(plan, 8.0) if noise is None else plan.scaled(noise) for plan in plans)
     return Recipe(algorithm, network, tuple(scaled), Streams.from_seed(0))

@@ -12,7 +12,7 @@ from attacks.audit.canaries import NO_CANARY, CanaryAttack, CanaryScores
 from privfed.auditing.replay.draws import Draws
 from privfed.auditing.replay.recording import Recording
 from privfed.auditing.replay.target import Target
-from privfed.engine.recipe import Holding, Intervention
+from privfed.engine.holdings import Holding, Intervention
 from privfed.engine.simulation import run_stack, stack_capacity
 
 _ROWS_EACH, _REAL_CLIENTS = 4, 3

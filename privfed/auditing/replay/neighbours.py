@@ -8,7 +8,7 @@ import numpy as np
 from privfed.auditing.replay.rows import Rows
 from privfed.auditing.replay.runs import World
 from privfed.auditing.replay.target import Target
-from privfed.engine.recipe import Intervention
+from privfed.engine.holdings import Intervention
 
 TYPICAL = "a typical record"
 MISLABELLED = "a mislabelled record"

@@ -11,7 +11,7 @@ import privfed.methods
 
 _ENGINE = Path(privfed.engine.__file__).parent
 _BUILT_IN = Path(privfed.methods.__file__).parent
-_CALLER = 3  # frames above `note`: Federation.note_read, the way to the records, and its caller
+_CALLER = 3  # frames above `note`: Stack.note_read, the way to the records, and its caller
 
 
 class Read(NamedTuple):
@@ -27,7 +27,7 @@ class Read(NamedTuple):
 
 def note(reads: set[Read], way: str) -> None:
     caller = sys._getframe(_CALLER)
-    if _counts(caller.f_code.co_filename, way):
+    if _counts(caller.f_code.co_filename):
         reads.add(Read(caller.f_code.co_filename, caller.f_lineno, way))
 
 
@@ -36,8 +36,5 @@ def listed(reads: Collection[Read]) -> str:
 
 
 @cache
-def _counts(file: str, way: str) -> bool:
-    """Built-in methods take only the number type and the public split from `federation.records`."""
-    if Path(file).is_relative_to(_BUILT_IN):
-        return way != "federation.records"
+def _counts(file: str) -> bool:
     return not Path(file).is_relative_to(_ENGINE)

@@ -19,9 +19,10 @@ from privfed.auditing.replay.tapes import STORED_VALUES, AuditTape
 from privfed.auditing.replay.target import Target
 from privfed.auditing.replay.views import Views
 from privfed.engine.federation import Federation
-from privfed.engine.recipe import Algorithm, Holding, Intervention, Models, Records
+from privfed.engine.holdings import Holding, Intervention, Records
+from privfed.engine.recipe import Algorithm, Models
+from privfed.engine.schedule import Schedule
 from privfed.engine.simulation import Outcome, run_stack
-from privfed.models.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,8 @@ class _Tracked:
         self._draws.end_stretch()
         return models
 
-    def prompt_model(self, records: Records) -> Backbone | None:
-        return self._algorithm.prompt_model(records)
+    def schedule(self) -> Schedule:
+        return self._algorithm.schedule()
 
 
 def _records(target: Target, rows: Rows, conditions: Conditions) -> Records:

@@ -13,7 +13,8 @@ from privfed.auditing.replay.fresh import fresh_imports
 from privfed.auditing.replay.rows import Rows
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import PEERS, SERVER, WORLD, ObserverName
-from privfed.engine.recipe import Recipe, Records
+from privfed.engine.holdings import Records
+from privfed.engine.recipe import Recipe
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.user_code import is_reference
 

@@ -62,10 +62,9 @@ class Views:
         return found
 
     def _add(self, listener: Observer, messages: Messages) -> None:
-        payload, previous, digest = messages.payload, None, b""
-        header = f"{messages.kind} {payload.shape[1:]} {payload.dtype}".encode()
-        flat = payload.contiguous().reshape(-1).view(torch.uint8).numpy()
-        rows = flat.reshape(len(payload), len(flat) // len(payload))
+        sent, previous, digest = messages.payload.sent, None, b""
+        header = f"{type(messages.payload).__name__} {[(part.shape[1:], part.dtype) for part in sent]}".encode()
+        rows = [_bytes_by_row(part) for part in sent]
         parties = zip(messages.senders.tolist(), messages.receivers.tolist(), strict=True)
         is_final = listener == FINAL_VIEW
         for row, (sender, receiver) in enumerate(parties):
@@ -76,13 +75,16 @@ class Views:
             address = (messages.name, messages.round, sender, receiver)
             key = Key(*address, self._repeats[address])
             self._repeats[address] += 1
-            content = b"".join((header, b"" if audience is None else audience.tobytes(), rows[row].data))
+            heard_by = b"" if audience is None else audience.tobytes()
+            content = b"".join((header, heard_by, *(part[row].data for part in rows)))
             if content != previous:  # a broadcast repeats one payload, and comparing is quicker than hashing
                 previous, digest = content, hashlib.sha256(content).digest()
             for observer in observers:
                 self.digests[observer][key] = digest
             if key in self._wanted:
-                self.payloads[key] = payload[row].clone()
+                self.payloads[key] = (
+                    torch.cat([part[row].flatten() for part in sent]) if sent[1:] else sent[0][row].clone()
+                )
 
     def _observers(self, receiver: int, audience: np.ndarray | None) -> list[Observer]:
         observers = [SERVER_VIEW] if self._has_server else []
@@ -90,6 +92,11 @@ class Views:
             clients = [receiver] if audience is None else np.flatnonzero(audience).tolist()
             observers += [_inbox(client) for client in clients if client >= 0]
         return observers
+
+
+def _bytes_by_row(tensor: Tensor) -> np.ndarray:
+    flat = tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
+    return flat.reshape(len(tensor), len(flat) // len(tensor))
 
 
 @cache

@@ -13,7 +13,7 @@ import torch
 from privfed.auditing.replay.rows import Rows
 from privfed.auditing.replay.runs import World
 from privfed.auditing.replay.target import Target
-from privfed.engine.recipe import Intervention
+from privfed.engine.holdings import Intervention
 from privfed.engine.simulation import Outcome
 
 _WITNESS_CLIENTS = 3

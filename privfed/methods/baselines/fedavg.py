@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from privfed.engine.channel import Kind
 from privfed.engine.federation import Federation
+from privfed.engine.messages import ModelWeights
 from privfed.engine.recipe import Models
 from privfed.methods.base import Positive
 from privfed.methods.parts import defaults
@@ -15,37 +15,38 @@ from privfed.methods.parts.sgd import UPDATE, SgdMethod, SgdSettings
 
 
 class FedAvgSettings(SgdSettings, StepSettings):
+    """The settings of the clients' steps and of the server's."""
+
     server_learning_rate: Positive = 1.0
 
 
 class FedAvg(SgdMethod):
-    """Clients take SGD steps from the global weights, and the server adds the mean of their changes."""
+    """Federated averaging: clients take SGD steps from the global weights, and the server adds their mean change.
+
+    At record level the steps are DP-SGD (Abadi et al., 2016), and at client level the mean is DP-FedAvg's (McMahan et
+    al., 2018). A subclass inherits its settings, its defaults and its schedule.
+
+    Reference: McMahan et al., "Communication-Efficient Learning of Deep Networks from Decentralized Data", 2017.
+    """
 
     Settings: ClassVar[type[FedAvgSettings]] = FedAvgSettings
     settings: FedAvgSettings
     sends = "weights, updates"
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
-        sizes = super().default_step_sizes(values)
-        if self.facts.level == "client":
-            step = defaults.noisy_step(self.facts, self.facts.clients, values["rounds"], longest=0.75)
-            sizes["server_learning_rate"] = defaults.tidy(step / values["clip"])
-        return sizes
+        """The clients' learning rate, and the server's."""
+        return super().default_step_sizes(values) | defaults.server_step_sizes(self.facts, values)
 
     def run(self, federation: Federation) -> Models:
+        """Each round: broadcast, train, aggregate, step."""
         settings, sgd = self.settings, self.sgd
         server = Server(settings, federation.initial_weights(), settings.rounds)
-        for cohort in federation.rounds(settings.rounds, settings.participation):
-            start = cohort.broadcast("weights", Kind.WEIGHTS, server.weights)
-            trained = cohort.train(start, sgd, self.correction(start))
-            updates = cohort.upload(UPDATE, Kind.UPDATE, trained.sub_(start))
-            if self.facts.level == "client":
-                change = cohort.noisy_mean(UPDATE, updates, settings.clip)
-            else:
-                change = cohort.mean(updates, by_size=True)
-            server.step(settings.server_learning_rate * change)
+        for cohort in federation.rounds():
+            start = cohort.broadcast("weights", ModelWeights(server.weights))
+            update = cohort.update(start, sgd, self.correction(start))
+            server.step(settings.server_learning_rate * cohort.aggregate(UPDATE, update, settings.clip, by_size=True))
         return Models(server.model)
 
     def correction(self, start: Tensor) -> Callable[[Tensor], Tensor] | None:
-        """The gradient of any part of the local loss that reads no record."""
+        """The gradient of any part of the local loss that reads no record, as a function of the clients' weights."""
         return None

@@ -9,6 +9,8 @@ from privfed.methods.baselines.fedavg import FedAvg, FedAvgSettings
 
 
 class FedProxSettings(FedAvgSettings):
+    """FedAvg's settings, and μ."""
+
     mu: float = Field(0.01, ge=0)
 
 

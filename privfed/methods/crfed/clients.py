@@ -1,26 +1,28 @@
 """What CRFed's clients measure, and how they train on what they are told."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.mechanisms.clipping import Contributed
-from privfed.engine.cohort import GRADIENT, Cohort, LocalSGD
+from privfed.engine.batches import Batch
+from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
-from privfed.engine.record_sample import Batch
+from privfed.engine.messages import Opaque, Update
+from privfed.engine.schedule import LocalSGD
 from privfed.methods.crfed.indicator import bounded_statistics, class_ratios, confidence, indicator, kde_weights
-from privfed.methods.crfed.settings import CrFedSettings
-from privfed.models.networks.network import cross_entropy
+from privfed.methods.crfed.presets import CrFedSettings
 
 STATISTICS = "indicator statistics"
 
 
 @dataclass(frozen=True)
 class Clients:
-    """`start` and `thresholds` are each client's copies of θ and τ."""
+    """A round's clients, with their copies of θ as `start` and of τ as `thresholds`."""
 
     federation: Federation
     cohort: Cohort
@@ -28,18 +30,21 @@ class Clients:
     start: Tensor
     thresholds: Tensor
 
-    def statistics(self) -> Tensor:
-        """Without DP: the mean of I*, Σ σ*·l, Σ σ* and the number of records."""
+    def subset(self, keep: Tensor) -> Self:
+        """Those that the mask keeps."""
+        return replace(self, cohort=self.cohort.subset(keep), start=self.start[keep], thresholds=self.thresholds[keep])
+
+    def report(self) -> Tensor:
+        """Send each one's mean of I*, Σ σ*·l, Σ σ* and number of records, and return them, [clients, 4]."""
         losses, sigma, values = self._measured
         sums = self._sums(torch.stack([values, sigma * losses, sigma, torch.ones_like(sigma)], 1))
-        return torch.cat([sums[:, :1] / sums[:, 3:].clamp(min=1), sums[:, 1:]], 1)
+        return self.cohort.upload(
+            STATISTICS, Opaque(torch.cat([sums[:, :1] / sums[:, 3:].clamp(min=1), sums[:, 1:]], 1))
+        )
 
     def bounded_means(self) -> Tensor:
+        """Each one's means of `bounded_statistics`."""
         return self._sums(bounded_statistics(*self._measured)) / self.cohort.data.counts.clamp(min=1)[:, None]
-
-    def noisy_statistics(self) -> Tensor:
-        with self.cohort.sample_records(1) as sample:
-            return sample.noisy_sum(STATISTICS, lambda b: bounded_statistics(*self._measure(b)), clip=3**0.5, size=3)
 
     def sampling_weights(self, targets: Tensor | None) -> Tensor:
         """One for each record. They couple a client's records, so they are never used at record level."""
@@ -54,42 +59,27 @@ class Clients:
         means = torch.zeros_like(counts).index_put_(cells, emphasis, accumulate=True) / counts
         return emphasis / means[cells] * (1 if targets is None else class_ratios(targets, counts)[cells])
 
-    def train(self, sgd: LocalSGD, factors: Tensor, targets: Tensor | None) -> Tensor:
-        """SGD on batches that are drawn with replacement. `factors` scale the learning rate."""
-        federation, cohort, weights = self.federation, self.cohort, self.start
-        chances = self.sampling_weights(targets) if self.settings.resamples else None
-        sizes = np.maximum(1, np.round(np.array(sgd.sample_rates)[cohort.clients] * cohort.sizes)).astype(int)
-        for _ in federation.steps(sgd.steps):
-            if chances is None:
-                gradient = cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip)
-            else:
-                gradient = cohort.data.resampled(chances, sizes).mean_gradient(federation.network, weights)
-            weights = torch.addcmul(weights, factors[:, None], gradient, value=-sgd.learning_rate)
-        return weights
+    def update(self, sgd: LocalSGD, factors: Tensor, targets: Tensor | None) -> Update:
+        """The change that local SGD makes. `factors` scale each one's learning rate."""
+        weights, gradient, steps = self.start, self._gradient(sgd, targets), self.federation.steps(sgd.steps)
+        for _ in steps:
+            weights = torch.addcmul(weights, factors[:, None], gradient(weights), value=-sgd.learning_rate)
+        return Update(weights - self.start, self.start, sgd.learning_rate, len(steps))
 
-    def train_privately(self, sgd: LocalSGD, factors: Tensor, ratios: Tensor, mean_sigma: Tensor) -> Tensor:
-        """Uniform Poisson batches, with weights of min(w, 2)/2 after clipping, or clipping would erase them."""
-        network, weights = self.federation.network, self.start
-        expected = torch.from_numpy(np.array(sgd.sample_rates)[self.cohort.clients] * self.cohort.sizes).to(
-            weights.dtype
-        )
-
-        def gradients(batch: Batch) -> Contributed:
-            emphasis = self._emphasis(self._measure(batch)[1] / mean_sigma[batch.clients, None])
-            own = network.record_gradients(weights[batch.clients], batch.x, batch.y)
-            return Contributed(own, (ratios[batch.clients[:, None], batch.y] * emphasis).clamp(max=2) / 2)
-
-        for _ in self.federation.steps(sgd.steps):
-            with self.cohort.sample_records(sgd.sample_rates) as sample:
-                total = sample.noisy_sum(GRADIENT, gradients, clip=sgd.clip, size=network.size)
-            weights = torch.addcmul(weights, (2 * factors / expected)[:, None], total, value=-sgd.learning_rate)
-        return weights
+    def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor], Tensor]:
+        """From weights to the gradient on a fresh batch, which is drawn with replacement."""
+        cohort, network = self.cohort, self.federation.network
+        if not self.settings.resamples:
+            return lambda weights: cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip)
+        expected = np.array(sgd.sample_rates) * self.federation.facts.sizes
+        chances, sizes = self.sampling_weights(targets), np.maximum(1, expected.round()).astype(int)[cohort.clients]
+        return lambda weights: cohort.data.resampled(chances, sizes).mean_gradient(network, weights)
 
     def _emphasis(self, sigma: Tensor) -> Tensor:
         return sigma ** {"easy-first": 1, "hard-first": -1, "off": 0}[self.settings.indicator]
 
     def _losses(self, batch: Batch) -> Tensor:
-        return cross_entropy(self.federation.network.logits(self.start[batch.clients], batch.x), batch.y)
+        return self.federation.network.losses(self.start[batch.clients], batch.x, batch.y)
 
     def _measure(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         return self._from_losses(self._losses(batch), self.thresholds[batch.clients, None])

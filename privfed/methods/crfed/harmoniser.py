@@ -14,7 +14,7 @@ _REMEMBERED_ROUNDS, _BATCH = 10, 64
 
 
 class Harmoniser:
-    """One noise predictor for each federation. Vectors are [lanes, clients, CODE + 1], and codes [lanes, CODE]."""
+    """One noise predictor for each federation. Vectors are [copies, clients, CODE + 1], and codes [copies, CODE]."""
 
     def __init__(self, federations: int, steps: int, beta: float) -> None:
         self.denoiser = SmallNetwork((2 * CODE + 2, 64, CODE + 1), federations)
@@ -30,7 +30,7 @@ class Harmoniser:
 
     def exercise(self, rows: Tensor, generator: np.random.Generator) -> tuple[Tensor, Tensor]:
         """The predictor's inputs for rows of [vector, code] at random times, and the noise that it should find."""
-        times = torch.from_numpy(generator.integers(1, self._steps + 1, (1, rows.shape[1], 1))).to(rows.dtype)
+        times = rows.new_tensor(generator.integers(1, self._steps + 1, (1, rows.shape[1], 1)))
         kept, noise = (1 - self._beta) ** times, normal(generator, 1, rows.shape[1], CODE + 1)
         noisy = kept.sqrt() * rows[..., : CODE + 1] + (1 - kept).sqrt() * noise
         return torch.cat([noisy, rows[..., CODE + 1 :], (times / self._steps).expand(len(rows), -1, 1)], 2), noise

@@ -14,7 +14,7 @@ def confidence(excess: Tensor, regulariser: float) -> Tensor:
     argument = (excess.detach().double() / (2 * regulariser)).nan_to_num(1e9, 1e9)
     inside = argument > -1 / math.e + 1e-12
     lambert = special.lambertw(torch.where(inside, argument, 0).numpy(), tol=1e-10).real
-    return torch.where(inside, torch.from_numpy(-lambert).exp(), math.e).to(excess.dtype)
+    return torch.where(inside, argument.new_tensor(-lambert).exp(), math.e).to(excess.dtype)
 
 
 def indicator(excess: Tensor, sigma: Tensor, regulariser: float) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from privfed.engine.recipe import Records
+from privfed.engine.holdings import Records
 from privfed.methods.crfed.indicator import confidence, indicator
 from privfed.methods.parts.small_networks import SmallNetwork, normal
-from privfed.models.networks.network import Network, cross_entropy
+from privfed.models.networks.network import Network
 
 CODE = 8
 _SIMULATIONS, _CLIENTS, _ROUNDS, _STEPS, _BATCH, _MOST_KEPT = 4, 5, 15, 3, 16, 8
@@ -32,6 +32,8 @@ def target_distributions(fingerprint: Tensor, indicators: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Offline:
+    """The trained encoder and decoder, with what standardises and rotates a code."""
+
     encoder: SmallNetwork
     centre: Tensor
     scale: Tensor
@@ -95,12 +97,12 @@ def _simulate(
     weights, prints, indicators = network.initial_weights.repeat(_SIMULATIONS, 1), [], []
 
     def batch() -> tuple[Tensor, Tensor]:
-        rows = torch.from_numpy(np.array([generator.choice(len(mix), _BATCH, p=mix / mix.sum()) for mix in mixes]))
+        rows = public.y.new_tensor(np.array([generator.choice(len(mix), _BATCH, p=mix / mix.sum()) for mix in mixes]))
         return public.x[rows], public.y[rows]
 
     for _ in range(_ROUNDS):
         own, (x, y) = weights.repeat_interleave(_CLIENTS, 0), batch()
-        excess = cross_entropy(network.logits(own, x), y) - threshold
+        excess = network.losses(own, x, y) - threshold
         indicators.append(indicator(excess, confidence(excess, regulariser), regulariser).mean(1).view(-1, _CLIENTS))
         prints.append(fingerprints(network, weights, public, classes))
         for _ in range(_STEPS):

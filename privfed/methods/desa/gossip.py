@@ -6,12 +6,11 @@ from functools import cached_property
 from itertools import count
 
 import numpy as np
-import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from privfed.engine.channel import Kind
 from privfed.engine.cohort import Cohort
+from privfed.engine.messages import Opaque, Payload
 from privfed.errors import InputError
 
 _TOLERANCE = 1e-6
@@ -19,7 +18,7 @@ _TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Graph:
-    """`links` is symmetric, [clients, clients], with nothing on its diagonal."""
+    """Who talks to whom. `links` is symmetric, [clients, clients], with nothing on its diagonal."""
 
     links: np.ndarray
 
@@ -64,14 +63,18 @@ class Graph:
         """Fixed by the graph alone, so that it reveals nothing about the values."""
         return next(t for t in count(1) if (1 + t) * self.momentum ** (t / 2) < _TOLERANCE)
 
-    def average(self, everyone: Cohort, name: str, kind: Kind, values: Tensor) -> Tensor:
-        """Each client's estimate of the mean. Gossip hides nothing: its first message is the raw value."""
-        current = previous = values.view(-1, len(self.links), values[0].numel())
+    def average(self, everyone: Cohort, name: str, payload: Payload) -> Tensor:
+        """Each client's estimate of the mean of the payload's values.
+
+        Gossip hides nothing: its first message is the payload itself.
+        """
+        values = everyone.share(name, payload, self.links)
+        current = previous = everyone.together(values.reshape(len(values), -1))
         if self.is_complete:
-            everyone.share(name, kind, values)
             return current.mean(1, keepdim=True).expand_as(current).reshape(values.shape)
-        mixing = torch.from_numpy(self.mixing).to(values.dtype)
-        for _ in range(self.iterations):
-            everyone.share(name, kind, current.view(values.shape), self.links)
+        mixing = values.new_tensor(self.mixing)
+        for iteration in range(self.iterations):
+            if iteration:
+                everyone.share(f"{name} (mixed)", Opaque(current.view(values.shape)), self.links)
             current, previous = (1 + self.momentum) * (mixing @ current) - self.momentum * previous, current
         return current.view(values.shape)

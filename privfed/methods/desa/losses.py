@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from privfed.models.networks.network import cross_entropy
+from privfed.tasks.classification import cross_entropy
 
 _CONTRAST_TEMPERATURE = 0.07
 

@@ -8,22 +8,23 @@ import torch
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
-from accounting.mechanisms.clipping import Contributed, Vectors
 from accounting.mechanisms.sampling import splitmix64
+from privfed.engine.batches import Batch
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
-from privfed.engine.record_sample import Batch
-from privfed.methods.feddistr.settings import FedDistrSettings
+from privfed.methods.feddistr.presets import FedDistrSettings
 from privfed.methods.parts.small_networks import normal
 from privfed.models.backbone import Backbone
 
-COUNTS, PROMPT_GRADIENT = "slot counts", "prompt gradient"
 _NOISE_VALUES, _PUBLIC_RECORDS = 2**18, 1000
 
 
 class Inversion:
-    """With `fixed_slots`, a record's slot depends on that record alone: on its label and its nearest public anchor."""
+    """The search for the prompts under which the backbone best denoises each cluster (textual inversion).
+
+    With `fixed_slots`, a record's slot depends on that record alone: on its label and its nearest public anchor.
+    """
 
     def __init__(
         self, federation: Federation, cohort: Cohort, backbone: Backbone, settings: FedDistrSettings, fixed_slots: bool
@@ -31,7 +32,7 @@ class Inversion:
         self._federation, self._cohort, self._backbone, self._settings = federation, cohort, backbone, settings
         self._shape = (len(cohort), federation.facts.classes * settings.clusters)
         self._ids = np.unique(cohort.data.rows.ids)
-        self._latents = self._encoded(federation.inputs(self._ids)[0])
+        self._latents = self._encoded(cohort.data.inputs(self._ids))
         self._anchors = None
         if fixed_slots and settings.clusters > 1:
             self._anchors = _centres(self._encoded(federation.public_records(_PUBLIC_RECORDS).x), settings.clusters)[
@@ -40,19 +41,22 @@ class Inversion:
         self._own_centres = None if fixed_slots or settings.clusters == 1 else self._clustered()
         generator, count = federation.public_generator("denoising"), max(64, _NOISE_VALUES // backbone.latent_size)
         self._noise = normal(generator, count, backbone.latent_size)
-        self._times = torch.from_numpy(generator.integers(len(backbone.kept), size=count))
+        self._times = federation.tensor(generator.integers(len(backbone.kept), size=count))
 
     def counts(self) -> Tensor:
+        """The number of records in each slot, [clients, slots]."""
         return self._sums(self._cohort.data, lambda batch: batch.x.new_ones(*batch.y.shape, 1), 1)[..., 0]
 
     def means(self) -> Tensor:
-        """The control without diffusion describes a cluster by its mean latent."""
+        """Each slot's mean latent, which stands for its prompt in the ablation without diffusion."""
         return (
             self._sums(self._cohort.data, self._latents_of, self._backbone.latent_size)
             / self.counts().clamp(min=1)[..., None]
         )
 
     def prompts(self) -> Tensor:
+        """Each slot's prompt, [clients, slots, width]."""
+
         def gradient(prompts: Tensor, step: int) -> Tensor:
             data = self._cohort.data.of_each_class(self._settings.inversion_records)
             sums = self._sums(
@@ -61,17 +65,6 @@ class Inversion:
                 prompts.shape[2] + 1,
             )
             return sums[..., :-1] / sums[..., -1:].clamp(min=1)
-
-        return self._optimised(gradient)
-
-    def noisy_counts(self) -> Tensor:
-        return self._noisy_sums(COUNTS, lambda batch: batch.x.new_ones(*batch.y.shape, 1), 1, 1)[..., 0]
-
-    def private_prompts(self, counts: Tensor) -> Tensor:
-        def gradient(prompts: Tensor, step: int) -> Tensor:
-            clip, width = self._settings.gradient_clip, prompts.shape[2]
-            sums = self._noisy_sums(PROMPT_GRADIENT, lambda batch: self._gradients(prompts, step, batch), width, clip)
-            return sums / counts.clamp(min=1)[..., None]
 
         return self._optimised(gradient)
 
@@ -99,7 +92,7 @@ class Inversion:
         total = torch.zeros_like(own)
         for draw in range(step * draws, (step + 1) * draws):
             keys = splitmix64(np.zeros(1, np.uint64), np.array([draw]))
-            picks = torch.from_numpy(
+            picks = self._federation.tensor(
                 (splitmix64(keys, batch.ids[batch.mask.numpy()]) % np.uint64(len(self._times))).astype(np.int64)
             )
             for part in (slice(first, first + rows) for first in range(0, len(own), rows)):
@@ -117,15 +110,6 @@ class Inversion:
             )
         return total
 
-    def _noisy_sums(self, name: str, vectors: Callable[[Batch], Tensor], size: int, clip: float) -> Tensor:
-        def contribute(batch: Batch) -> Contributed:
-            return Contributed(Vectors(vectors(batch)), groups=self._slots(batch))
-
-        with self._cohort.sample_records(1) as sample:
-            return sample.noisy_sum(
-                name, contribute, clip=clip, size=size, by_class=True, slots=self._settings.clusters
-            )
-
     def _slots(self, batch: Batch) -> Tensor:
         centres = self._anchors if self._own_centres is None else self._own_centres[batch.clients[:, None], batch.y]
         nearest = (
@@ -134,7 +118,7 @@ class Inversion:
         return batch.y * self._settings.clusters + nearest
 
     def _latents_of(self, batch: Batch) -> Tensor:
-        return self._latents[torch.from_numpy(np.searchsorted(self._ids, batch.ids))]
+        return self._latents[self._federation.tensor(np.searchsorted(self._ids, batch.ids))]
 
     def _encoded(self, x: Tensor) -> Tensor:
         parts = [self._backbone.encode(part) for part in x.split(self._backbone.rows_at_once) if len(part)]
@@ -156,6 +140,6 @@ def _centres(latents: Tensor, count: int) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # an empty cluster is an empty slot
         points = latents.double().nan_to_num(0).clamp(-1e6, 1e6).numpy()
-        return torch.from_numpy(
+        return latents.new_tensor(
             kmeans2(points, count, minit="points" if len(points) >= count else "random", seed=0)[0]
-        ).to(latents.dtype)
+        )

@@ -5,6 +5,7 @@ The constants were chosen on the public splits of several image and table data s
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from accounting.pricing.gaussian import gaussian_mu
 from privfed.engine.facts import PublicFacts
@@ -15,27 +16,30 @@ _LARGEST_PLAIN_RATE = 0.5
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Effort:
+    """How much clients train."""
+
     rounds: int
     local_steps: int
     sample_rate: float
 
 
 def participation(clients: int) -> float:
+    """The share of the clients in a round."""
     return round(min(1.0, max(0.1, _CLIENTS_A_ROUND / clients)), 2)
 
 
-def plain_schedule(facts: PublicFacts, mean_size: float, batch: int) -> Schedule:
+def plain_effort(facts: PublicFacts, mean_size: float, batch: int) -> Effort:
     """For clients that train without noise."""
     rate = tidy(min(1.0, max(0.02, batch / mean_size)))
     most_steps = 10 if mean_size > sum(facts.sizes) / _CLIENTS_A_ROUND else 3
-    return Schedule(40 if facts.level == "client" else 50, min(most_steps, max(3, math.ceil(0.6 / rate))), rate)
+    return Effort(40 if facts.level == "client" else 50, min(most_steps, max(3, math.ceil(0.6 / rate))), rate)
 
 
-def private_schedule(facts: PublicFacts) -> Schedule:
+def private_effort(facts: PublicFacts) -> Effort:
     """For DP-SGD, which wants large batches: at least ten epochs, in 40 rounds."""
     rate = tidy(min(0.25, max(0.01, 9 / math.sqrt(sum(facts.sizes)))))
-    return Schedule(40, max(2, round(10 / rate / 40)), rate)
+    return Effort(40, max(2, round(10 / rate / 40)), rate)
 
 
 def plain_learning_rate(facts: PublicFacts) -> float:
@@ -54,5 +58,14 @@ def noisy_step(facts: PublicFacts, units: float, steps: int, longest: float) -> 
     return 1 / math.hypot(1 / length, 1 / longest)
 
 
+def server_step_sizes(facts: PublicFacts, values: dict[str, Any]) -> dict[str, float]:
+    """The server's learning rate, where its mean is noisy."""
+    if facts.level != "client":
+        return {}
+    step = noisy_step(facts, facts.clients, values["rounds"], longest=0.75)
+    return {"server_learning_rate": tidy(step / values["clip"])}
+
+
 def tidy(value: float) -> float:
+    """Rounded to two digits."""
     return float(f"{value:.2g}")

@@ -8,6 +8,5 @@ HISTOGRAM = "label histogram"
 
 
 def noisy_histogram(cohort: Cohort) -> Tensor:
-    """[clients, classes], with sensitivity 1."""
-    with cohort.sample_records(1) as sample:
-        return sample.noisy_sum(HISTOGRAM, lambda b: b.x.new_ones(*b.y.shape, 1), clip=1, size=1, by_class=True)[..., 0]
+    """The release `HISTOGRAM`, [clients, classes], with sensitivity 1."""
+    return cohort.noisy_sum(HISTOGRAM, lambda b: b.x.new_ones(*b.y.shape, 1), clip=1, size=1, by_class=True)[..., 0]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.cohort import Cohort
+from privfed.engine.cohort import Cohort, PerClient
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
 from privfed.models.networks.network import Network
@@ -24,21 +24,28 @@ class Group:
 
 
 class PersonalModels:
-    """Client k has architecture k modulo their number."""
+    """Every client's own weights. Client k has architecture k modulo their number."""
 
     def __init__(self, federation: Federation, architectures: Sequence[str]) -> None:
         self._networks = tuple(map(federation.network_named, architectures))
         initial = torch.nn.utils.rnn.pad_sequence([n.initial_weights for n in self._networks], batch_first=True)
         self._weights = initial[federation.everyone().clients % len(self._networks)]
+        self._federation = federation
 
     def groups(self, cohort: Cohort) -> Iterator[Group]:
+        """The cohort's clients by architecture."""
         for index, network in enumerate(self._networks):
             if len(places := np.flatnonzero(cohort.clients % len(self._networks) == index)):
                 own = cohort.subset(places)
-                yield Group(own, torch.from_numpy(places), network, self._weights[own.lanes, : network.size])
+                yield Group(own, self._federation.tensor(places), network, self._of(network)[own])
 
     def store(self, group: Group, weights: Tensor) -> None:
-        self._weights[group.cohort.lanes, : group.network.size] = weights
+        """Keep a group's new weights."""
+        self._of(group.network)[group.cohort] = weights
 
     def result(self) -> Models:
+        """What the method's `run` returns."""
         return Models(self._weights, personal=True, networks=self._networks)
+
+    def _of(self, network: Network) -> PerClient:
+        return PerClient(self._weights[:, : network.size])

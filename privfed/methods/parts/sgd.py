@@ -1,4 +1,4 @@
-"""The settings, plans and default hyper-parameters of methods whose clients run SGD."""
+"""The settings, schedule and default hyper-parameters of methods whose clients run SGD."""
 
 import math
 from dataclasses import asdict
@@ -7,10 +7,8 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from accounting import Plan
-from privfed.engine.cohort import GRADIENT, LocalSGD
-from privfed.engine.facts import Level
-from privfed.engine.selection import most_rounds_taken
+from privfed.engine.privacy import Level
+from privfed.engine.schedule import ClientSums, LocalSGD, Schedule
 from privfed.methods.base import Count, Method, Positive, Rate, Settings
 from privfed.methods.parts import defaults
 
@@ -18,7 +16,7 @@ UPDATE = "update"
 
 
 class SgdSettings(Settings):
-    """The values here are placeholders: `SgdMethod.defaults` sets those that the user leaves out."""
+    """The settings of local SGD. These values are placeholders: `SgdMethod.defaults` sets those that are left out."""
 
     rounds: Count = 1
     local_steps: Count = 1
@@ -36,6 +34,13 @@ class SgdSettings(Settings):
 
 
 class SgdMethod(Method):
+    """A method whose clients take SGD steps each round, and whose server takes one mean.
+
+    Attributes:
+        averages_clients: Whether that mean averages the clients' noise down, which allows longer steps.
+        plain_batch: The usual batch size without noise.
+    """
+
     Settings: ClassVar[type[SgdSettings]] = SgdSettings
     settings: SgdSettings
     averages_clients: ClassVar[bool] = True
@@ -48,23 +53,22 @@ class SgdMethod(Method):
 
     @property
     def noise_level(self) -> Level:
+        """The privacy level whose defaults it takes."""
         return self.facts.level
 
     @property
     def sgd(self) -> LocalSGD:
+        """A round's local steps, for `cohort.train`."""
         settings = self.settings
         rates = [settings.sample_rate or min(1.0, (settings.batch_size or size) / size) for size in self.trainer_sizes]
         return LocalSGD(settings.local_steps, settings.learning_rate, tuple(rates), settings.clip)
 
-    def plans(self) -> list[Plan]:
-        settings = self.settings
-        if self.facts.level == "client":
-            return [Plan.repeated(UPDATE, sample_rate=settings.participation, steps=settings.rounds)]
-        rounds = most_rounds_taken(settings.rounds, len(self.trainer_sizes), settings.participation)
-        steps = rounds * settings.local_steps
-        return [Plan.repeated(GRADIENT, sample_rate=rate, steps=steps) for rate in self.sgd.sample_rates]
+    def schedule(self) -> Schedule:
+        """Each round, `sgd` and the mean "update"."""
+        return Schedule(self.settings.rounds, (self.sgd, ClientSums(UPDATE)), self.settings.participation)
 
     def notes(self) -> list[str]:
+        """A note on clients that are smaller than a batch."""
         batch = self.settings.batch_size
         small = sum(size < batch for size in self.trainer_sizes) if batch else 0
         if not small:
@@ -72,6 +76,7 @@ class SgdMethod(Method):
         return [f"{small} client(s) hold fewer records than batch_size {batch}, so they use all of them: rate 1."]
 
     def defaults(self, chosen: SgdSettings) -> dict[str, Any]:
+        """`default_schedule`, and then `default_step_sizes` to suit what the user chose."""
         given = chosen.model_dump(exclude_unset=True)
         values = {**self.default_schedule(), **given}
         if chosen.batch_size is not None:
@@ -79,14 +84,16 @@ class SgdMethod(Method):
         return {**values, **self.default_step_sizes(values)}
 
     def default_schedule(self) -> dict[str, Any]:
+        """The default rounds, local steps, sample rate, clip norm and participation."""
         if self.noise_level == "record":
-            schedule = defaults.private_schedule(self.facts)
+            effort = defaults.private_effort(self.facts)
         else:
-            schedule = defaults.plain_schedule(self.facts, fmean(self.trainer_sizes), self.plain_batch)
+            effort = defaults.plain_effort(self.facts, fmean(self.trainer_sizes), self.plain_batch)
         clip = 0.25 if self.noise_level == "client" else 1.0
-        return {**asdict(schedule), "clip": clip, "participation": defaults.participation(len(self.trainer_sizes))}
+        return {**asdict(effort), "clip": clip, "participation": defaults.participation(len(self.trainer_sizes))}
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
+        """The default learning rate, given the other `values`."""
         if self.noise_level != "record":
             return {"learning_rate": defaults.plain_learning_rate(self.facts)}
         averaged = len(self.trainer_sizes) if self.averages_clients else 1

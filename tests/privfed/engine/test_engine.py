@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
+from privfed.engine.selection import most_rounds_taken, schedule
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -16,7 +17,6 @@ from accounting import Tape
 from accounting.mechanisms.clipping import Contributed
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.engine.channel import SERVER, Kind
-from privfed.engine.selection import most_rounds_taken, schedule
 from privfed.engine.simulation import largest_curvature, run_stack
 from privfed.models.building import build_model, seeded_torch
 from privfed.models.networks.architectures import network_for

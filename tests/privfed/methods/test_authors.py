@@ -15,7 +15,8 @@ from torch.nn.utils import vector_to_parameters
 from accounting.streams import Streams
 from privfed.engine.channel import Observer
 from privfed.engine.facts import PublicFacts
-from privfed.engine.recipe import Holding, Recipe, Records
+from privfed.engine.holdings import Holding, Records
+from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import run_stack
 from privfed.methods.desa import losses
 from privfed.methods.registry import find_method

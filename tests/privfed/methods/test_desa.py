@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from privfed.methods.desa.method import Desa
 
 import privfed
 from privfed.engine.channel import Kind
-from privfed.engine.recipe import Records
+from privfed.engine.holdings import Records
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 from privfed.methods.desa import losses, method
 from privfed.methods.desa.gossip import Graph
-from privfed.methods.desa.method import Desa
 from privfed.methods.desa.training import Lesson
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 

@@ -9,7 +9,7 @@ import torch
 import privfed
 from accounting.streams import Streams
 from privfed.auditing.replay import checks
-from privfed.engine.recipe import Holding
+from privfed.engine.holdings import Holding
 from privfed.engine.simulation import run_stack
 from tests.privfed.federations import holding, plain_recipe, records, run
 from tests.privfed.tables import patients, write

@@ -10,7 +10,7 @@ import privfed
 from accounting.streams import Streams
 from privfed.data.partitions import entanglement
 from privfed.engine.channel import Kind
-from privfed.engine.recipe import Holding
+from privfed.engine.holdings import Holding
 from privfed.experiment.cells import records_of
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility

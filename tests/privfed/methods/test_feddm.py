@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from accounting.streams import Streams
-from privfed.engine.recipe import Holding
+from privfed.engine.holdings import Holding
 from tests.privfed.federations import accuracy, named, one_class_each, plain_recipe, records, run, taped
 
 

@@ -10,7 +10,7 @@ import privfed
 from accounting import Tape, compose
 from accounting.streams import Streams
 from privfed.engine.channel import Observer
-from privfed.engine.recipe import Holding, Intervention
+from privfed.engine.holdings import Holding, Intervention
 from privfed.engine.simulation import run_stack
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 

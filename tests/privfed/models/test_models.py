@@ -7,7 +7,7 @@ from privfed.models.building import build_model, seeded_torch
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.models.networks.generic import GenericNetwork
-from privfed.models.networks.network import cross_entropy
+from privfed.tasks.classification import cross_entropy
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.channel import Kind
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
+from privfed.engine.messages import Labels, SyntheticSet
 from privfed.methods.parts.synthesis.settings import SynthesisSettings
 
 SYNTHETIC_SET = "synthetic set"
@@ -18,7 +17,10 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class SyntheticSets:
-    """`x` is [clients, classes, ipc, …], and `labels` and `held` are [clients, classes]. The rest is padding."""
+    """Each client's synthetic records `x`, [clients, classes, ipc, …], and their `labels`, [clients, classes].
+
+    Classes that are not `held` are padding.
+    """
 
     x: Tensor
     labels: Tensor
@@ -59,19 +61,16 @@ class SyntheticSets:
         return replace(self, x=self.x.detach())
 
     def upload(self, cohort: Cohort) -> "SyntheticSets":
-        """Padding is not sent."""
-        counts = self.mask.sum(1).numpy()
-        for count in np.unique(counts[counts > 0]).tolist():
-            alike = counts == count
-            cohort.subset(alike).upload(SYNTHETIC_SET, Kind.SYNTHETIC_SET, self.records[alike, :count])
-            cohort.subset(alike).upload("labels", Kind.STATISTICS, self.y[alike, :count].int())
+        """Send the records and their labels, without the padding."""
+        cohort.upload_held(SYNTHETIC_SET, SyntheticSet(self.records), self.mask)
+        cohort.upload_held("labels", Labels(self.y.int()), self.mask)
         return self
 
 
 def starting_noise(federation: Federation, ipc: int) -> Tensor:
     """N(0, 1) in every slot, [classes, ipc, …]. It is public, and the same for every client."""
     shape = (federation.facts.classes, ipc, *federation.facts.input_shape)
-    return torch.from_numpy(federation.public_generator("images").standard_normal(shape)).to(federation.records.x.dtype)
+    return federation.tensor(federation.public_generator("images").standard_normal(shape))
 
 
 class ImageOptimiser:
@@ -100,6 +99,6 @@ class ImageOptimiser:
 
 
 def mean_factors(mask: Tensor, like: Tensor) -> Tensor:
-    """Factors that turn a sum over each lane's records into their weighted mean."""
+    """Factors that turn a sum over each client's records into their weighted mean."""
     weights = mask.to(like.dtype)
     return weights / weights.sum(1, keepdim=True).clamp(min=1e-30)

@@ -1,11 +1,11 @@
 """The settings and presets that all methods with synthetic sets have."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from accounting.pricing.gaussian import gaussian_mu
+from privfed.engine.facts import PublicFacts
 from privfed.errors import InputError
-from privfed.methods.base import Count, Method, Positive, Rate, Settings, Share, Whole
+from privfed.methods.base import Count, Levels, Method, Positive, Rate, Settings, Share, Values, Whole
 from privfed.methods.parts import defaults
 from privfed.methods.parts.synthesis.augmentation import Strength
 
@@ -13,7 +13,7 @@ _MOST_HISTOGRAM_SHARE = 0.2
 
 
 class SynthesisSettings(Settings):
-    """The values here are placeholders: the preset sets those that the user leaves out."""
+    """The settings of synthesis. These values are placeholders: the preset sets those that are left out."""
 
     preset: Literal["small", "paper"] = "small"
     rounds: Count = 1
@@ -30,45 +30,40 @@ class SynthesisSettings(Settings):
 
 
 class MeanMatchingSettings(SynthesisSettings):
+    """The settings of distribution matching."""
+
     real_per_class: Count = 1
     feature_clip: Positive = 1.0
     histogram_share: Share = 0.0
 
 
 class SynthesisMethod(Method):
+    """A method whose clients make synthetic records."""
+
     Settings: ClassVar[type[SynthesisSettings]] = SynthesisSettings
     settings: SynthesisSettings
-    controls: ClassVar = {"no matching steps": {"matching_steps": 0}}
+    levels: ClassVar[Levels] = ("none",)
+    ablations: ClassVar = {"no matching steps": {"matching_steps": 0}}
     cost = 4
 
-    @abstractmethod
-    def small(self, given: dict[str, Any]) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def paper(self, given: dict[str, Any]) -> dict[str, Any]: ...
-
-    def defaults(self, chosen: SynthesisSettings) -> dict[str, Any]:
-        given = chosen.model_dump(exclude_unset=True)
-        values = {"participation": defaults.participation(self.facts.clients), **self.small(given)}
-        if chosen.preset == "paper":
-            common = {
-                "participation": 1.0,
-                "image_optimizer": "sgd",
-                "augmentation": "full" if self.facts.has_images else "none",
-            }
-            values |= common | self.paper(given)
-        return values
-
     def check(self) -> None:
-        if self.settings.init == "real" and self.facts.level == "record":
+        if self.settings.init == "real" and self.facts.privacy.unit == "record":
             raise self.voids("init", "starting from real records sends edited copies of them, outside any mechanism")
         if self.settings.augmentation != "none" and not self.facts.has_images:
             raise InputError("augmentation: tables get none. Remove the setting")
 
-    def affordable_histogram_share(self) -> float:
-        """What it takes to tell a class of average size from an absent one, or nothing if that is too dear."""
-        if self.facts.level != "record":
-            return 0.0
-        noise = self.facts.mean_size / self.facts.classes / 6
-        share = (noise * gaussian_mu(self.facts.epsilon, self.facts.delta)) ** -2
-        return defaults.tidy(max(share, 0.01)) if share <= _MOST_HISTOGRAM_SHARE else 0.0
+
+def by_preset(facts: PublicFacts, chosen: SynthesisSettings, small: Values, paper: Values) -> Values:
+    """The `small` values, with the `paper`'s over them if that preset is chosen."""
+    values = {"participation": defaults.participation(facts.clients)} | small
+    if chosen.preset == "paper":
+        augmentation = "full" if facts.has_images else "none"
+        values |= {"participation": 1.0, "image_optimizer": "sgd", "augmentation": augmentation} | paper
+    return values
+
+
+def affordable_histogram_share(facts: PublicFacts) -> float:
+    """What it takes to tell a class of average size from an absent one, or nothing if that is too dear."""
+    noise = facts.mean_size / facts.classes / 6
+    share = (noise * gaussian_mu(facts.epsilon, facts.delta)) ** -2
+    return defaults.tidy(max(share, 0.01)) if share <= _MOST_HISTOGRAM_SHARE else 0.0

@@ -1,0 +1,126 @@
+"""FedProto and FedDistill without DP."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from privfed.engine.batches import Batch, Loss
+from privfed.engine.cohort import Cohort
+from privfed.engine.federation import Federation
+from privfed.engine.messages import ByClass
+from privfed.engine.recipe import Models
+from privfed.engine.schedule import Schedule
+from privfed.methods.base import Values
+from privfed.methods.parts.guided import GuidedMethod, plain_defaults
+from privfed.methods.parts.personal import Group, PersonalModels
+from privfed.methods.prototypes import presets
+from privfed.methods.prototypes.presets import ClassMeanSettings, FedProtoSettings
+from privfed.models.networks.network import Outputs
+
+CLASS_MEANS = "class means"
+_NEVER = -1e4
+
+
+class ClassMeanMethod(GuidedMethod):
+    """A method whose clients send each class's mean output, and are pulled towards the mean of those."""
+
+    Settings: ClassVar[type[ClassMeanSettings]] = ClassMeanSettings
+    settings: ClassMeanSettings
+    sends = "class means"
+
+    def defaults(self, chosen: Any) -> Values:
+        return plain_defaults(self.facts, chosen)
+
+    def schedule(self) -> Schedule:
+        return Schedule(self.settings.rounds, participation=self.settings.participation)
+
+    def run(self, federation: Federation) -> Models:
+        models = PersonalModels(federation, self.settings.architectures)
+        # The last column is 1 where a class has a vector.
+        table = federation.for_server(torch.zeros(self.facts.classes, self.width + 1))
+        for cohort in federation.rounds():
+            copies = cohort.broadcast("class vectors", ByClass(table))
+            rows = torch.zeros_like(copies)
+            for group in models.groups(cohort):
+                own = copies[group.places]
+                losses = partial(self.losses, own[..., :-1], own[..., -1])
+                weights, rows[group.places] = self.local_round(federation, group, losses)
+                models.store(group, weights)
+            table = self.aggregate(federation, cohort, rows, table)
+        self.finish(federation, models, table)
+        return models.result()
+
+    def finish(self, federation: Federation, models: PersonalModels, table: Tensor) -> None:
+        """The last change to the models."""
+
+    def local_round(self, federation: Federation, group: Group, losses: Loss) -> tuple[Tensor, Tensor]:
+        """The clients' new weights, and rows of [mean output, 1] for the classes that they met during their epochs."""
+        totals = group.weights.new_zeros(len(group.weights), self.facts.classes, self.width + 1)
+
+        def gathering(batch: Batch, outputs: Outputs) -> Tensor:
+            belongs = (batch.y[:, None] == torch.arange(self.facts.classes)[:, None]) & batch.mask[:, None]
+            totals.index_add_(0, batch.clients, belongs.to(totals.dtype) @ with_one(self.guided(outputs).detach()))
+            return losses(batch, outputs)
+
+        return self.train(federation, group, group.cohort.data, gathering), totals / totals[..., -1:].clamp(min=1)
+
+    def aggregate(self, federation: Federation, cohort: Cohort, rows: Tensor, table: Tensor) -> Tensor:
+        """The server's next table, from the clients' rows."""
+        cohort.upload_held(CLASS_MEANS, ByClass(rows[..., :-1]).labelled(self.facts.classes), rows[..., -1] > 0)
+        totals = cohort.total(rows)
+        return totals / totals[..., -1:].clamp(min=1)
+
+
+class FedProto(ClassMeanMethod):
+    """FedProto: the vectors are mean features, and a record gets the class of the nearest one.
+
+    Reference: Tan et al., "FedProto: Federated Prototype Learning across Heterogeneous Clients", 2022.
+    """
+
+    Settings = FedProtoSettings
+    settings: FedProtoSettings
+    guides_features = True
+
+    def defaults(self, chosen: Any) -> Values:
+        return super().defaults(chosen) | presets.fedproto(chosen, is_noisy=self.facts.privacy.unit is not None)
+
+    def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
+        return self.settings.pull_weight * (guided - targets).square().mean(2)
+
+    def finish(self, federation: Federation, models: PersonalModels, table: Tensor) -> None:
+        """The nearest prototype is a linear rule, so it replaces the head. Without any prototype, the head stays."""
+        if self.settings.predict_by == "head":
+            return
+        everyone = federation.everyone()
+        copies = everyone.broadcast("class vectors", ByClass(table))
+        for group in models.groups(everyone):
+            prototypes, known = copies[group.places, :, :-1], copies[group.places, :, -1] > 0
+            weights, classes = group.weights.clone(), self.facts.classes
+            matrix, bias = [weights, *group.network.split(weights)][-2:]
+            if matrix.dim() != 3 or matrix.shape[1] != classes or bias.shape[1:] != (classes,):
+                raise ValueError('prototypes replace a last linear layer with a bias. Set predict_by = "head"')
+            pooling = functional.adaptive_avg_pool1d(torch.eye(matrix.shape[2], dtype=matrix.dtype), self.width)
+            matrix.copy_(2 * prototypes @ pooling.T)
+            bias.copy_(torch.where(known, -prototypes.square().sum(2), _NEVER))
+            models.store(group, torch.where(known.any(1, keepdim=True), weights, group.weights))
+
+
+class FedDistill(ClassMeanMethod):
+    """FedDistill: the vectors are mean logits, whose softmax is a second target.
+
+    Reference: Jeong et al., "Communication-Efficient On-Device Machine Learning: Federated Distillation and
+    Augmentation under Non-IID Private Data", 2018.
+    """
+
+    guides_features = False
+
+    def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
+        return -self.settings.pull_weight * (targets.softmax(2) * guided.log_softmax(2)).sum(2)
+
+
+def with_one(values: Tensor) -> Tensor:
+    """Each vector with a 1 appended, which counts it in a sum."""
+    return functional.pad(values, (0, 1), value=1.0)
