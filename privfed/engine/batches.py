@@ -124,7 +124,7 @@ class RecordSample:
             batch = Batch.of(self._stack, block)
             found = contribute(batch)
             if isinstance(found, Tensor):
-                found = Vectors(found.flatten(2), 1 if self._sample.noise_of(name) == "laplace" else 2)
+                found = Vectors(found.flatten(2), self._sample.process_of(name).norm_order)
             found = found if isinstance(found, Contributed) else Contributed(found)
             return found if classes is None or found.groups is not None else replace(found, groups=batch.y)
 

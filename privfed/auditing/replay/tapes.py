@@ -93,7 +93,7 @@ class AuditTape(Tape):
                 vectors[unit] = vectors[unit] + row if unit in vectors else row
         total = entry.before_noise.numpy() / entry.clip
         rows = np.stack([*vectors.values(), entry.before_noise.numpy()]).astype(np.float64) / entry.clip
-        norms = np.abs(rows).sum(1) if entry.noise == "laplace" else np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        norms = np.abs(rows).sum(1) if entry.process.norm_order == 1 else np.sqrt(np.einsum("ij,ij->i", rows, rows))
         *sketches, total_sketch = _sketch(rows)
         return Handed(
             entry.name,

@@ -54,12 +54,12 @@ class FedDm(SynthesisMethod):
         start = cohort.broadcast("weights", ModelWeights(weights))
         optimiser, generator = ImageOptimiser(sets, self.settings, steps), federation.round_generator("networks")
         for _ in federation.steps(steps if len(cohort) else 0):
-            optimiser.step(matching.losses(sets, self.nearby(federation, start, generator)))
+            optimiser.step(matching.losses(sets, self.nearby(start, generator)))
         return sets.detached().upload(cohort)
 
-    def nearby(self, federation: Federation, weights: Tensor, generator: np.random.Generator) -> Tensor:
+    def nearby(self, weights: Tensor, generator: np.random.Generator) -> Tensor:
         """w + clip_ρ(ξ) for ξ ~ N(0, I)."""
-        shift = federation.tensor(generator.standard_normal((1, weights.shape[1]), dtype=np.float32))
+        shift = weights.new_tensor(generator.standard_normal((1, weights.shape[1]), dtype=np.float32))
         return weights + within_norm(shift, self.settings.radius)
 
     def train_server(self, federation: Federation, cohort: Cohort, start: Tensor, sets: SyntheticSets) -> Tensor:

@@ -9,21 +9,21 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
-from privfed.engine.selection import most_rounds_taken, schedule
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from accounting import Tape
 from accounting.mechanisms.clipping import Contributed
 from accounting.mechanisms.sampling import BlockLimits
-from privfed.engine.channel import SERVER, Kind
+from privfed.engine.channel import SERVER
+from privfed.engine.messages import ModelWeights, Update
+from privfed.engine.schedule import Schedule, even_turns
 from privfed.engine.simulation import largest_curvature, run_stack
 from privfed.models.building import build_model, seeded_torch
-from privfed.models.networks.architectures import network_for
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
-from tests.privfed.federations import CLASSES, SHAPE, holding, recipe, records, run
+from tests.privfed.federations import CLASSES, SHAPE, holding, network_of, recipe, records, run
 
 KINDS = {
     **dict.fromkeys(("linear", "mlp", "tanh"), DenseNetwork),
@@ -75,7 +75,7 @@ def by_opacus(module, x, y, clip):
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("clip", [0.1, 2.5, 1e3])
 def test_clipped_sums_equal_opacus_and_a_one_record_loop(name, clip):
-    network, data, counts = network_for(module_named(name)), records(27), (9, 4, 1)
+    network, data, counts = network_of(module_named(name)), records(27), (9, 4, 1)
     assert type(network) is KINDS[name]
     weights = network.initial_weights + 0.1 * torch.randn(3, network.size, generator=torch.Generator().manual_seed(1))
     x, y, mask = data.x.view(3, 9, *SHAPE), data.y.view(3, 9), torch.arange(9) < torch.tensor(counts)[:, None]
@@ -94,7 +94,7 @@ def test_clipped_sums_equal_opacus_and_a_one_record_loop(name, clip):
 @pytest.mark.parametrize("name", ["mlp", "convnet-small"])
 @given(added=arrays(np.float32, SHAPE, elements=st.floats(width=32)), label=st.integers(0, CLASSES - 1))
 def test_any_added_record_moves_a_gradient_sum_by_at_most_the_clip_norm(name, added, label):
-    network, data = network_for(module_named(name)), records(5)
+    network, data = network_of(module_named(name)), records(5)
     x, y = torch.cat([data.x, torch.tensor(added)[None]])[None], torch.cat([data.y, torch.tensor([label])])[None]
     before, after = (clipped_sums(network, network.initial_weights[None], x[:, :n], y[:, :n], 0.5) for n in (5, 6))
     assert (after - before).norm() <= 0.5 * (1 + 1e-4)
@@ -133,14 +133,14 @@ def test_the_divisor_is_the_nominal_batch(actual):
     tape = Tape()
     one_step = recipe(level="record", sizes=[20], rounds=1, local_steps=1, learning_rate=1.0, sample_rate=0.5)
     _, seen = run(one_step, held=holding([actual], tapes=(tape,)))
-    assert torch.allclose(seen[1].payload[0], -tape.entries[0].output / 10, atol=1e-6)
+    assert torch.allclose(seen[1].payload.values[0], -tape.entries[0].output / 10, atol=1e-6)
 
 
 def test_the_noisy_mean_has_a_public_divisor_and_no_size_weights():
     tape = Tape()
     one_round = recipe(level="client", sizes=[5, 90, 5, 5], rounds=1, participation=0.7, server_learning_rate=1.0)
     outcome, seen = run(one_round, held=holding([5, 90, 5, 5], tapes=(tape,)))
-    updates, (entry,) = seen[1].payload, tape.entries
+    updates, (entry,) = seen[1].payload.values, tape.entries
     assert torch.allclose(
         entry.before_noise, (updates * (0.25 / updates.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0), atol=1e-6
     )
@@ -159,24 +159,24 @@ def test_clients_and_federations_have_independent_noise():
 def test_observers_see_only_their_part_and_bytes_are_counted():
     fedavg = recipe()
     outcome, server = run(fedavg)
-    assert [(m.kind, m.round, len(m.payload)) for m in server[:6]] == [
-        (kind, round_, 3) for round_ in range(3) for kind in (Kind.WEIGHTS, Kind.UPDATE)
+    assert [(type(m.payload), m.round, len(m.payload.values)) for m in server[:6]] == [
+        (kind, round_, 3) for round_ in range(3) for kind in (ModelWeights, Update)
     ]
     participant = run(fedavg, "participant")[1]
     assert [(m.senders.tolist(), m.receivers.tolist()) for m in participant] == [([SERVER], [0])] * 3
     (final,) = run(fedavg, "final-model")[1]
-    assert torch.equal(final.payload, outcome.weights)
+    assert torch.equal(final.payload.values, outcome.weights)
     assert outcome.bytes_sent == 3 * 3 * 2 * 4 * fedavg.network.size
 
 
 @given(st.integers(1, 30), st.floats(0.01, 1), st.integers(1, 25))
 def test_no_client_takes_more_turns_than_its_plan_pays_for(clients, participation, rounds):
-    turns = np.concatenate(list(islice(schedule(clients, participation, np.random.default_rng(0)), rounds)))
-    assert np.bincount(turns).max() == most_rounds_taken(rounds, clients, participation)
+    turns = np.concatenate(list(islice(even_turns(clients, participation, np.random.default_rng(0)), rounds)))
+    assert np.bincount(turns).max() == Schedule(rounds, participation=participation).turns(clients)
 
 
 def test_curvature_is_the_hessians_top_eigenvalue():
-    network, data = network_for(module_named("linear")), records(60)
+    network, data = network_of(module_named("linear")), records(60)
 
     def loss(weights):
         weight, bias = network.unflatten(weights).values()

@@ -16,6 +16,7 @@ from accounting.streams import Streams
 from privfed.engine.channel import Observer
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Holding, Records
+from privfed.engine.privacy import PRIVACY
 from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import run_stack
 from privfed.methods.desa import losses
@@ -23,6 +24,7 @@ from privfed.methods.registry import find_method
 from privfed.models.catalogue import convnet, mlp
 from privfed.models.networks.architectures import network_for
 from privfed.models.networks.network import Network
+from privfed.tasks import Classification
 from tests.privfed.federations import named
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -39,9 +41,10 @@ def replay(method, case, settings, level="none"):
     shape, owners = tuple(case["x"].shape[1:]), case["owners"].numpy()
     module = convnet(shape, CLASSES, width=4, blocks=2) if len(shape) == 3 else mlp(shape, CLASSES, width=8)
     vector_to_parameters(case["initial_weights"].clone(), module.parameters())
-    network = network_for(module)
-    facts = PublicFacts(level, 8.0, 1e-5, tuple(np.bincount(owners).tolist()), CLASSES, shape, network.size, 2.0)
-    algorithm = find_method(method)(facts, settings)
+    network = network_for(module, Classification(CLASSES))
+    sizes = tuple(np.bincount(owners).tolist())
+    facts = PublicFacts(PRIVACY[level], 8.0, 1e-5, sizes, network.task, shape, network.size, 2.0)
+    algorithm = find_method(method, level)(facts, settings)
     plans = () if level == "none" else tuple(plan.scaled(1e-22) for plan in algorithm.plans())
     recipe, seen = Recipe(algorithm, network, plans, Streams.from_seed(0)), []
     holding = Holding(np.arange(len(owners)), owners, Streams.from_seed(0))
@@ -57,9 +60,10 @@ def error(found, expected, start):
 @pytest.mark.parametrize(("name", "level", "tolerance"), [("plain", "none", 1e-9), ("record", "record", 1e-5)])
 def test_fedlap(name, level, tolerance, monkeypatch):
     case, settings = load(f"fedlap_{name}")
-    monkeypatch.setattr("privfed.methods.fedlap.starting_noise", lambda *_: case["starting_noise"].clone())
+    for form in ("algorithm", "private"):
+        monkeypatch.setattr(f"privfed.methods.fedlap.{form}.starting_noise", lambda *_: case["starting_noise"].clone())
     weights, seen = replay("fedlap", case, settings, level)
-    sets = torch.stack([messages.payload for messages in named(seen, "synthetic set")])
+    sets = torch.stack([messages.payload.values for messages in named(seen, "synthetic set")])
     torch.testing.assert_close(sets, case["expected_sets"], rtol=0, atol=tolerance)
     assert error(weights[0], case["expected_weights"], case["initial_weights"]) < tolerance
 
@@ -70,7 +74,7 @@ def test_desa(monkeypatch):
     monkeypatch.setattr("privfed.methods.desa.anchors.starting_noise", lambda *_: case["starting_noise"].clone())
     monkeypatch.setattr(Network, "random_weights", lambda *_: next(networks))
     weights, seen = replay("desa", case, settings)
-    anchors = named(seen, "synthetic set")[0].payload.mean(0)
+    anchors = named(seen, "synthetic set")[0].payload.values.mean(0)
     assert error(anchors, case["expected_anchors"], case["starting_noise"].flatten(0, 1)) < 1e-9
     assert error(weights, case["expected_weights"], case["initial_weights"]) < 1e-9
 
@@ -90,9 +94,8 @@ def test_fedl2g(form):
     weights, seen = replay("fedl2g", case, settings)
     gradients = torch.zeros_like(case["expected_gradients"])
     for messages in named(seen, "guidance gradient"):
-        for sender, rows in zip(messages.senders, messages.payload, strict=True):
-            gradients[messages.round, sender, rows[:, -1].long()] = rows[:, :-1]
-    assert torch.equal(named(seen, "guiding vectors")[0].payload[0], case["initial_guides"])
+        gradients[messages.round, messages.senders[:, None], messages.payload.labels.long()] = messages.payload.vectors
+    assert torch.equal(named(seen, "guiding vectors")[0].payload.values[0], case["initial_guides"])
     assert error(gradients, case["expected_gradients"], 0) < 1e-9
     assert error(weights, case["expected_weights"], case["initial_weights"]) < 1e-9
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from accounting import Tape
-from privfed.engine.channel import Kind
+from privfed.engine.messages import ModelWeights
 from privfed.methods import FedAvg
 from privfed.methods.parts.server_step import Server, StepSettings
 from tests.privfed.federations import holding, recipe, records, run
@@ -36,7 +36,7 @@ def test_fedprox_without_its_term_is_fedavg(level):
 
 def test_the_proximal_term_pulls_by_mu_times_the_distance():
     def update(method, **settings):
-        return run(recipe(method, rounds=1, **SAME, **settings))[1][1].payload
+        return run(recipe(method, rounds=1, **SAME, **settings))[1][1].payload.values
 
     first_step = update("fedavg", local_steps=1)
     assert torch.allclose(update("fedprox", mu=2.0), update("fedavg") - 0.1 * 2.0 * first_step, atol=1e-6)
@@ -48,11 +48,11 @@ def test_scaffolds_first_round_is_fedavgs(level):
     assert not torch.allclose(weights_of("scaffold", level), weights_of("fedavg", level), atol=1e-4)
 
 
-def test_scaffolds_control_is_the_mean_of_the_clients_controls():
+def test_scaffolds_variate_is_the_mean_of_the_clients_variates():
     outcome, seen = run(recipe("scaffold", rounds=5, participation=0.67))
-    changes = [message.payload.sum(0) for message in seen if message.name == "control change"]
-    for round_, control in enumerate(message for message in seen if message.name == "control"):
-        assert torch.allclose(control.payload[0], sum(changes[:round_], torch.zeros(1)) / 3, atol=1e-5)
+    changes = [message.payload.values.sum(0) for message in seen if message.name == "variate change"]
+    for round_, variate in enumerate(message for message in seen if message.name == "variate"):
+        assert torch.allclose(variate.payload.values[0], sum(changes[:round_], torch.zeros(1)) / 3, atol=1e-5)
     assert outcome.bytes_sent == 2 * run(recipe("fedavg", rounds=5, participation=0.67))[0].bytes_sent
 
 
@@ -63,7 +63,7 @@ def replay_changes_the_view(method, level, observer):
     other = holding((7, 31, 12), seed=9, tapes=tuple(tape.replay() for tape in tapes))
     _, replayed = run(shared, observer, records(seed=9), other)
     assert len(recorded) == len(replayed) > 0
-    return any(not torch.equal(a.payload, b.payload) for a, b in zip(recorded, replayed, strict=True))
+    return any(not torch.equal(a.payload.values, b.payload.values) for a, b in zip(recorded, replayed, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -120,14 +120,14 @@ def test_a_client_smaller_than_the_batch_trains_on_all_its_rows_and_says_so():
     small = recipe(level="record", sizes=[10, 128], batch_size=64)
     assert [plan.stages[0].sample_rate for plan in small.plans] == [1, 0.5]
     assert "rate 1" in small.algorithm.notes()[0]
-    assert run(recipe(sizes=[5], batch_size=32))[1][1].payload.norm() > 0
+    assert run(recipe(sizes=[5], batch_size=32))[1][1].payload.values.norm() > 0
 
 
 def test_an_exact_mean_is_refused_at_client_level():
     class Careless(FedAvg):
         def run(self, federation):
             for cohort in federation.rounds(1):
-                cohort.mean(cohort.broadcast("weights", Kind.WEIGHTS, federation.initial_weights()))
+                cohort.mean(cohort.broadcast("weights", ModelWeights(federation.initial_weights())))
 
     with pytest.raises(RuntimeError, match="only noisy means"):
         run(recipe(Careless, "client"))

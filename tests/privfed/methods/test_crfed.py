@@ -33,13 +33,13 @@ def test_the_indicator_matches_its_table_and_its_slope_is_the_confidence():
 @pytest.fixture
 def last_round(monkeypatch):
     """The clients and their targets in the last round that was run."""
-    seen, train = {}, clients.Clients.train
+    seen, train = {}, clients.Clients.update
 
     def keep(self, sgd, factors, targets):
         seen.update(clients=self, targets=targets)
         return train(self, sgd, factors, targets)
 
-    monkeypatch.setattr(clients.Clients, "train", keep)
+    monkeypatch.setattr(clients.Clients, "update", keep)
     return seen
 
 
@@ -82,7 +82,7 @@ def test_the_denoiser_learns_and_pulls_a_vector_towards_the_population():
 
 def test_another_denoiser_gives_other_targets():
     first, second = (
-        named(run(plain_recipe("crfed", denoiser_steps=n, **BRIEF))[1], "target distribution")[0].payload
+        named(run(plain_recipe("crfed", denoiser_steps=n, **BRIEF))[1], "target distribution")[0].payload.values
         for n in (1, 30)
     )
     assert (first - second).abs().max() > 1e-3

@@ -6,16 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from privfed.methods.desa.method import Desa
 
 import privfed
-from privfed.engine.channel import Kind
 from privfed.engine.holdings import Records
+from privfed.engine.messages import Logits
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
-from privfed.methods.desa import losses, method
+from privfed.methods.desa import losses
+from privfed.methods.desa.algorithm import Desa
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.training import Lesson
+from privfed.methods.registry import why_unsupported
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 
 BRIEF = {"rounds": 2, "matching_steps": 5, "ipc": 2}
@@ -30,7 +31,7 @@ def lessons(monkeypatch):
         given.append(Lesson(*fields))
         return given[-1]
 
-    monkeypatch.setattr(method, "Lesson", keep)
+    monkeypatch.setattr(Desa, "lesson_type", staticmethod(keep))
     return given
 
 
@@ -39,7 +40,7 @@ def test_the_transcript_holds_one_set_a_client_and_logits_of_the_active_ones():
         "desa", sizes=(20,) * 5, participation=0.7, architectures=["mlp-wide", "convnet-small", "linear"], **BRIEF
     )
     outcome, seen = run(recipe)
-    rows = Counter((m.name, tuple(m.payload.shape[1:])) for m in seen for _ in m.senders)
+    rows = Counter((m.name, tuple(m.payload.values.shape[1:])) for m in seen for _ in m.senders)
     assert rows == {("class counts", (3,)): 5, ("synthetic set", (6, 1, 4, 4)): 5, ("logits", (6, 3)): 2 * 3}
     assert outcome.bytes_sent == 4 * (5 * 4 * (3 + 96) + 2 * 3 * 2 * 18)
     assert len({network.size for network in outcome.networks}) == 3
@@ -52,7 +53,7 @@ def test_anchors_are_the_weighted_mean_slot_by_slot(weights, lessons):
     held = one_class_each()
     held = replace(held, rows=held.rows[:70], owners=np.repeat([0, 1, 2], [30, 25, 15]))
     _, seen = run(plain_recipe("desa", anchor_weights=weights, **BRIEF), held=held)
-    sets = named(seen, "synthetic set")[0].payload.view(3, 3, -1)
+    sets = named(seen, "synthetic set")[0].payload.values.view(3, 3, -1)
     shares = torch.tensor([[30.0, 0, 1], [10, 15, 1], [0, 15, 1]]) if weights == "class-share" else torch.ones(3, 3)
     expected = (shares[..., None] * sets).sum(0) / shares.sum(0)[:, None]
     assert torch.allclose(lessons[0].anchors.view(3, 3, -1), expected, atol=1e-5)
@@ -89,7 +90,7 @@ def test_the_teacher_is_the_mean_of_the_others_on_any_graph(settings, lessons):
     def taught(**more):
         lessons.clear()
         _, seen = run(plain_recipe("desa", sizes=(20,) * 5, **{**BRIEF, **settings, **more}))
-        return lessons[-1], named(seen, "logits")[-1].payload
+        return lessons[-1], named(seen, "logits")[-1].payload.values
 
     (complete, logits), (sparse, _) = taught(graph="complete"), taught()
     others = [torch.cat([logits[:k], logits[k + 1 :]]).mean(0) for k in range(len(logits))]
@@ -100,7 +101,7 @@ def test_the_teacher_is_the_mean_of_the_others_on_any_graph(settings, lessons):
 
 def test_a_teacher_may_come_from_direct_neighbours_alone(lessons):
     _, seen = run(plain_recipe("desa", sizes=(20,) * 5, graph="ring", teacher="neighbours", **BRIEF))
-    logits = named(seen, "logits")[-1].payload
+    logits = named(seen, "logits")[-1].payload.values
     assert torch.allclose(lessons[-1].teacher[0], (logits[1] + logits[4]) / 2, atol=1e-6)
 
 
@@ -127,14 +128,18 @@ def test_fastmix_keeps_the_mean_uses_only_edges_and_beats_plain_gossip():
     values, sent = torch.randn(16, 50, dtype=torch.float64, generator=torch.Generator().manual_seed(0)), []
     ring = Graph.of("ring", 16)
 
+    def share(name, payload, links):
+        sent.append((payload.values, links))
+        return payload.values
+
     def iterations_needed():
         sent.clear()
-        ring.average(SimpleNamespace(share=lambda *message: sent.append(message)), "x", Kind.LOGITS, values)
-        errors = [(x - values.mean(0)).norm() / (values - values.mean(0)).norm() for _, _, x, _ in sent]
+        ring.average(SimpleNamespace(share=share, together=lambda rows: rows[None]), "x", Logits(values))
+        errors = [(x - values.mean(0)).norm() / (values - values.mean(0)).norm() for x, _ in sent]
         return next(index for index, error in enumerate(errors) if error < 1e-6)
 
     assert 60 <= iterations_needed() <= 80
-    assert all(torch.allclose(x.mean(0), values.mean(0)) and (links == ring.links).all() for _, _, x, links in sent)
+    assert all(torch.allclose(x.mean(0), values.mean(0)) and (links == ring.links).all() for x, links in sent)
     assert not ring.mixing[~ring.links & ~np.eye(16, dtype=bool)].any()
     vars(ring).update(momentum=0.0, iterations=700)
     assert 450 <= iterations_needed() <= 550
@@ -158,4 +163,4 @@ def test_the_published_variant_is_only_claimed_and_the_audit_names_its_logits():
     assert found.statement.startswith("Claimed, and not enforced")
     assert [check.name for check in found.checks if check.findings] == ["flow"]
     assert found.checks[1].findings[0].subject == "logits"
-    assert Desa.published_levels == ("record",)
+    assert why_unsupported("desa", "client", "published") == "has no published variant at client level"

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 import privfed
 from accounting.streams import Streams
 from privfed.data.partitions import entanglement
-from privfed.engine.channel import Kind
 from privfed.engine.holdings import Holding
+from privfed.engine.messages import Prompts
 from privfed.experiment.cells import records_of
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
@@ -52,7 +52,7 @@ def test_each_client_has_one_upload_and_one_broadcast_and_the_backbone_is_untouc
         return tiny.tiny_backbone(records().x[records().public], 64, 20).model.state_dict()
 
     before, (_, seen) = state(), run(plain_recipe("feddistr", level, denoiser_width=64, **BRIEF))
-    assert {message.kind for message in seen} == {Kind.EMBEDDINGS}
+    assert {type(message.payload) for message in seen} == {Prompts}
     pairs = sorted(pair for m in seen for pair in zip(m.senders.tolist(), m.receivers.tolist(), strict=True))
     assert pairs == [(-1, 0), (-1, 1), (-1, 2), (0, -1), (1, -1), (2, -1)]
     assert all(torch.equal(value, before[name]) for name, value in state().items())
@@ -68,11 +68,11 @@ def test_a_client_of_two_classes_learns_all_ten_and_null_prompts_teach_nothing()
 def test_a_prompt_fits_held_out_records_of_its_own_class_best():
     cell, dataset = on_digits(clusters=1)
     data, held = records_of(dataset), Holding(dataset.splits.private, cell.partition.owners, Streams.from_seed(0))
-    pool, backbone = run(cell.recipe(), data=data, held=held)[1][-1].payload[0], backbone_of(cell, dataset)
+    pool, backbone = run(cell.recipe(), data=data, held=held)[1][-1].payload.rows(0), backbone_of(cell, dataset)
     for label in range(10):
         x = data.x[dataset.splits.test[dataset.y[dataset.splits.test] == label]]
-        fits = [losses(backbone, x, prompt).mean() for prompt in (*pool[:, :-2], backbone.start)]
-        assert pool[np.argmin(fits), -1] == label
+        fits = [losses(backbone, x, prompt).mean() for prompt in (*pool.vectors, backbone.start)]
+        assert pool.labels[np.argmin(fits)] == label
 
 
 def test_one_record_clusters_give_their_records_away():
@@ -80,10 +80,10 @@ def test_one_record_clusters_give_their_records_away():
     data, private = records_of(dataset), dataset.splits.private
     rows = np.array([private[dataset.y[private] == label][:13] for label in range(10)])
     held = Holding(rows[:, :3].ravel(), np.tile(np.arange(3), 10), Streams.from_seed(0))
-    pool, backbone = run(cell.recipe(), data=data, held=held)[1][-1].payload[0], backbone_of(cell, dataset)
+    pool, backbone = run(cell.recipe(), data=data, held=held)[1][-1].payload.rows(0), backbone_of(cell, dataset)
     scores = [
         losses(backbone, data.x[own], backbone.start)
-        - torch.stack([losses(backbone, data.x[own], v) for v in pool[pool[:, -1] == label, :-2]]).amin(0)
+        - torch.stack([losses(backbone, data.x[own], v) for v in pool.vectors[pool.labels == label]]).amin(0)
         for label, own in enumerate(rows)
     ]
     assert roc_auc_score(np.tile(np.arange(13) < 3, 10), torch.cat(scores)) > 0.9
@@ -105,7 +105,7 @@ def test_sound_uploads_have_fixed_slots_and_each_record_is_clipped():
     recipe = plain_recipe("feddistr", "record", clusters=2, gradient_clip=1e-4, **BRIEF)
     for held in (one_class_each(), holding((1, 0, 90))):
         tapes, _, seen = taped(recipe, held, contributions=True)
-        assert named(seen, "prompts")[0].payload.shape == (3, 6, 17)
+        assert [part.shape for part in named(seen, "prompts")[0].payload.sent] == [(3, 6, 16), (3, 6)]
         assert tapes[2].entries[-1].contributions.norm(dim=1).max().item() == pytest.approx(1e-4, rel=1e-4)
     assert [
         round(stage.samples / stage.noise_multiplier**2 * recipe.plans[0].stages[0].noise_multiplier ** 2, 6)
@@ -198,7 +198,7 @@ def test_a_diffusers_checkpoint_serves_as_the_backbone(tmp_path, prediction_type
     for level in ("none", "record"):
         outcome, seen = run(plain_recipe("feddistr", level, (6, 6), backbone=name, **BRIEF, sampling_steps=2))
         assert outcome.weights.isfinite().all()
-        assert (seen[0].payload[0, 0, :8] - backbone.start).abs().min() > 0
+        assert (seen[0].payload.values[0, 0, :8] - backbone.start).abs().min() > 0
 
 
 def test_a_folder_that_is_no_checkpoint_is_named(tmp_path):

@@ -16,16 +16,16 @@ def test_networks_and_the_servers_steps_stay_within_the_radius():
     assert (first - start).norm() == pytest.approx(0.2, rel=1e-4)
     assert (first - second).norm() > 0.2
     outcome, seen = run(recipe)
-    path = torch.cat([*(message.payload[:1] for message in named(seen, "weights")), outcome.weights])
+    path = torch.cat([*(message.payload.values[:1] for message in named(seen, "weights")), outcome.weights])
     assert path.diff(dim=0).norm(dim=1).tolist() == pytest.approx([0.2] * 3, rel=1e-4)
 
 
 @pytest.mark.parametrize("changed", ["1.weight", "3.weight"])
 def test_the_upload_follows_the_weights_and_the_last_layer_alone(changed):
     recipe = plain_recipe("feddm", rounds=1)
-    before = named(run(recipe)[1], "synthetic set")[0].payload
+    before = named(run(recipe)[1], "synthetic set")[0].payload.values
     recipe.network.unflatten(recipe.network.initial_weights)[changed].mul_(3)
-    assert not torch.allclose(before, named(run(recipe)[1], "synthetic set")[0].payload, atol=1e-2)
+    assert not torch.allclose(before, named(run(recipe)[1], "synthetic set")[0].payload.values, atol=1e-2)
 
 
 def test_from_noise_accuracy_rises_on_disjoint_classes_and_needs_the_matching():
@@ -51,7 +51,7 @@ def test_a_step_follows_the_mean_of_the_per_record_pixel_gradients():
     before, after = (
         named(run(plain_recipe("feddm", matching_steps=steps, **options), held=one_class_each())[1], "synthetic set")[
             0
-        ].payload[:1]
+        ].payload.values[:1]
         for steps in (0, 1)
     )
     network, real = plain_recipe("feddm").network, records().x[one_class_each().rows[:40]]
@@ -71,15 +71,17 @@ def test_the_ledger_has_every_step_at_record_level_and_one_release_a_round_at_cl
         plain_recipe("feddm", "record", rounds=3, matching_steps=7, histogram_share=0.1), one_class_each()
     )
     assert outcome.ledgers[0].releases == {"label histogram": 1, "class means": 21}
-    assert named(seen, "labels")[0].payload.unique().tolist() == [0, 1, 2]
-    assert (named(seen, "class counts")[0].payload > 20).tolist() == torch.eye(3).bool().tolist()
+    assert named(seen, "labels")[0].payload.values.unique().tolist() == [0, 1, 2]
+    assert (named(seen, "class counts")[0].payload.values > 20).tolist() == torch.eye(3).bool().tolist()
     _, outcome, _ = taped(plain_recipe("feddm", "client", rounds=3, server_epochs=5))
     assert [event.steps for event in outcome.ledgers[0].events] == [3]
 
 
 def test_real_initialisation_gives_records_away_and_record_level_does_not():
     def share_found(level):
-        sets = named(run(plain_recipe("feddm", level, rounds=1, matching_steps=3))[1], "synthetic set")[0].payload
+        sets = named(run(plain_recipe("feddm", level, rounds=1, matching_steps=3))[1], "synthetic set")[
+            0
+        ].payload.values
         distances, nearest = torch.cdist(sets[0].flatten(1), records().x.flatten(1)).min(1)
         return ((nearest < 40) & (distances < 1.5)).float().mean()
 
@@ -90,4 +92,4 @@ def test_a_class_with_too_few_records_is_not_sent():
     held = one_class_each(12)
     mixed = Holding(held.rows[:27], np.repeat([0, 1], [15, 12]), held.streams)
     _, seen = run(plain_recipe("feddm", sizes=(15, 12), rounds=1, least_class_size=10), held=mixed)
-    assert [(m.senders.tolist(), m.payload.unique().tolist()) for m in named(seen, "labels")] == [([0], [0])]
+    assert [(m.senders.tolist(), m.payload.values.unique().tolist()) for m in named(seen, "labels")] == [([0], [0])]

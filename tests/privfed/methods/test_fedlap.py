@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from accounting import Event, compose
 from accounting.streams import Streams
-from privfed.methods.fedlap import matching_losses
+from privfed.methods.fedlap.algorithm import matching_losses
 from tests.privfed.federations import accuracy, holding, named, one_class_each, plain_recipe, records, run, taped
 
 
@@ -36,7 +36,7 @@ def test_replaying_the_noisy_gradients_on_other_data_gives_the_same_uploads():
     other = replace(holding((9, 70, 30), seed=4), tapes=tuple(tape.replay() for tape in tapes))
     _, replayed = run(recipe, data=records(seed=3), held=other)
     assert len(named(seen, "synthetic set")) == 2
-    assert all(torch.equal(a.payload, b.payload) for a, b in zip(seen, replayed, strict=True))
+    assert all(torch.equal(a.payload.values, b.payload.values) for a, b in zip(seen, replayed, strict=True))
 
 
 def test_matching_from_noise_imitates_a_held_out_gradient():
@@ -44,7 +44,7 @@ def test_matching_from_noise_imitates_a_held_out_gradient():
         recipe = plain_recipe("fedlap", init="noise", rounds=1, matching_steps=steps, image_rate=0.5)
         _, seen = run(recipe)
         network, fresh, weights = recipe.network, records(seed=1), recipe.network.initial_weights[None]
-        x, y = named(seen, "synthetic set")[0].payload[:1], named(seen, "labels")[0].payload[:1].long()
+        x, y = named(seen, "synthetic set")[0].payload.values[:1], named(seen, "labels")[0].payload.values[:1].long()
         ours = network.gradient_sum(weights, x, y, torch.ones(y.shape) / y.numel())
         real = network.gradient_sum(weights, fresh.x[None], fresh.y[None], torch.ones(1, 400) / 400)
         losses = [
@@ -85,7 +85,7 @@ def test_the_server_stops_after_the_first_epoch_beyond_the_radius():
 def test_the_rules_order_the_distance_moved():
     options = {"init": "noise", "learning_rate": 0.05, "server_epochs": 400, "radius_epochs": 60, "radius": 99.0}
     (least, seen), (middle, _), (most, _) = (moved(radius_rule=rule, **options) for rule in ("min", "median", "max"))
-    radii = named(seen, "radius")[0].payload
+    radii = named(seen, "radius")[0].payload.values
     assert radii.min() <= least <= middle <= most
     assert least < most
 
@@ -96,13 +96,13 @@ def test_a_clients_radius_is_the_distance_at_its_lowest_real_loss():
     )
     _, seen = run(recipe)
     network, data, weights, path = recipe.network, records(), recipe.network.initial_weights[None], []
-    x, y = named(seen, "synthetic set")[0].payload[:1], named(seen, "labels")[0].payload[:1].long()
+    x, y = named(seen, "synthetic set")[0].payload.values[:1], named(seen, "labels")[0].payload.values[:1].long()
     for _ in range(30):
         weights = weights - 0.3 * network.gradient_sum(weights, x, y, torch.ones(y.shape) / y.numel())
         loss = functional.cross_entropy(network.logits(weights, data.x[None, :40])[0], data.y[:40])
         path.append((loss.item(), (weights - network.initial_weights).norm().item()))
     assert min(path) != path[-1]
-    assert named(seen, "radius")[0].payload[0].item() == pytest.approx(min(path)[1], rel=1e-4)
+    assert named(seen, "radius")[0].payload.values[0].item() == pytest.approx(min(path)[1], rel=1e-4)
 
 
 def test_a_trajectory_ends_at_the_radius_and_is_still_charged():
@@ -111,7 +111,7 @@ def test_a_trajectory_ends_at_the_radius_and_is_still_charged():
             "fedlap", "record", noise=1, rounds=1, segments=segments, radius=1e-6, image_optimizer="sgd"
         )
         tapes, _, seen = taped(recipe)
-        return named(seen, "synthetic set")[0].payload, len(tapes[0].entries)
+        return named(seen, "synthetic set")[0].payload.values, len(tapes[0].entries)
 
     (short, few), (long, many) = upload(1), upload(3)
     assert torch.equal(short, long)

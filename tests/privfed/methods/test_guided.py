@@ -40,11 +40,11 @@ def quiz_loss(recipe, guides):
 def test_the_upload_is_the_gradient_of_the_quiz_loss(form, model, float64):
     recipe = alone(form=form, model=model, server_rate=1.0)
     _, seen = run(recipe)
-    guides, stepped = (message.payload[0] for message in named(seen, "guiding vectors"))
-    rows = named(seen, GUIDANCE)[0].payload[0]
+    guides, stepped = (message.payload.values[0] for message in named(seen, "guiding vectors"))
+    rows = named(seen, GUIDANCE)[0].payload.rows(0)
     expected = torch.autograd.grad(quiz_loss(recipe, guides.requires_grad_()), guides)[0]
-    assert rows[:, -1].tolist() == records().y[4:12].unique().tolist()
-    assert torch.allclose(rows[:, :-1], expected[rows[:, -1].long()], rtol=1e-9, atol=1e-14)
+    assert rows.labels.tolist() == records().y[4:12].unique().tolist()
+    assert torch.allclose(rows.vectors, expected[rows.labels.long()], rtol=1e-9, atol=1e-14)
     nudge = 1e-5 * torch.randn(guides.shape, generator=torch.Generator().manual_seed(0))
     difference = quiz_loss(recipe, guides + nudge) - quiz_loss(recipe, guides - nudge)
     assert difference.item() == pytest.approx(2 * (expected * nudge).sum().item(), rel=1e-5)
@@ -60,9 +60,9 @@ def test_a_quiz_record_changes_the_values_and_not_the_keys_and_is_never_trained_
     recipe = alone(server_rate=0.0, rounds=3, batch_size=2)
     (first, ours), (second, theirs) = run(recipe), run(recipe, data=with_other_quiz())
     for one, other in zip(named(ours, GUIDANCE), named(theirs, GUIDANCE), strict=True):
-        assert one.payload.shape[1] <= 2
-        assert torch.equal(one.payload[..., -1], other.payload[..., -1])
-        assert not torch.equal(one.payload, other.payload)
+        assert one.payload.values.shape[1] <= 2
+        assert torch.equal(one.payload.labels, other.payload.labels)
+        assert not torch.equal(one.payload.values, other.payload.values)
     assert torch.equal(first.weights, second.weights)
 
 
@@ -72,20 +72,20 @@ def test_warm_up_moves_the_guides_and_no_weight():
         recipe, records(), [holding((12,))], [(Observer("server"), seen.append)], Intervention(rounds=3)
     )
     first, *_, last = named(seen, "guiding vectors")
-    assert not torch.equal(first.payload, last.payload)
+    assert not torch.equal(first.payload.values, last.payload.values)
     assert torch.equal(outcome.weights[0], recipe.network.initial_weights)
 
 
 def test_a_row_is_averaged_over_those_who_sent_it():
     _, seen = run(plain_recipe("fedl2g", server_rate=1.0, **ONE_STEP), held=one_class_each())
-    before, after = (message.payload[0] for message in named(seen, "guiding vectors"))
-    assert torch.allclose(before - after, named(seen, GUIDANCE)[0].payload[:, 0, :-1], atol=1e-6)
+    before, after = (message.payload.values[0] for message in named(seen, "guiding vectors"))
+    assert torch.allclose(before - after, named(seen, GUIDANCE)[0].payload.vectors[:, 0], atol=1e-6)
 
 
 def test_sound_uploads_are_dense_and_warm_up_is_charged():
     recipe = plain_recipe("fedl2g", "record", architectures=["mlp", "convnet-small", "linear"], **ONE_STEP)
     _, outcome, seen = taped(recipe, one_class_each())
-    assert all(m.payload.shape == (3, 3, 5) and m.payload.all() for m in named(seen, GUIDANCE))
+    assert all(m.payload.values.shape == (3, 3, 5) and m.payload.values.all() for m in named(seen, GUIDANCE))
     assert outcome.ledgers[0].events == recipe.plans[0].events
     longer = plain_recipe("fedl2g", "record", **{**ONE_STEP, "warmup_rounds": 5}).plans[0]
     same_noise = (short.event(long.samples) for short, long in zip(recipe.plans[0].stages, longer.stages, strict=True))
@@ -114,14 +114,16 @@ def test_global_vectors_are_unweighted_means_of_the_clients_class_means(method):
     outputs = recipe.algorithm.guided(recipe.network.forward(recipe.network.initial_weights[None], data.x[None]))[0]
     means = [[outputs[part][data.y[part] == c].mean(0) for part in (slice(10), slice(10, 60))] for c in range(3)]
     assert torch.allclose(
-        named(seen, "class vectors")[1].payload[0, :, :-1], torch.stack([sum(pair) / 2 for pair in means]), atol=1e-6
+        named(seen, "class vectors")[1].payload.values[0, :, :-1],
+        torch.stack([sum(pair) / 2 for pair in means]),
+        atol=1e-6,
     )
 
 
 def test_fedproto_predicts_the_nearest_prototype():
     recipe = plain_recipe("fedproto", rounds=2, feature_width=8, architectures=["mlp", "convnet-small"])
     (outcome, seen), x = run(recipe), records(seed=2).x
-    prototypes = named(seen, "class vectors")[-1].payload[0, :, :-1]
+    prototypes = named(seen, "class vectors")[-1].payload.values[0, :, :-1]
     for client, network in enumerate(outcome.networks):
         features = recipe.algorithm.guided(network.forward(outcome.weights[client, None, : network.size], x[None]))[0]
         assert torch.equal(outcome.predict(client, x).argmax(1), torch.cdist(features, prototypes).argmin(1))
@@ -136,7 +138,7 @@ def test_a_record_of_a_new_class_changes_no_shape_and_moves_the_matrix_by_at_mos
         np.r_[held.rows, stranger], np.r_[held.owners, 0], Streams.from_seed(0), tuple(map(Tape.replay, tapes))
     )
     _, again = run(recipe, held=more)
-    assert [m.payload.shape for m in seen] == [m.payload.shape for m in again]
+    assert [m.payload.values.shape for m in seen] == [m.payload.values.shape for m in again]
     moved = more.tapes[0].entries[-1].before_noise - tapes[0].entries[-1].before_noise
     assert moved.norm().item() == pytest.approx(math.sqrt(2), rel=1e-4)
 

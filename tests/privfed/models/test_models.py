@@ -7,7 +7,9 @@ from privfed.models.building import build_model, seeded_torch
 from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.models.networks.generic import GenericNetwork
-from privfed.tasks.classification import cross_entropy
+from privfed.tasks.classification import Classification, cross_entropy
+
+TASK = Classification(3)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_layers_that_break_dp_are_refused_by_name(layer):
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.ReLU(inplace=True), nn.LayerNorm(4), nn.InstanceNorm2d(2)])
 def test_harmless_layers_get_per_record_gradients(layer):
     check_model(around(layer), (1, 4, 4), 3)
-    network, x, y = GenericNetwork(around(layer)), torch.randn(3, 1, 4, 4), torch.arange(3)
+    network, x, y = GenericNetwork(around(layer), TASK), torch.randn(3, 1, 4, 4), torch.arange(3)
     network.check_record_gradients(x, y)
     assert (network.record_gradients(network.initial_weights[None], x[None], y[None]).norms() > 1e-3).all()
 
@@ -112,7 +114,7 @@ class Sequence(nn.Module):
 @pytest.mark.parametrize("own_loss", [False, True])
 def test_a_model_that_opacus_gets_wrong_has_the_right_per_record_gradients(kind, own_loss):
     with seeded_torch(0):
-        network, x, y = GenericNetwork(kind()), torch.randn(1, 3, 2, 4), torch.arange(3)[None]
+        network, x, y = GenericNetwork(kind(), TASK), torch.randn(1, 3, 2, 4), torch.arange(3)[None]
     network.check_record_gradients(x[0], y[0])
     weights, loss = network.initial_weights[None], lambda outputs: cross_entropy(outputs.logits, y)
     found = network.record_gradients(weights, x, y, loss if own_loss else None)
@@ -123,7 +125,7 @@ def test_a_model_that_opacus_gets_wrong_has_the_right_per_record_gradients(kind,
 
 def test_a_fault_of_opacus_that_only_real_inputs_show_is_refused():
     with pytest.raises(InputError, match=r"first\.weight"):
-        GenericNetwork(Bypass(only_on_zeros=True)).check_record_gradients(torch.eye(4)[:3, None], torch.arange(3))
+        GenericNetwork(Bypass(only_on_zeros=True), TASK).check_record_gradients(torch.eye(4)[:3, None], torch.arange(3))
 
 
 def test_lazy_layers_get_their_shapes(tmp_path):
