@@ -1,7 +1,7 @@
 """Gradient matching by cosine and total variation (Geiping et al., 2020)."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, func, nn
@@ -22,6 +22,7 @@ def invert_by_cosine(
     local_steps: int = 1,
     local_rate: float = 0.0,
     local_batch: int | None = None,
+    losses: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Reconstruction:
     """Reconstruct batches from a classifier's gradients by cosine matching (Geiping et al., 2020), many at once.
 
@@ -29,13 +30,14 @@ def invert_by_cosine(
     `total_variation` and `learning_rate` are those of `match_by_cosine`.
 
     Args:
-        model: The classifier, with the weights at which the gradients of its cross-entropy were taken.
+        model: The classifier, with the weights at which the gradients of its loss were taken.
         gradients: By parameter name, each [targets, *shape]. Repeat a target to restart it.
         labels: [targets, batch].
         start: The first guess, [targets, batch, *input shape], usually standard normal noise.
         local_steps: The number of SGD steps along which the gradients were summed.
         local_rate: The size of those steps.
         local_batch: Their batch size, for consecutive batches in a cycle. By default each step takes all records.
+        losses: `losses(outputs, y)` replaces cross-entropy, and gives each record's. All have a leading axis of 1.
     """
     model = copy.deepcopy(model).eval().requires_grad_(False)
     guide_relus(model)
@@ -49,7 +51,8 @@ def invert_by_cosine(
     observed = torch.cat([gradient.flatten(1) for gradient in gradients.values()], dim=1)
 
     def loss(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(func.functional_call(model, weights, (x,)), y)
+        outputs = func.functional_call(model, weights, (x,))
+        return nn.functional.cross_entropy(outputs, y) if losses is None else losses(outputs[None], y[None]).mean()
 
     def summed_gradients(x: Tensor, y: Tensor) -> dict[str, Tensor]:
         size = local_batch or len(y)

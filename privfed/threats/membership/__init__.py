@@ -1,1 +1,1 @@
-"""Attacks that ask whether a record or a client took part."""
+"""Attacks that ask whether a record or a client took part. The registry finds every attack in this folder."""

@@ -1,1 +1,1 @@
-"""Attacks that recover records, labels or classes from messages."""
+"""Attacks that rebuild records, labels or classes. The registry finds every attack in this folder."""

@@ -1,83 +1,106 @@
 """Inverting the class vectors of the first rounds, while a client's model is still the public initial one."""
 
 import copy
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, func, nn
 
-from accounting.streams import Streams
 from attacks.inversion import match_by_cosine
 from attacks.inversion.surrogate import guide_relus
 from privfed.data.dataset import Dataset
 from privfed.devices import offloaded
-from privfed.engine.channel import Kind, Messages, Observer
-from privfed.engine.recipe import Holding, Intervention, Recipe
-from privfed.engine.simulation import run_stack
-from privfed.experiment.cells import PlannedCell, build_network, records_of
+from privfed.engine.holdings import Intervention
+from privfed.engine.messages import ByClass
+from privfed.engine.recipe import Recipe
+from privfed.experiment.cells import PlannedCell
 from privfed.methods.base import WarmUp, Weights
-from privfed.models.networks.architectures import STUDY_MODEL
+from privfed.models.networks.architectures import STUDY_MODEL, named_network
 from privfed.models.networks.generic import with_features
 from privfed.models.networks.network import Outputs
-from privfed.threats.membership.transcript.reader import by_class
-from privfed.threats.reconstruction.inversion import Inversions
-from privfed.threats.reconstruction.reconstructions import Judge, class_means
-from reports.results import Attack
+from privfed.threats.attack import Attack, Findings, Heard, Match
+from privfed.threats.games.victims import Victims, VictimsBatch
+from privfed.threats.guesses import GuessedRecords
+from privfed.threats.scoring.reconstructions import Judge, class_means
 
-_VICTIMS, _MOST_ROUNDS, _STEPS, _STEP_SIZE = 8, 3, 400, 0.1
-
-
-def invert_warm_up(cell: PlannedCell, dataset: Dataset, show_records: bool) -> Inversions:
-    if (warm_up := cell.algorithm().warm_up()) is None:
-        return Inversions([], [])
-    recipe = replace(cell, given={**cell.settings, **warm_up.settings}).recipe()
-    order = Streams.from_seed(0).public("batch victims").permutation(dataset.splits.private)
-    rows, rounds = np.resize(order, (_VICTIMS, len(warm_up.roles))), min(warm_up.rounds, _MOST_ROUNDS)
-    received, sent = map(
-        torch.stack, zip(*(_exchange(cell, recipe, dataset, own, rounds) for own in rows), strict=True)
-    )
-    name = cell.model if warm_up.architecture == STUDY_MODEL else warm_up.architecture
-    module, labels = build_network(name, dataset.input_shape, cell.facts.classes, cell.seed).module, dataset.y[rows]
-    start = torch.from_numpy(class_means(dataset, labels.ravel())).unflatten(0, labels.shape)
-    bounds = list(map(torch.from_numpy, dataset.encoding.bounds))
-    found = offloaded(_match, warm_up, module, received, sent, torch.from_numpy(labels), start, bounds)
-    attacks = [
-        Attack(
-            name=f"warm-up-{role}",
-            observer="server",
-            family="extraction",
-            covered=cell.covers("server"),
-            note=f"{rounds} round(s) of a client with {len(warm_up.roles)} records, with their true labels",
-            **Judge(dataset, rows[:, place], show_records).batches(found[:, place, None].numpy()),
-        )
-        for place, role in enumerate(warm_up.roles)
-    ]
-    return Inversions(attacks, [])
+_MOST_ROUNDS, _STEPS, _STEP_SIZE = 3, 400, 0.1
 
 
-def _exchange(
-    cell: PlannedCell, recipe: Recipe, dataset: Dataset, rows: np.ndarray, rounds: int
-) -> tuple[Tensor, Tensor]:
-    """What client 0 receives and sends when it holds these rows, each [rounds, classes, width]."""
-    received: list[Tensor] = []
-    sent: list[Tensor] = []
+@dataclass(frozen=True)
+class _InWarmUp(VictimsBatch):
+    """The victim holds one record for each role of the method's `warm_up`, and each role is scored apart."""
 
-    def hear(messages: Messages) -> None:
-        received.extend(messages.payload[messages.receivers == 0])
-        for payload in messages.payload[messages.senders == 0]:
-            if found := by_class(payload.nan_to_num(0, 0, 0), messages.is_keyed, cell.facts.classes):
-                sent.append(torch.zeros_like(received[-1]).index_add_(0, found[1], found[0]))
+    warm_up: Any = None
 
-    holding = Holding(rows, np.zeros_like(rows), cell.secrets("warm-up", *rows.tolist()))
-    listener = Observer("server", kinds=(Kind.CLASS_VECTORS,)), hear
-    run_stack(recipe, records_of(dataset), [holding], [listener], Intervention(tuple(rows.tolist()), (0,), rounds))
-    return torch.stack(received), torch.stack(sent)
+    def play(self, match: Match, dataset: Dataset, part: None) -> Findings:
+        if (warm_up := match.cell.algorithm().warm_up()) is None:
+            return Findings(reasons={kind.name: "The method has no warm-up to replay." for kind in match.attacks})
+        return VictimsBatch.play(replace(self, records=len(warm_up.roles), warm_up=warm_up), match, dataset, part)
+
+    def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:
+        return replace(cell, given={**cell.settings, **self.warm_up.settings}).recipe()
+
+    def run_name(self, trial: int, rows: list[int], clients: int) -> tuple[str | int, ...]:
+        return "warm-up", *rows
+
+    def cut(self, match: Match) -> Intervention:
+        return Intervention(rounds=min(self.warm_up.rounds, _MOST_ROUNDS))
+
+    def scored(self, name: str, guess: Any, match: Match, dataset: Dataset, rows: np.ndarray) -> Iterator[dict]:
+        for place, role in enumerate(self.warm_up.roles):
+            scores = Judge(dataset, rows[:, place], match.show_records).batches(guess.x[:, place, None].numpy())
+            yield {"name": f"{name}-{role}", "family": "extraction", **scores}
+
+
+class WarmUpInversion(Attack):
+    """A victim's records, by matching the class vectors that it sends in warm-up, from the public class means."""
+
+    name, game, reads, by_default = "warm-up", _InWarmUp(gives_labels=True), (ByClass,), False
+    view: Victims
+
+    def start(self) -> None:
+        self._heard: list[Heard] = []
+
+    def observe(self, heard: Heard) -> None:
+        self._heard.append(heard)
+
+    def finish(self) -> GuessedRecords:
+        view, warm_up, y = self.view, self.view.method.warm_up(), self.view.labels
+        assert warm_up is not None
+        assert y is not None
+        network, rounds = view.network, min(warm_up.rounds, _MOST_ROUNDS)
+        if warm_up.architecture != STUDY_MODEL:
+            network = named_network(warm_up.architecture, view.facts.input_shape, view.facts.task, view.streams)
+        told = [heard for heard in view.told if isinstance(heard.payload, ByClass)]
+        received, sent = self._by_class(told, rounds), self._by_class(self._heard, rounds)
+        means = class_means(view.public.x.numpy(), view.public.y.numpy(), y.flatten().numpy())
+        start = torch.from_numpy(means).unflatten(0, y.shape)
+        found = offloaded(_match, warm_up, network.module, received, sent, y, start, view.bounds)
+        note = f"{rounds} round(s) of a client with {view.records} records, with their true labels"
+        return GuessedRecords(found, note=note)
+
+    def _by_class(self, messages: list[Heard], rounds: int) -> Tensor:
+        """[trials, rounds, classes, width]."""
+        classes = self.view.facts.classes
+        table = torch.zeros(self.view.federations, rounds, classes, messages[0].payload.vectors.shape[2])
+        for heard in (heard for heard in messages if heard.round < rounds):
+            for trial, _, sent in heard.rows():
+                table[trial, heard.round].index_add_(0, sent.classes(classes)[0], sent.vectors[0])
+        return table
 
 
 def _match(
-    warm_up: WarmUp, module: nn.Module, received: Tensor, sent: Tensor, y: Tensor, start: Tensor, bounds: list[Tensor]
+    warm_up: WarmUp,
+    module: nn.Module,
+    received: Tensor,
+    sent: Tensor,
+    y: Tensor,
+    start: Tensor,
+    bounds: tuple[Tensor, Tensor],
 ) -> Tensor:
     weights = {name: parameter.detach() for name, parameter in module.named_parameters() if parameter.requires_grad}
     module = copy.deepcopy(module).eval().requires_grad_(False)
@@ -91,4 +114,4 @@ def _match(
     def simulate(x: Tensor) -> Tensor:
         return all_rounds(received, x, y).flatten(1)
 
-    return match_by_cosine(simulate, sent.flatten(1), start, (bounds[0], bounds[1]), _STEPS, 0, _STEP_SIZE).inputs
+    return match_by_cosine(simulate, sent.flatten(1), start, bounds, _STEPS, 0, _STEP_SIZE).inputs

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from attacks import inversion, membership
 from attacks.inversion.quality import matching
-from privfed.threats.controls import has_succeeded
-from privfed.threats.membership.membership_results import membership_fields
+from privfed.threats.scoring.controls import has_succeeded
+from privfed.threats.scoring.membership import membership_fields
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.update import Update
 from reports.figures.reconstructions import encode_images
-from reports.results import Attack, Guess
+from reports.results import AttackResult, Guess
 
 _SHOWN = 8
 _SEEN: dict[str, Any] = {"observer": "server"}
@@ -23,6 +23,8 @@ _SEEN: dict[str, Any] = {"observer": "server"}
 
 @dataclass(frozen=True)
 class Findings:
+    """The scoring of the attacks on an `update`, against the `candidates` if there are any."""
+
     update: Update
     candidates: CandidateRecords | None
     bounds: tuple[float, float]
@@ -30,7 +32,7 @@ class Findings:
     seed: int
     show_records: bool
 
-    def inversions(self, found: dict[str, Tensor]) -> Iterator[Attack]:
+    def inversions(self, found: dict[str, Tensor]) -> Iterator[AttackResult]:
         x, y = self._control_records()
         control = replace(self.update, change=self.update.undefended(x, y)).reconstructions(
             self.bounds, self.steps, self.seed
@@ -38,7 +40,7 @@ class Findings:
         known = self.candidates
         members = None if known is None or known.members is None else known.x[known.members]
         for name, guesses in found.items():
-            attack = Attack(name=name, family="extraction", samples=self._shown(guesses), **_SEEN)
+            attack = AttackResult(name=name, family="extraction", samples=self._shown(guesses), **_SEEN)
             if known is not None:
                 # With more members than reconstructions, or none marked, each is scored against its best match.
                 pool = known.x if members is None or len(members) < len(guesses) else members
@@ -47,11 +49,11 @@ class Findings:
                     update={**self._scored(originals, guesses), "originals": self._shown(originals)}
                 )
                 attack.succeeded = has_succeeded(attack)
-            passed = has_succeeded(Attack(name=name, **_SEEN, **self._scored(x, control[name])))
+            passed = has_succeeded(AttackResult(name=name, **_SEEN, **self._scored(x, control[name])))
             attack.control, attack.inconclusive = "passed" if passed else "failed", not (passed or attack.succeeded)
             yield attack
 
-    def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[Attack]:
+    def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[AttackResult]:
         known = self.candidates
         if known is None or known.members is None or known.members.all():
             return
@@ -59,7 +61,7 @@ class Findings:
         control = replace(self.update, change=change).membership_scores(known.x, known.y)
         for name in scores:
             attack, plain = (
-                Attack(name=name, **_SEEN, **membership_fields(membership.evaluate(own[name], known.members)))
+                AttackResult(name=name, **_SEEN, **membership_fields(membership.evaluate(own[name], known.members)))
                 for own in (scores, control)
             )
             attack.succeeded, attack.control = has_succeeded(attack), "passed" if has_succeeded(plain) else "failed"

@@ -10,13 +10,17 @@ from torch import Tensor, func, nn
 
 from attacks import inversion
 from privfed.devices import offloaded
+from privfed.tasks import Classification, Task
 
 _RESTARTS, _VALUES_AT_ONCE = 2, 2**24
 
 
 @dataclass(frozen=True)
 class Update:
-    """`module` holds the weights from before, and `change` is after minus before, for each parameter that moved."""
+    """One client's recorded update, and how it was made.
+
+    `module` holds the weights from before, and `change` is after minus before, for each parameter that moved.
+    """
 
     module: nn.Module
     change: dict[str, Tensor]
@@ -25,6 +29,10 @@ class Update:
     records: int
     local_steps: int
     learning_rate: float
+
+    @property
+    def task(self) -> Task:
+        return Classification(self.classes)
 
     def reconstructions(self, bounds: tuple[float, float], steps: int, seed: int) -> dict[str, Tensor]:
         """By attack: [records, …]."""
@@ -45,6 +53,7 @@ class Update:
             learning_rate=0.1 * (bounds[1] - bounds[0]),
             local_steps=self.local_steps,
             local_rate=self.learning_rate,
+            losses=self.task.losses,
         )
         found["cosine"] = matched.inputs[matched.matching_loss.argmin()]
         return {name: x.nan_to_num(0).clamp(*bounds) for name, x in found.items()}
@@ -85,4 +94,4 @@ class Update:
         return {name: self.module.get_parameter(name).detach() for name in self.change}
 
     def _loss(self, weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(func.functional_call(self.module, weights, (x,)), y)
+        return self.task.losses(func.functional_call(self.module, weights, (x,))[None], y[None]).mean()

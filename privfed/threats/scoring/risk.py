@@ -5,15 +5,18 @@ import numpy as np
 from attacks.membership.metrics import auc
 from privfed.data.dataset import Dataset
 from privfed.experiment.cells import PlannedCell
-from reports.results import Attack, ExposedRecord, GroupRisk, Risk
+from reports.results import AttackResult, ExposedRecord, GroupRisk, Risk
 
 _MOST_EXPOSED = 50
 
 
 def assess_risk(
-    attack: Attack, scores: np.ndarray, members: np.ndarray, places: np.ndarray, cell: PlannedCell, dataset: Dataset
+    attack: AttackResult, scores: np.ndarray, members: np.ndarray, places: np.ndarray, cell: PlannedCell, dataset: Dataset
 ) -> Risk:
-    """`scores` and `members` are [targets, candidates], and `places` the candidates' among the private rows."""
+    """The attack's AUC for each client and class, and the records that it exposes most.
+
+    `scores` and `members` are [targets, candidates], and `places` the candidates' among the private rows.
+    """
     rows, owners = dataset.splits.private[places], cell.partition.owners[places]
 
     def by_group(groups: np.ndarray, names: tuple[str, ...]) -> list[GroupRisk]:

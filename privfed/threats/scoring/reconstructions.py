@@ -1,5 +1,6 @@
 """Choosing the records to reconstruct, and scoring reconstructions beside guesses from public data."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,36 +10,36 @@ from attacks.inversion.quality import matching
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
 from privfed.experiment.display import displayed
+from privfed.tasks import task_of
 from reports.results import Guess
 
-_VICTIMS = 8
+VICTIMS = 8
 _EXACT_ERROR = 1e-4  # 40 dB
 
 
-def victims(dataset: Dataset) -> np.ndarray:
-    """The first private records of each class in turn, so that guessing the commonest label earns little."""
-    private = dataset.splits.private
-    by_class = private[np.argsort(dataset.y[private], kind="stable")]
-    labels = dataset.y[by_class]
-    place_in_class = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    return by_class[np.argsort(place_in_class, kind="stable")[:_VICTIMS]]
+def victims(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """The first of these rows from each stratum in turn, so that guessing the commonest label earns little."""
+    strata = task_of(dataset).strata(dataset.y[rows])
+    order = np.argsort(strata, kind="stable")
+    place_in_stratum = np.arange(len(rows)) - np.searchsorted(strata[order], strata[order])
+    return rows[order][np.argsort(place_in_stratum, kind="stable")[:VICTIMS]]
 
 
-def class_means(dataset: Dataset, labels: np.ndarray) -> np.ndarray:
-    """For each label, the mean public record of that class, or of all classes if it has none."""
-    public = dataset.splits.public
-    peers = {label: public[dataset.y[public] == label] for label in np.unique(labels)}
-    means = {label: dataset.x[rows if len(rows) else public].mean(0) for label, rows in peers.items()}
+def class_means(x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each label, the mean of the records `x` of that class, or of all of them if it has none."""
+    means = {label: (x[y == label] if (y == label).any() else x).mean(0) for label in np.unique(labels)}
     return np.stack([means[label] for label in labels])
 
 
 class Judge:
+    """The scorer of guesses at some `rows` of a data set, beside two guesses from public data."""
+
     def __init__(self, dataset: Dataset, rows: np.ndarray, show_records: bool) -> None:
         self._dataset = dataset
         self._originals, self._labels = dataset.x[rows], dataset.y[rows]
         self._show_records = show_records
         public = dataset.x[dataset.splits.public]
-        self._class_mean = self._score(class_means(dataset, self._labels))
+        self._class_mean = self._score(class_means(public, dataset.y[dataset.splits.public], self._labels))
         distances = [np.square(public - original).reshape(len(public), -1).sum(1) for original in self._originals]
         self._nearest_public = self._score(public[np.argmin(distances, axis=1)])
 
@@ -62,14 +63,16 @@ class Judge:
         shown = {"samples": ordered, "originals": self._originals}
         return {
             **self.inputs(ordered),
-            **{key: displayed(self._dataset, x[:_VICTIMS]) if self._show_records else None for key, x in shown.items()},
+            **{key: displayed(self._dataset, x[:VICTIMS]) if self._show_records else None for key, x in shown.items()},
             "exact_share": float(np.mean(errors < _EXACT_ERROR * float((high - low).max()) ** 2)),
         }
 
     def labels(self, found: np.ndarray) -> dict[str, Any]:
-        """The fields of a label attack's result."""
+        """The fields of a label attack's result, from [trials, batch]. Order within a batch does not count."""
+        pairs = zip(found.tolist(), self._labels.reshape(found.shape).tolist(), strict=True)
+        right = sum((Counter(guessed) & Counter(true)).total() for guessed, true in pairs)
         commonest = np.bincount(self._labels).max() / len(self._labels)
-        return {"label_accuracy": float((found == self._labels).mean()), "label_chance": float(commonest)}
+        return {"label_accuracy": right / found.size, "label_chance": float(commonest)}
 
     def _score(self, found: np.ndarray) -> Guess:
         encoding = self._dataset.encoding

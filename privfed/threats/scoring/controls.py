@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from reports.results import Attack, Cell
+from reports.results import AttackResult, Cell
 
 _CLEAR_DECIBELS, _CLEAR_SHARE, _CLEAR_AUC = 3.0, 0.1, 0.85
 
 
 def mark_controls(cells: Sequence[Cell]) -> None:
-    """An attack's control is the same attack, by the same observer, on the same method and clients without DP."""
-    groups: dict[tuple[object, ...], list[tuple[Cell, Attack]]] = defaultdict(list)
+    """Set each result's `control`, `succeeded` and `inconclusive`.
+
+    An attack's control is the same attack, by the same observer, on the same method and clients without DP.
+    """
+    groups: dict[tuple[object, ...], list[tuple[Cell, AttackResult]]] = defaultdict(list)
     for cell in cells:
         for attack in cell.attacks:
             groups[cell.method, cell.clients, attack.name, attack.observer].append((cell, attack))
@@ -25,11 +28,12 @@ def mark_controls(cells: Sequence[Cell]) -> None:
             attack.inconclusive = not passed
 
 
-def has_succeeded(attack: Attack) -> bool:
+def has_succeeded(attack: AttackResult) -> bool:
+    """Whether it clearly beat what needs no access to the run."""
     return _margin(attack) > 0
 
 
-def _margin(attack: Attack, bands: int = 1) -> float:
+def _margin(attack: AttackResult, bands: int = 1) -> float:
     """Above 0 where the attack clearly beats what needs no access to the run."""
     if attack.auc is not None and attack.chance_band is not None:
         return attack.auc - 0.5 - bands * (attack.chance_band[1] - 0.5)

@@ -1,0 +1,1 @@
+"""The games in which attacks are played. A game trains once for all its attacks, and keeps the truth."""

@@ -1,0 +1,69 @@
+"""What the attacks on a victim's first update share, and the two that need no search."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from attacks import inversion
+from privfed.engine.messages import Descent, Update
+from privfed.threats.attack import Attack, Heard, NotApplicableError
+from privfed.threats.games.victims import Victims, VictimsBatch
+from privfed.threats.guesses import GuessedLabels, GuessedRecords
+
+
+class OnFirstUpdate(Attack):
+    """An attack on the first update of each trial, which is summed over the victims if there are several."""
+
+    reads = (Descent,)
+    view: Victims
+
+    def start(self) -> None:
+        self._first: dict[int, tuple[int, Tensor, list[Descent]]] = {}
+
+    def observe(self, heard: Heard) -> None:
+        for trial, _, sent in heard.rows():
+            round_number, _, updates = self._first.setdefault(trial, (heard.round, sent.start().clone(), []))
+            if heard.round == round_number:
+                updates.append(Update(sent.descent(), None, sent.step_size, sent.steps))
+
+    def update(self) -> Update:
+        """With one row for each trial."""
+        if len(self._first) < self.view.federations:
+            raise NotApplicableError("Not every victim sent an update.")
+        _, bases, updates = zip(*(self._first[trial] for trial in sorted(self._first)), strict=True)
+        delta, like = torch.cat([sum(sent.delta for sent in own) for own in updates]), updates[0][0]
+        return Update(delta, torch.cat(bases), like.step_size or 1.0, like.steps or 1)
+
+    def output_layer(self, gradients: Tensor) -> Tensor:
+        """The part of `gradients` [trials, size] that belongs to the last tensor with a row for each class."""
+        for tensor in reversed(self.view.network.split(gradients)):
+            if tensor.shape[1:2] == (self.view.facts.classes,):
+                return tensor.flatten(2) if tensor.dim() > 2 else tensor
+        raise NotApplicableError("The model's output layer is not trained, so its update shows no label.")
+
+    def labels(self) -> Tensor:
+        """Each victim's one label, [trials, 1]."""
+        return torch.stack([inversion.recover_labels(own) for own in self.output_layer(-self.update().delta)])
+
+
+class Labels(OnFirstUpdate):
+    """A record's label, from the negative entry of the last bias gradient (Zhao et al., 2020)."""
+
+    name, game, observers = "labels", VictimsBatch(), ("server", "participant")
+
+    def finish(self) -> GuessedLabels:
+        return GuessedLabels(self.labels())
+
+
+class Analytic(OnFirstUpdate):
+    """A record, by least squares on the gradient of a linear first layer (Phong et al., 2018)."""
+
+    name, game, observers = "analytic", VictimsBatch(), ("server", "participant")
+
+    def finish(self) -> GuessedRecords:
+        shape = self.view.facts.input_shape
+        weight, bias, *_ = [*self.view.network.split(-self.update().delta), torch.zeros(())]
+        if weight.shape[2:] != (math.prod(shape),) or bias.shape != weight.shape[:2]:
+            raise NotApplicableError("The model's first layer is not linear.")
+        return GuessedRecords(inversion.invert_linear_layer(weight, bias).view(-1, 1, *shape))

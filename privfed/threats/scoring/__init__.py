@@ -1,0 +1,1 @@
+"""From what attacks guessed to the figures of the report."""
