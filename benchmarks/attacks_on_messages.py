@@ -11,7 +11,10 @@ import numpy as np
 
 import privfed
 from privfed.data.builtin import fashion_mnist
-from privfed.threats.attack_names import TRANSCRIPT_ATTACKS
+from privfed.threats import Membership
+from privfed.threats.registry import ATTACKS
+
+ON_MESSAGES = [name for name, kind in ATTACKS.items() if kind.reads and kind.game == Membership()]
 
 
 def show(title: str, **fields: Any) -> None:
@@ -40,7 +43,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         subset = Path(folder) / "fashion.npz"
         np.savez(subset, x=source.features.pixels[:5000], y=source.labels.codes[:5000])  # type: ignore[union-attr]
-        show("5,000 Fashion-MNIST images", data=subset, attacks=["lira", "rmia", *TRANSCRIPT_ATTACKS], shadows=8)
+        show("5,000 Fashion-MNIST images", data=subset, attacks=["lira", "rmia", *ON_MESSAGES], shadows=8)
         show("5,000 Fashion-MNIST images", data=subset, attacks=["batch", "multi-step"], repeats=1)
     show("digits", attacks="imprint", privacy=["none", "record"], epsilons=8)
     show("digits", methods="fedlap", attacks=["synthetic-set", "nearest-record"], shadows=4)

@@ -19,11 +19,13 @@ Level = Literal["none", "record", "client"]
 
 
 class Part(BaseModel):
+    """A part of the results, in which every number but ε is finite."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
 
 class PersonGuarantee(Part):
-    """For a person with up to `rows` rows at up to `clients` clients, at the guarantee's δ."""
+    """The guarantee for a person with up to `rows` rows at up to `clients` clients, at the guarantee's δ."""
 
     epsilon: Epsilon
     rows: int
@@ -32,6 +34,8 @@ class PersonGuarantee(Part):
 
 
 class Guarantee(Part):
+    """A cell's whole privacy statement. `epsilon` is by RDP."""
+
     basis: Literal["accounted", "claimed", "none"]
     unit: str | None = None
     neighbours: str | None = None
@@ -45,7 +49,7 @@ class Guarantee(Part):
 
 
 class TruePositiveRate(Part):
-    """`tpr` is null where there are too few non-members for this FPR."""
+    """The share of members found at one false-positive rate. It is null where there are too few non-members."""
 
     fpr: float
     tpr: float | None
@@ -54,21 +58,27 @@ class TruePositiveRate(Part):
 
 
 class Curve(Part):
+    """An ROC curve."""
+
     fpr: list[float]
     tpr: list[float]
 
 
 class Guess(Part):
-    """`columns_recovered` is the share of a table row's values that are right, and `by_column` each column's."""
+    """How near guessed records are to the true ones.
+
+    `columns_recovered` is the share of a table row's values that are right, and `by_column` each column's.
+    """
 
     psnr: float
     columns_recovered: float | None = None
     by_column: list[float] | None = None
 
 
-class Attack(Part):
-    """`control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing.
+class AttackResult(Part):
+    """The figures of one attack by one observer. `message` names what it read, unless that is the final model.
 
+    `control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing.
     `succeeded` is set where it clearly beat a guess, and `violation` where it clearly beat the guarantee's ceiling.
     """
 
@@ -83,6 +93,7 @@ class Attack(Part):
     succeeded: bool = False
     violation: bool = False
     note: str | None = None
+    message: str | None = None
 
     auc: float | None = None
     auc_on_shadows: float | None = None
@@ -111,14 +122,23 @@ class Attack(Part):
     share_error_of_guess: float | None = None
 
 
+class SkippedAttack(Part):
+    """An attack that was asked for and gave no result, and why."""
+
+    name: str
+    reason: str
+
+
 class GroupRisk(Part):
+    """An attack's AUC on the records of one client or class."""
+
     name: str
     records: int
     auc: float
 
 
 class ExposedRecord(Part):
-    """`row` counts the data's usable rows from 1. As a member, it outscored this share of the non-members."""
+    """A record that, as a member, outscored this share of the non-members. `row` counts usable rows from 1."""
 
     row: int
     client: str
@@ -127,6 +147,8 @@ class ExposedRecord(Part):
 
 
 class Risk(Part):
+    """Whom the strongest membership attack finds."""
+
     attack: str
     observer: str
     clients: list[GroupRisk]
@@ -147,6 +169,8 @@ class ClientTable(Part):
 
 
 class PlannedRelease(Part):
+    """Noisy releases that share one sample, made `steps` times."""
+
     names: list[str]
     sample_rate: float
     noise_multiplier: float
@@ -163,7 +187,7 @@ class Synthetic(Part):
 
 
 class Trial(Part):
-    """`settings` are as the grid has them. Without a `score`, `reason` says why."""
+    """One candidate of a tuning, with `settings` as the grid has them. Without a `score`, `reason` says why."""
 
     settings: dict[str, Any] = {}
     score: float | None = None
@@ -171,7 +195,7 @@ class Trial(Part):
 
 
 class Tuning(Part):
-    """`chosen` is a place in `trials`. The cell's ε does not cover the choice."""
+    """The choice of a cell's settings. `chosen` is a place in `trials`. The cell's ε does not cover the choice."""
 
     measure: str
     validation_rows: int
@@ -182,7 +206,8 @@ class Tuning(Part):
 class Cell(Part):
     """One method at one privacy setting and seed. `plan` is that of the party with the largest ε.
 
-    A `control` is the method with its idea switched off.
+    `control` names the ablation, if the cell is one: the method with one part removed. `unread_messages` are what
+    clients sent and no attack read.
     """
 
     method: str
@@ -210,7 +235,9 @@ class Cell(Part):
     tuning: Tuning | None = None
     plan: list[PlannedRelease] = []
     notes: list[str] = []
-    attacks: list[Attack] = []
+    attacks: list[AttackResult] = []
+    skipped_attacks: list[SkippedAttack] = []
+    unread_messages: list[str] = []
     risk: Risk | None = None
     synthetic: Synthetic | None = None
     audit: Audit | None = None
@@ -223,7 +250,7 @@ class Cell(Part):
 
 
 class Data(Part):
-    """`originals`, like an attack's `samples`, is a base64 PNG strip of images or the rows of a table."""
+    """The study's data. `originals`, like an attack's `samples`, is a base64 PNG strip or the rows of a table."""
 
     name: str
     credit: str | None = None
@@ -242,7 +269,7 @@ class Data(Part):
 
 
 class Results(Part):
-    """`cells` are those that the study asked for; `references` were added to compare them with."""
+    """All that a run found. `cells` are those that the study asked for, and `references` were added to compare."""
 
     format: Literal[1] = 1
     kind: Literal["study", "recorded"] = "study"

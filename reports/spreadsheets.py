@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from reports.results import Attack, Cell, Results
+from reports.results import AttackResult, Cell, Results
 
 _KEY = ("role", "method", "variant", "method_control", "privacy", "target_epsilon", "seed", "clients")
 _GUARANTEE = ("basis", "unit", "neighbours", "epsilon", "epsilon_pld", "delta", "trusted", "covers")
@@ -52,10 +52,12 @@ def _cell_row(cell: Cell) -> Row:
         | ({"person_epsilon": cell.guarantee.person.epsilon} if cell.guarantee and cell.guarantee.person else {})
         | _pick(cell, _UTILITY)
         | aucs
+        | {"unread_messages": "; ".join(cell.unread_messages)}
+        | {"skipped_attacks": "; ".join(skipped.name for skipped in cell.skipped_attacks)}
     )
 
 
-def _attack_row(attack: Attack) -> Row:
+def _attack_row(attack: AttackResult) -> Row:
     row = _pick(attack, _ATTACK)
     row["auc_low"], row["auc_high"] = attack.auc_interval or (None, None)
     for rate in attack.rates:
@@ -63,7 +65,8 @@ def _attack_row(attack: Attack) -> Row:
         row[name] = rate.tpr
         row[f"{name}_low"], row[f"{name}_high"] = rate.interval or (None, None)
     guesses = {"psnr_class_mean": attack.class_mean, "psnr_nearest_public": attack.nearest_public}
-    return row | _pick(attack, _INVERSION) | {name: guess and guess.psnr for name, guess in guesses.items()}
+    row |= _pick(attack, _INVERSION) | {name: guess and guess.psnr for name, guess in guesses.items()}
+    return row | _pick(attack, ("message",))
 
 
 def _client_rows(cell: Cell) -> Iterator[Row]:

@@ -10,13 +10,15 @@ from statistics import fmean, stdev
 from scipy import special
 
 from reports.audits import Audit, Verdict
-from reports.results import Attack, Cell, Curve, Interval, Level, Results
+from reports.results import AttackResult, Cell, Curve, Interval, Level, Results
 
 LOCAL, PUBLIC = "local", "public"
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, with its 95% interval if it has one."""
+
     mean: float
     interval: Interval | None = None
 
@@ -44,10 +46,10 @@ class Estimate:
 class AttackSummary:
     """One attack by one observer, over a point's repeats."""
 
-    runs: list[Attack]
+    runs: list[AttackResult]
 
     @property
-    def first(self) -> Attack:
+    def first(self) -> AttackResult:
         return self.runs[0]
 
     @property
@@ -146,12 +148,12 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
-    """One method's points in order of ε, and its run and its controls without DP on the same clients."""
+    """One method's points in order of ε, and its run and its ablations without DP on the same clients."""
 
     name: str
     private: list[Point]
     plain: Point | None
-    controls: list[Point]
+    ablations: list[Point]
 
     @property
     def points(self) -> list[Point]:
@@ -163,6 +165,25 @@ class Series:
         found = {point.audit.verdict for point in self.private if point.audit}
         ranked: tuple[Verdict, ...] = ("refuted", "inconclusive", "not refuted")
         return next((verdict for verdict in ranked if verdict in found), None)
+
+    @property
+    def unread_messages(self) -> list[str]:
+        """What its clients sent and no attack read, in any repeat that was attacked, or in any if none was."""
+        cells = [cell for point in self.points for cell in point.cells]
+        attacked = [cell for cell in cells if cell.attacks or cell.skipped_attacks]
+        return list(dict.fromkeys(name for cell in attacked or cells for name in cell.unread_messages))
+
+    @property
+    def skipped_attacks(self) -> dict[tuple[str, tuple[float, ...]], list[str]]:
+        """The attacks that gave no result, by reason and by the ε at which that was so, unless it was at all."""
+        places: dict[tuple[str, str], dict[float, None]] = defaultdict(dict)
+        for cell in (cell for point in self.points for cell in point.cells):
+            for skipped in cell.skipped_attacks:
+                places[skipped.name, skipped.reason][cell.epsilon] = None
+        names = defaultdict(list)
+        for (name, reason), epsilons in places.items():
+            names[reason, tuple(epsilons) if len(epsilons) < len(self.points) else ()].append(name)
+        return names
 
     def reconstructions_with(self, field: str) -> list[tuple[Point, AttackSummary]]:
         """Each observer's best attack at each ε, from no DP to the smallest ε, where it has this field."""
@@ -179,6 +200,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Section:
+    """One privacy level's methods, and the runs of `local` and `public` on the same clients."""
+
     level: Level
     clients: int
     series: list[Series]
@@ -226,10 +249,10 @@ def _series(key: tuple[str, str], cells: list[Cell], plain: list[Cell]) -> Serie
     points = [Point([c for c in own if c.epsilon == epsilon]) for epsilon in sorted({c.epsilon for c in own})]
     name = method if variant == "sound" else f"{method} ({variant})"
     plain = [cell for cell in plain if cell.method == method]
-    controls = [
+    ablations = [
         Point([c for c in plain if c.control == label]) for label in dict.fromkeys(c.control for c in plain) if label
     ]
-    return Series(name, points, _point(cell for cell in plain if not cell.control), controls)
+    return Series(name, points, _point(cell for cell in plain if not cell.control), ablations)
 
 
 def _point(cells: Iterable[Cell]) -> Point | None:

@@ -40,13 +40,27 @@ def attack_name(attack: AttackSummary) -> str:
     return ATTACKS.get(attack.first.name, attack.first.name)
 
 
+def attack_names(names: list[str]) -> str:
+    return "; ".join(ATTACKS.get(name, name) for name in names)
+
+
+def at_epsilons(epsilons: tuple[float, ...]) -> str:
+    return ", ".join("no DP" if epsilon == math.inf else f"ε = {epsilon:g}" for epsilon in epsilons)
+
+
+def unread(series: Series) -> str:
+    """The messages that no attack read, in a sentence, or nothing."""
+    names = ", ".join(f"“{name}”" for name in series.unread_messages)
+    return f"No attack read these messages of {series.name}, so no figure shows what they leak: {names}." if names else ""
+
+
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
 def epsilon_label(point: Point) -> str:
     if point.epsilon == math.inf:
-        return f"no DP; control: {point.first.control}" if point.first.control else "no DP"
+        return f"no DP; ablation: {point.first.control}" if point.first.control else "no DP"
     claimed = point.first.guarantee is not None and point.first.guarantee.basis == "claimed"
     return f"{'claimed ' if claimed else ''}ε = {point.epsilon:g}"
 
@@ -96,9 +110,8 @@ def findings(section: Section) -> list[str]:
     series = section.series[0]
     prefix = f"On {series.name}: " if len(section.series) > 1 else ""
     attacks = [prefix + text for text in (_membership(series), _reconstruction(series)) if text]
-    return [
-        text for text in (_violations(section), _audit(section), _ranking(section), _utility(series), *attacks) if text
-    ]
+    texts = _violations(section), _audit(section), _ranking(section), _utility(series), *attacks
+    return [text for text in (*texts, *map(unread, section.series)) if text]
 
 
 def _violations(section: Section) -> str:

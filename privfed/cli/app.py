@@ -19,6 +19,7 @@ for command in (
     audits.audit,
     recorded.attack,
     listings.methods,
+    listings.attacks,
     datasets.init,
     datasets.inspect,
     arithmetic.epsilon,

@@ -52,6 +52,7 @@ def inspect(
     from privfed.data.description import describe
     from privfed.study.study import Study
 
+    options["attacks"] = "none"  # or else their names are looked up, which imports torch
     study = Study.from_file(path, **options) if path.lower().endswith(".toml") else Study(data=path, **options)
     found = describe(study.read())
     if as_json:

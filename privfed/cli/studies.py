@@ -9,7 +9,6 @@ from typer import Argument, Option
 from privfed.cli.datasets import ClientColumn, GroupColumn, ImageSize, LabelColumn, PersonColumn, Sheet, Task
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
-from privfed.threats.attack_names import ALL_ATTACKS
 
 if TYPE_CHECKING:
     from reports import Results
@@ -42,7 +41,7 @@ def run(
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
     attack: Annotated[
         list[str] | None,
-        Option(help=f"One of {', '.join(ALL_ATTACKS)}, or none. By default all but the last five."),
+        Option(help="A name from `privfed attacks`, FILE.py:CLASS, or none. By default all but the costly ones."),
     ] = None,
     shadows: Annotated[
         int | None, Option(help="Shadow federations for each cell; by default 16, or 6 without --method.")
@@ -75,7 +74,7 @@ def run(
     except KeyboardInterrupt:
         say("Stopped. Finished cells are kept, and the same command goes on from there.", stderr=True)
         raise typer.Exit(Status.INTERRUPTED) from None
-    _print_summary(results)
+    _print_summary(results, "attacks" in study.model_fields_set)
     say(f"Report: {out / 'report.html'}")
     if results.failed:
         raise typer.Exit(Status.CELLS_FAILED)
@@ -89,7 +88,7 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `
     say(f"Report: {page}")
 
 
-def _print_summary(results: "Results") -> None:
+def _print_summary(results: "Results", names_attacks: bool) -> None:
     from reports import summary, wording
 
     for section in summary.sections(results):
@@ -116,6 +115,9 @@ def _print_summary(results: "Results") -> None:
     }.values()
     problems += [f"{c.method}: violation by {a.name}, {a.observer}" for c in cells for a in c.attacks if a.violation]
     notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
+    notes += [text for section in summary.sections(results) for text in map(wording.unread, section.series) if text]
+    skipped = [(cell.method, attack) for cell in results.cells for attack in cell.skipped_attacks if names_attacks]
+    notes += [f"{method}: {attack.name} did not apply. {attack.reason}" for method, attack in skipped]
     notes += ["Settings were tuned on private rows, and no ε here covers that."] * bool(results.study.get("grid"))
     persons = ((c, c.guarantee.person) for c in results.cells if c.guarantee and c.guarantee.person)
     notes += [f"{c.method}, {c.privacy} level, ε = {c.epsilon:g}: {person.statement}" for c, person in persons]

@@ -35,9 +35,10 @@ class Store:
 
     def name(self, kind: str, cell: PlannedCell, *others: object, has_records: bool = False) -> str:
         """Paths are left out, so that a study can move."""
-        code = [(short_name(own), self._code.get(own.rpartition(":")[0])) for own in (cell.method, cell.model)]
+        named = cell.method, cell.model, *cell.attacks
+        code = [(short_name(own), self._code.get(own.rpartition(":")[0])) for own in named]
         partition = replace(cell.partition, owners=np.empty(0))
-        plain = replace(cell, method="", model="", is_reference=False, partition=partition)
+        plain = replace(cell, method="", model="", attacks=(), is_reference=False, partition=partition)
         digest = _digest((self._common, code, plain, others), cell.partition.owners)
         return f"{kind}-{digest[:32]}{_WITH_RECORDS * has_records}.json"
 

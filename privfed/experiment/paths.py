@@ -29,5 +29,5 @@ def with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_folder = isinstance(name, str) and name != "scattering" and os.path.isdir(folder / Path(name).expanduser())
         return os.path.abspath(folder / Path(name).expanduser()) if is_folder else name
 
-    rules = {**dict.fromkeys(DATA_KEYS, data), "model": code, "methods": code, "front_end": encoder}
+    rules = {**dict.fromkeys(DATA_KEYS, data), "model": code, "methods": code, "attacks": code, "front_end": encoder}
     return {key: rules[key](value) if key in rules else value for key, value in fields.items()}

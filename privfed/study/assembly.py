@@ -15,16 +15,14 @@ from privfed.experiment.display import displayed
 from privfed.experiment.persons import person_guarantee
 from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
-from privfed.study.jobs import Product
+from privfed.study.jobs import Product, campaign_for
 from privfed.study.study import Study
-from privfed.threats.membership.membership_results import run_attacks
-from privfed.threats.reconstruction.inversion import Inversions
-from privfed.threats.reconstruction.reconstructions import victims
-from privfed.threats.shadows import TrainedModels
+from privfed.threats.campaign import Played
+from privfed.threats.scoring.reconstructions import victims
 from reports import results
 
 
-def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Product]) -> results.Cell:
+def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products: Sequence[Product]) -> results.Cell:
     """A cell's stored results, from its plan and the products of its jobs."""
     facts = planned.facts
     cell = results.Cell(
@@ -53,20 +51,16 @@ def finished_cell(planned: PlannedCell, dataset: Dataset, products: Sequence[Pro
     cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
     utility = next(product for product in products if isinstance(product, Utility))
     _add_utility(cell, planned, utility, [epsilons[plan] for plan in planned.plans])
-    if signals := [product for product in products if isinstance(product, TrainedModels)]:
-        cell.attacks, cell.risk = run_attacks(planned, dataset, signals, utility.personal_models)
-    for product in products:
-        if isinstance(product, Inversions):
-            cell.attacks += product.attacks
-            cell.notes += product.notes
+    played = [product for product in products if isinstance(product, Played)]
+    campaign_for(planned, study).record(cell, dataset, played, utility.from_clients)
     return cell
 
 
-def describe_data(study: Study, dataset: Dataset) -> results.Data:
+def describe_data(study: Study, dataset: Dataset, cells: Sequence[results.Cell]) -> results.Data:
     """The stored description of a study's data."""
     splits, encoding = dataset.splits, dataset.encoding
     majority, tested = np.bincount(dataset.y[splits.private]).argmax(), dataset.y[splits.test]
-    has_originals = study.shows_records and bool({"analytic", "cosine"} & set(study.attacks))
+    has_originals = study.shows_records and any(a.family == "reconstruction" for c in cells for a in c.attacks)
     return results.Data(
         name=dataset.name,
         credit=dataset.credit,
@@ -81,7 +75,7 @@ def describe_data(study: Study, dataset: Dataset) -> results.Data:
         clients_in_data=dataset.clients is not None,
         tests_by_client=dataset.clients is not None and bool((dataset.clients.codes[splits.test] >= 0).any()),
         assumptions=list(dataset.notes),
-        originals=displayed(dataset, dataset.x[victims(dataset)]) if has_originals else None,
+        originals=displayed(dataset, dataset.x[victims(dataset, splits.private)]) if has_originals else None,
     )
 
 

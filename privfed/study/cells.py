@@ -33,14 +33,15 @@ def run_cells(
         _LOG.info(f"{found} of {len(pairs)} cells are kept from an earlier run.")
     complete([part for pair in pairs for part in pair if part is not None], store, execute, progress)
     return [
-        _joined(cell, dataset, own.result, audit and audit.result)
+        _joined(study, cell, dataset, own.result, audit and audit.result)
         for cell, (own, audit) in zip(planned, pairs, strict=True)
     ]
 
 
 def _pending_cell(study: Study, dataset: Dataset, cell: PlannedCell, store: Store) -> Pending:
-    name = store.name("cell", cell, study.shadows if cell.attacks else 0, has_records=study.shows_records)
-    return Pending(name, jobs_for(cell, study), store.load(name, Cell), partial(finished_cell, cell, dataset))
+    attack_options = (study.shadows, study.attack_settings) if cell.attacks else None
+    name = store.name("cell", cell, attack_options, has_records=study.shows_records)
+    return Pending(name, jobs_for(cell, study), store.load(name, Cell), partial(finished_cell, study, cell, dataset))
 
 
 def _pending_audit(study: Study, cell: PlannedCell, store: Store) -> Pending | None:
@@ -50,9 +51,9 @@ def _pending_audit(study: Study, cell: PlannedCell, store: Store) -> Pending | N
     return Pending(name, [audit_job(cell)], store.load(name, Audit))
 
 
-def _joined(planned: PlannedCell, dataset: Dataset, cell: object, audit: object) -> Cell:
+def _joined(study: Study, planned: PlannedCell, dataset: Dataset, cell: object, audit: object) -> Cell:
     if failure := next((part for part in (cell, audit) if isinstance(part, Failure)), None):
-        return finished_cell(planned, dataset, [failure])
+        return finished_cell(study, planned, dataset, [failure])
     assert isinstance(cell, Cell)
     cell.audit = audit if isinstance(audit, Audit) else None
     return cell

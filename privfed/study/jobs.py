@@ -11,19 +11,16 @@ from privfed.experiment.cells import PlannedCell
 from privfed.experiment.utility import Utility, measure_utility
 from privfed.methods.registry import find_method
 from privfed.study.study import Study
-from privfed.threats.attack_names import BATCH_ATTACKS, EAVESDROPPING_ATTACKS, INVERSION_ATTACKS, WARM_UP, WHOLE_CLIENT
-from privfed.threats.reconstruction.batch_inversion import run_batch_inversions
-from privfed.threats.reconstruction.eavesdropping import eavesdrop
-from privfed.threats.reconstruction.inversion import Inversions, run_inversions
-from privfed.threats.reconstruction.warm_up import invert_warm_up
-from privfed.threats.shadows import TrainedModels, model_count, train_models
+from privfed.threats.campaign import Campaign, Played
 from reports import Audit
 from reports.results import Trial
 
-_RECORDS_TIMES_WEIGHTS_IN_A_JOB = 4e9
-_MOST_MODELS_IN_A_JOB = 66
+Product = Utility | Played | Audit | Trial | Failure
 
-Product = Utility | TrainedModels | Inversions | Audit | Trial | Failure
+
+def campaign_for(cell: PlannedCell, study: Study) -> Campaign:
+    """The attacks that the study asks for on this cell."""
+    return Campaign(cell, study.shadows, study.shows_records, study.attack_settings)
 
 
 def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
@@ -31,22 +28,7 @@ def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
     if cell.unsupported:
         return []
     jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), 2)]
-    affordable = _RECORDS_TIMES_WEIGHTS_IN_A_JOB / (sum(cell.facts.sizes) * cell.facts.parameters)
-    size = int(min(_MOST_MODELS_IN_A_JOB, max(2, affordable)))
-    for by_client in (False, True):
-        models = model_count([name for name in cell.attacks if (name == WHOLE_CLIENT) == by_client], study.shadows)
-        for first in range(0, models, size):
-            numbers = range(first, min(first + size, models))
-            jobs.append(Job(partial(train_models, cell, models=numbers, by_client=by_client), len(numbers)))
-    inversions = {
-        run_inversions: INVERSION_ATTACKS,
-        run_batch_inversions: BATCH_ATTACKS,
-        invert_warm_up: (WARM_UP,),
-        eavesdrop: EAVESDROPPING_ATTACKS,
-    }
-    for work, names in inversions.items():
-        if set(cell.attacks) & set(names):
-            jobs.append(Job(partial(work, cell, show_records=study.shows_records), 2))
+    jobs += [Job(work, weight) for work, weight in campaign_for(cell, study).works()]
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 
 

@@ -20,7 +20,8 @@ from privfed.study.assembly import describe_data
 from privfed.study.cells import run_cells
 from privfed.study.study import Study
 from privfed.study.tuning import Tuner, with_choice
-from privfed.threats.controls import mark_controls
+from privfed.threats.registry import chosen_attacks
+from privfed.threats.scoring.controls import mark_controls
 from privfed.version import versions
 from reports.folder import save, write_file
 
@@ -71,11 +72,12 @@ def run(
     study = study.located()
     with computing_on(device_named(device if executor == "local" else "cpu")):
         dataset = load_dataset(study)
-    setting, workers = Setting(device, bundles_of([study.model, *study.methods])), workers or default_workers()
+    setting, workers = Setting(device, bundles_of([study.model, *study.methods, *study.attacks])), workers or default_workers()
     execute: Execute = partial(run_locally, dataset=dataset, setting=setting, workers=workers)
     if executor == "ray":
         execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)
     with one_thread(), pinned(setting.bundles), ExitStack() as stack:
+        chosen_attacks(study.attacks, study.attack_settings, study.shadows)
         planned = plan_cells(study, dataset, attacks=study.attacks, attacked_repeats=study.attacked_repeats)
         tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
@@ -90,7 +92,7 @@ def run(
         results = reports.Results(
             study=study.resolved(),
             versions=versions(),
-            data=describe_data(study, dataset),
+            data=describe_data(study, dataset, cells),
             cells=[cell for cell, plan in zip(cells, planned, strict=True) if not plan.is_reference],
             references=[cell for cell, plan in zip(cells, planned, strict=True) if plan.is_reference],
         )

@@ -13,11 +13,16 @@ from pydantic import (
 )
 
 from privfed.data.options import BUILT_IN_NAMES
-from privfed.errors import unknown
 from privfed.experiment.experiment import Count, Experiment, Share, as_list, with_plural_keys
 from privfed.experiment.paths import DATA_KEYS, with_absolute_paths
 from privfed.files import read_toml
-from privfed.threats.attack_names import ALL_ATTACKS, DEFAULT_ATTACKS, LEAST_SHADOWS
+from privfed.user_code import is_reference
+
+
+def _default_attacks() -> list[str]:
+    from privfed.threats.registry import DEFAULT_ATTACKS  # slow to import
+
+    return list(DEFAULT_ATTACKS)
 
 
 class Study(Experiment):
@@ -53,7 +58,8 @@ class Study(Experiment):
         ('digits', ['fedavg'], [1.0, 8.0])
     """
 
-    attacks: Annotated[list[str], BeforeValidator(as_list)] = [*DEFAULT_ATTACKS]
+    attacks: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=_default_attacks)
+    attack_settings: dict[str, dict[str, Any]] | None = None
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
     audit: bool | Literal["once"] = True
     show_records: bool | None = None
@@ -108,11 +114,8 @@ class Study(Experiment):
 
     @field_validator("attacks")
     @classmethod
-    def _known_attacks(cls, names: list[str]) -> list[str]:
+    def _without_none(cls, names: list[str]) -> list[str]:
         names = list(dict.fromkeys(names))
-        for name in names:
-            if name not in (known := (*ALL_ATTACKS, "none")):
-                raise unknown("attack", name, known)
         if "none" in names and len(names) > 1:
             raise ValueError("'none' can't be combined with an attack")
         return [name for name in names if name != "none"]
@@ -121,10 +124,10 @@ class Study(Experiment):
     def _consistent(self) -> "Study":
         if not self.grid and (self.tuning_budget, self.tune_for, self.validation_share) != (None, "accuracy", 0.2):
             raise ValueError("tuning_budget, tune_for and validation_share need a [grid]")
-        for attack in self.attacks:
-            least = LEAST_SHADOWS.get(attack, 0)
-            if least and (self.shadows < least or self.shadows % 2):
-                raise ValueError(f"shadows: {attack} needs an even number, at least {least}, not {self.shadows}")
+        if built_in := [name for name in self.attacks if not is_reference(name)]:  # a file is run only by `run`
+            from privfed.threats.registry import chosen_attacks
+
+            chosen_attacks(built_in, None, self.shadows)
         return self
 
 
@@ -134,6 +137,7 @@ for _name in (
     "repeats",
     "attacked_repeats",
     "settings",
+    "attack_settings",
     "grid",
     "tuning_budget",
     "tune_for",

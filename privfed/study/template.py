@@ -49,7 +49,7 @@ _SETTINGS = """
 def write_template(path: Path, data: str, **options: Any) -> None:
     """`options` are the study's keys that say how to read the data. An existing file is never replaced."""
     options = with_plural_keys({key: value for key, value in options.items() if value not in (None, [])})
-    study = Study(data=data, **options)
+    study = Study(data=data, attacks="none", **options)
     source, data = study.read(), study.data
     place = data if data in BUILT_IN_NAMES else _seen_from(path, data)
     if isinstance(source.features, list) and Path(data).suffix != ".npz":

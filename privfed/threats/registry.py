@@ -73,7 +73,8 @@ def chosen_attacks(names: Sequence[str], tables: Mapping[str, Any] | None, shado
     """
     kinds, tables, chosen = list(dict.fromkeys(map(find_attack, names))), tables or {}, {}
     for kind in kinds:
-        check_shadows(kind, shadows)
+        if (least := kind.game.least_shadows) and (shadows < least or shadows % 2):
+            raise InputError(f"shadows: {kind.name} needs an even number, at least {least}, not {shadows}")
         try:
             settings = kind.Settings.model_validate(tables.get(kind.name, {}))
         except ValidationError as error:
@@ -85,13 +86,6 @@ def chosen_attacks(names: Sequence[str], tables: Mapping[str, Any] | None, shado
     if stray := [name for name in tables if name not in taken]:
         raise unknown("table in [attack_settings]:", stray[0], [kind.name for kind in kinds])
     return chosen
-
-
-def check_shadows(kind: type[Attack], shadows: int) -> None:
-    """Raise InputError if the attack can't work with this many shadow federations."""
-    least = kind.game.least_shadows
-    if least and (shadows < least or shadows % 2):
-        raise InputError(f"shadows: {kind.name} needs an even number, at least {least}, not {shadows}")
 
 
 def _fault(kind: Any) -> str | None:
