@@ -51,7 +51,9 @@ def at_epsilons(epsilons: tuple[float, ...]) -> str:
 def unread(series: Series) -> str:
     """The messages that no attack read, in a sentence, or nothing."""
     names = ", ".join(f"“{name}”" for name in series.unread_messages)
-    return f"No attack read these messages of {series.name}, so no figure shows what they leak: {names}." if names else ""
+    return (
+        f"No attack read these messages of {series.name}, so no figure shows what they leak: {names}." if names else ""
+    )
 
 
 def percent(share: float | None) -> str:

@@ -23,11 +23,24 @@ def attacks(as_json: AsJson = False) -> None:
     from privfed.threats.registry import ATTACKS
 
     listed = [
-        {"name": name, "observers": kind.observers, "reads": [own.__name__ for own in kind.reads], "default": kind.by_default}
+        {
+            "name": name,
+            "observers": kind.observers,
+            "reads": [own.__name__ for own in kind.reads],
+            "default": kind.by_default,
+        }
         for name, kind in ATTACKS.items()
     ]
     if as_json:
         print_json({"attacks": listed})
     else:
-        rows = [(name, ", ".join(kind.observers), ", ".join(own.__name__ for own in kind.reads) or "–", "yes" if kind.by_default else "no") for name, kind in ATTACKS.items()]
+        rows = [
+            (
+                name,
+                ", ".join(kind.observers),
+                ", ".join(own.__name__ for own in kind.reads) or "–",
+                "yes" if kind.by_default else "no",
+            )
+            for name, kind in ATTACKS.items()
+        ]
         print_table(("attack", "observers", "reads", "by default"), rows)

@@ -28,6 +28,7 @@ class Utility:
     inter_client_accuracy: float | None
     synthetic: Synthetic | None
     entanglement: float
+    from_clients: list[tuple[str, str]]  # each message's name, and its payload's
 
     @property
     def accuracy(self) -> float:
@@ -74,6 +75,7 @@ def measure_utility(cell: PlannedCell, dataset: Dataset, show_records: bool = Fa
         inter_client,
         shared.shown(dataset, show_records),
         entanglement(cell.partition, private),
+        [(name, kind.__name__) for name, kind in outcome.from_clients],
     )
 
 

@@ -72,7 +72,10 @@ def run(
     study = study.located()
     with computing_on(device_named(device if executor == "local" else "cpu")):
         dataset = load_dataset(study)
-    setting, workers = Setting(device, bundles_of([study.model, *study.methods, *study.attacks])), workers or default_workers()
+    setting, workers = (
+        Setting(device, bundles_of([study.model, *study.methods, *study.attacks])),
+        workers or default_workers(),
+    )
     execute: Execute = partial(run_locally, dataset=dataset, setting=setting, workers=workers)
     if executor == "ray":
         execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)

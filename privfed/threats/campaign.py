@@ -52,9 +52,13 @@ class Campaign:
             findings = game.conclude(match, dataset, parts, cell.personal_models)
             cell.attacks += findings.results
             cell.risk, read = cell.risk or findings.risk, read | findings.read
-            cell.skipped_attacks += [_skipped(kind, findings) for kind in match.attacks if kind.name not in findings.scored]
+            cell.skipped_attacks += [
+                _skipped(kind, findings) for kind in match.attacks if kind.name not in findings.scored
+            ]
         partly_read = {name for name, _ in read}
-        unread = (f"{name} (as {kind})" if name in partly_read else name for name, kind in sent if (name, kind) not in read)
+        unread = (
+            f"{name} (as {kind})" if name in partly_read else name for name, kind in sent if (name, kind) not in read
+        )
         cell.unread_messages = list(dict.fromkeys(unread))
 
     def _matches(self) -> dict[Game, Match]:

@@ -63,7 +63,9 @@ def find_attack(name: str) -> type[Attack]:
     return found
 
 
-def chosen_attacks(names: Sequence[str], tables: Mapping[str, Any] | None, shadows: int) -> dict[type[Attack], Settings]:
+def chosen_attacks(
+    names: Sequence[str], tables: Mapping[str, Any] | None, shadows: int
+) -> dict[type[Attack], Settings]:
     """The attacks that a study names, each with its settings. Raises InputError for what can't run.
 
     Args:

@@ -56,13 +56,21 @@ def _scored(name: str, guess: Any, match: Match, dataset: Dataset) -> dict[str, 
     if not isinstance(guess, GuessedRecords | GuessedClasses):
         raise wrong_guess(name, guess, GuessedRecords, GuessedClasses)
     clients, count = np.asarray(guess.clients), match.cell.facts.clients
-    if clients.ndim != 1 or clients.dtype.kind not in "iu" or not len(clients) or not np.isin(clients, range(count)).all():
+    if (
+        clients.ndim != 1
+        or clients.dtype.kind not in "iu"
+        or not len(clients)
+        or not np.isin(clients, range(count)).all()
+    ):
         raise AttackError(f"{name} must say whom each row of its guess is about: give `clients` from 0 to {count - 1}")
     if isinstance(guess, GuessedRecords):
         x = shaped(name, "records", guess.x, len(clients), *dataset.input_shape)
         return {"family": "extraction", **_records_scored(np.nan_to_num(x), clients, match, dataset)}
     evidence = shaped(name, "evidence", guess.evidence, len(clients), match.cell.facts.classes).astype(float)
-    return {"family": "classes", **_classes_scored(np.nan_to_num(evidence, posinf=0, neginf=0), clients, match, dataset)}
+    return {
+        "family": "classes",
+        **_classes_scored(np.nan_to_num(evidence, posinf=0, neginf=0), clients, match, dataset),
+    }
 
 
 def _records_scored(x: np.ndarray, clients: np.ndarray, match: Match, dataset: Dataset) -> dict[str, Any]:

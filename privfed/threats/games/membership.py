@@ -166,7 +166,9 @@ class Membership(Game):
         for (name, observer), sources in heard.items():
             signals = {source.label: _joined(stacks, (name, observer, source)) for source in sources}
             scored = strongest_source(signals, members, _calibration(kinds[name]), groups)
-            findings.add(kinds[name], result := membership_result(name, observer, scored, cell, personal, self.by_client))
+            findings.add(
+                kinds[name], result := membership_result(name, observer, scored, cell, personal, self.by_client)
+            )
             if best is None or (result.auc_on_shadows or 0) > (best[0].auc_on_shadows or 0):
                 best = result, scored
         if best is not None and not self.by_client:

@@ -69,7 +69,9 @@ class Classes(_OnFirstMessages):
         if isinstance(sent, Logits):
             return values.float().softmax(1).mean(0)
         if isinstance(sent, ByClass):
-            sizes = sent.counts[0] if isinstance(sent, Prompts) and sent.counts is not None else values.float().norm(dim=1)
+            sizes = (
+                sent.counts[0] if isinstance(sent, Prompts) and sent.counts is not None else values.float().norm(dim=1)
+            )
             return torch.zeros(classes).index_add_(0, sent.classes(classes)[0], sizes.float())
         return values
 

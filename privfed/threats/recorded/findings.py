@@ -10,10 +10,10 @@ from torch import Tensor
 
 from attacks import inversion, membership
 from attacks.inversion.quality import matching
-from privfed.threats.scoring.controls import has_succeeded
-from privfed.threats.scoring.membership import membership_fields
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.update import Update
+from privfed.threats.scoring.controls import has_succeeded
+from privfed.threats.scoring.membership import membership_fields
 from reports.figures.reconstructions import encode_images
 from reports.results import AttackResult, Guess
 

@@ -11,7 +11,12 @@ _MOST_EXPOSED = 50
 
 
 def assess_risk(
-    attack: AttackResult, scores: np.ndarray, members: np.ndarray, places: np.ndarray, cell: PlannedCell, dataset: Dataset
+    attack: AttackResult,
+    scores: np.ndarray,
+    members: np.ndarray,
+    places: np.ndarray,
+    cell: PlannedCell,
+    dataset: Dataset,
 ) -> Risk:
     """The attack's AUC for each client and class, and the records that it exposes most.
 
