@@ -7,10 +7,13 @@ from collections import defaultdict
 from inspect import Parameter
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
-from privfed.methods import FedAvg
+from privfed.methods import FedAvg, Kind, Models
 from tests.privfed import federations
+from tests.privfed.federations import recipe, run
 from tests.released.names import HANDED, members
 
 NAMES = defaultdict(dict)
@@ -31,6 +34,28 @@ def handed():
 
     federations.run(federations.recipe(Keeps))
     return found
+
+
+# These have two forms, and a signature shows only today's. The next test calls the released one.
+OVERLOADED = {("Cohort", member) for member in ("broadcast", "tell", "upload", "share")}
+
+
+def test_messages_are_still_sent_by_kind_with_positions_or_keywords():
+    class Sends(FedAvg):
+        def run(self, federation):
+            weights, cohort, links = federation.initial_weights(), federation.everyone(), np.eye(3, dtype=bool)[::-1]
+            own = cohort.broadcast(name="a", kind=Kind.WEIGHTS, value=weights)
+            assert torch.equal(own, cohort.broadcast("b", Kind.WEIGHTS, weights))
+            assert cohort.tell(name="c", kind=Kind.UPDATE, values=own, is_keyed=False) is own
+            assert cohort.tell("d", Kind.UPDATE, own, False) is own
+            assert cohort.upload(name="e", kind=Kind.UPDATE, values=own) is own
+            assert cohort.share(name="f", kind=Kind.UPDATE, values=own, links=links) is own
+            assert cohort.share("g", Kind.UPDATE, own, links) is own
+            return Models(weights)
+
+    _, seen = run(recipe(Sends))
+    assert [messages.name for messages in seen] == list("abcdefg")
+    assert [messages.audience.sum() for messages in seen[-2:]] == [2, 2]
 
 
 def takes(function, listed):
@@ -54,10 +79,8 @@ def test_a_name_keeps_its_members_and_parameters(name, handed):
     value = type(handed[short]) if short in HANDED else getattr(importlib.import_module(package), short)
     present = {"", *dir(handed.get(short, value)), *(members(value) if inspect.isclass(value) else ())}
     missing = [member for member in NAMES[name] if member not in present]
-    if (short, missing) == ("Federation", ["probe"]):
-        pytest.xfail("Federation.probe has no alias")
     assert missing == []
-    calls = {member: listed for member, listed in NAMES[name].items() if listed}
+    calls = {member: listed for member, listed in NAMES[name].items() if listed and (short, member) not in OVERLOADED}
     assert {m: listed for m, listed in calls.items() if not takes(getattr(value, m) if m else value, listed)} == {}
 
 
