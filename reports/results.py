@@ -130,11 +130,23 @@ class SkippedAttack(Part):
 
 
 class GroupRisk(Part):
-    """An attack's AUC on the records of one client or class."""
+    """An attack's AUC on the records of one client or class, or on those with one value of a group `column`."""
 
     name: str
     records: int
     auc: float
+    auc_interval: Interval | None = None
+    column: str | None = None
+
+
+class GroupUtility(Part):
+    """The headline metric on the test rows with one value of a group column. It is null where they can't show it."""
+
+    column: str
+    name: str
+    test_rows: int
+    score: float | None = None
+    score_error: float | None = None
 
 
 class ExposedRecord(Part):
@@ -154,15 +166,21 @@ class Risk(Part):
     clients: list[GroupRisk]
     classes: list[GroupRisk]
     records: list[ExposedRecord]
+    groups: list[GroupRisk] = []
 
 
 class ClientTable(Part):
-    """One entry for each client in each list. The privacy lists are null where clients add no noise."""
+    """One entry for each client in each list. The privacy lists are null where clients add no noise.
+
+    `score` is the headline metric, and `score_error` its standard error. A regression has no `classes` or `accuracy`.
+    """
 
     names: list[str]
     records: list[int]
     classes: list[int]
     accuracy: list[float]
+    score: list[float | None] | None = None
+    score_error: list[float | None] | None = None
     epsilon: list[Epsilon] | None = None
     noise_multiplier: list[float] | None = None
     sample_rate: list[float] | None = None
@@ -207,7 +225,8 @@ class Cell(Part):
     """One method at one privacy setting and seed. `plan` is that of the party with the largest ε.
 
     `control` names the ablation, if the cell is one: the method with one part removed. `unread_messages` are what
-    clients sent and no attack read.
+    clients sent and no attack read. `standard_errors` are from the sampling of the test rows, for the two accuracies
+    and each of `metrics`.
     """
 
     method: str
@@ -226,6 +245,9 @@ class Cell(Part):
     personal_models: bool = False
     accuracy: float | None = None
     balanced_accuracy: float | None = None
+    metrics: dict[str, float] = {}
+    standard_errors: dict[str, float] = {}
+    groups: list[GroupUtility] = []
     own_accuracy: float | None = None
     inter_client_accuracy: float | None = None
     worst_client_accuracy: float | None = None
@@ -248,11 +270,24 @@ class Cell(Part):
         """Where the cell stands on an axis of ε."""
         return math.inf if self.target_epsilon is None else self.target_epsilon
 
+    def value(self, metric: str) -> float | None:
+        """Any of `reports.metrics.METRICS`, or None if it was not computed."""
+        return {"accuracy": self.accuracy, "balanced_accuracy": self.balanced_accuracy, **self.metrics}.get(metric)
+
 
 class Data(Part):
-    """The study's data. `originals`, like an attack's `samples`, is a base64 PNG strip or the rows of a table."""
+    """The study's data. `originals`, like an attack's `samples`, is a base64 PNG strip or the rows of a table.
+
+    `metric` is the headline one, and `baseline` has every metric of a model that ignores its input.
+    """
 
     name: str
+    task: str = "classification"
+    metric: str | None = None
+    metric_reason: str | None = None
+    baseline: dict[str, float] = {}
+    positive_class: str | None = None
+    target: str | None = None
     credit: str | None = None
     classes: list[str]
     input_shape: list[int]
@@ -260,8 +295,8 @@ class Data(Part):
     public_rows: int
     private_rows: int
     test_rows: int
-    majority_accuracy: float
-    majority_balanced_accuracy: float
+    majority_accuracy: float | None = None
+    majority_balanced_accuracy: float | None = None
     clients_in_data: bool = False
     tests_by_client: bool = False
     assumptions: list[str] = []

@@ -48,6 +48,12 @@ def run(
     ] = None,
     audit: Annotated[bool | None, Option(help="Audit each private method's first repeat, at every ε.")] = None,
     show_records: Annotated[bool | None, Option(help="Show raw records; by default only built-in ones.")] = None,
+    metric: Annotated[
+        str | None, Option(help="The headline metric, such as auroc or rmse; by default chosen from the data.")
+    ] = None,
+    references: Annotated[
+        bool | None, Option(help="Add runs without DP to compare with. Attacks need them as their controls.")
+    ] = None,
     seed: Annotated[int | None, Option(help="The first repeat's seed; by default 0.")] = None,
     repeats: Annotated[int | None, Option(help="By default 3.")] = None,
     workers: Annotated[int | None, Option(help="Worker processes; by default one for each core, up to 8.")] = None,

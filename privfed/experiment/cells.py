@@ -28,7 +28,8 @@ class PlannedCell:
     """One method at one privacy setting and seed, ready to run. It holds plain values, so it can be sent to a worker.
 
     `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
-    `ablation` names the variation of the method that switches its idea off, if this cell is one.
+    `ablation` names the variation of the method that switches its idea off, if this cell is one. `metric` is the
+    headline one.
     """
 
     method: str
@@ -40,6 +41,7 @@ class PlannedCell:
     is_reference: bool
     attacks: tuple[str, ...] = ()
     attacks_aggregate: bool = False
+    metric: str = "accuracy"
     ablation: str | None = None
     unsupported: str | None = None
     given: dict[str, Any] = field(default_factory=dict)

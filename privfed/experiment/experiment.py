@@ -63,6 +63,7 @@ class Experiment(BaseModel):
     client_column: str | None = None
     person_column: str | None = None
     task: Literal["classification", "regression"] = "classification"
+    metric: str | None = None
     group_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     text_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     decimal: Literal[".", ","] | None = None

@@ -30,7 +30,7 @@ from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model
 from privfed.models.networks.architectures import STUDY_MODEL
 from privfed.models.networks.generic import GenericNetwork
-from privfed.tasks import Task, task_of
+from privfed.tasks import NeedsClassesError, Task, task_of
 from privfed.user_code import short_name
 
 LOCAL = "local"
@@ -54,6 +54,16 @@ def load_dataset(study: Experiment) -> Dataset:
         note = f"A random {len(kept):,} of the {count:,} private rows are used."
         dataset = replace(dataset, splits=replace(dataset.splits, private=kept), notes=(*dataset.notes, note))
     return dataset if study.front_end is None else with_front_end(dataset, study.front_end, study.front_end_size)
+
+
+def headline_of(study: Experiment, dataset: Dataset) -> tuple[str, str]:
+    """The metric that leads the report and that tuning follows, and why it does."""
+    task = task_of(dataset)
+    if study.metric is None:
+        return task.headline(dataset.y[dataset.splits.private])
+    if study.metric not in task.metrics:
+        raise unknown(f"metric for {task.name}:", study.metric, task.metrics)
+    return study.metric, "The study asks for it."
 
 
 def plan_cells(
@@ -106,6 +116,7 @@ def _cells(
     )
     curvature = largest_curvature(network, records.x[public], records.y[public])
     partition_for = cache(lambda clients: partition_of(study, dataset, clients, seed))
+    metric, _ = headline_of(study, dataset)
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
     def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
@@ -118,7 +129,9 @@ def _cells(
             )
             own = attacks if method in study.methods else ()
             aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
-            bare = PlannedCell(method, variant, study.model, seed, facts, partition, is_reference, own, aggregate)
+            bare = PlannedCell(
+                method, variant, study.model, seed, facts, partition, is_reference, own, aggregate, metric
+            )
             cells[key] = _planned(study, bare)
 
     for level, method in product(study.privacy, study.methods):
@@ -150,11 +163,15 @@ def _planned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any] | No
         **_ablations(kind).get(cell.ablation or "", {}),
     }
     try:
+        if kind.needs_classes:
+            _ = cell.facts.classes
         method = kind(cell.facts, given, cell.variant)
         for model in method.other_models():
             _check_built_in(model, cell.facts.input_shape, cell.facts.task)
         cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
         return cell if level == "none" else _calibrated(cell, method)
+    except NeedsClassesError:
+        return replace(cell, unsupported=f"{cell.name} needs classes, so it does not run on a {cell.facts.task.name}.")
     except ValidationError as error:
         raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
     except (InvalidValueError, InputError) as error:

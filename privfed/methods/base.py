@@ -76,6 +76,7 @@ class Method(ABC):
         variants: Those that it has.
         sends: Its messages in a few words, for the report.
         learns_from_public_data: Whether the report should show what the public split achieves alone.
+        needs_classes: Whether it can't run on a regression.
         cost: A run's rough time, in units of FedAvg's.
         ablations: Named changes of settings that switch off its idea. A study runs each without DP beside it.
             `controls` is the earlier name.
@@ -87,6 +88,7 @@ class Method(ABC):
     published_levels: ClassVar[Levels] = ("record", "client")
     sends: ClassVar[str] = ""
     learns_from_public_data: ClassVar[bool] = False
+    needs_classes: ClassVar[bool] = False
     cost: ClassVar[float] = 1
     ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     controls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

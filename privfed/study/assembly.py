@@ -13,10 +13,12 @@ from privfed.execution.jobs import Failure
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.display import displayed
 from privfed.experiment.persons import person_guarantee
+from privfed.experiment.planning import headline_of
 from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
 from privfed.study.jobs import Product, campaign_for
 from privfed.study.study import Study
+from privfed.tasks import Classification, task_of
 from privfed.threats.campaign import Played
 from privfed.threats.scoring.reconstructions import victims
 from reports import results
@@ -59,10 +61,18 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
 def describe_data(study: Study, dataset: Dataset, cells: Sequence[results.Cell]) -> results.Data:
     """The stored description of a study's data."""
     splits, encoding = dataset.splits, dataset.encoding
-    majority, tested = np.bincount(dataset.y[splits.private]).argmax(), dataset.y[splits.test]
+    task, tested, (metric, reason) = task_of(dataset), dataset.y[splits.test], headline_of(study, dataset)
+    constant = np.tile(task.constant_output(dataset.y[splits.private]), (len(tested), 1))
+    baseline = {name: own.value for name in task.metrics if (own := task.estimate(name, constant, tested))}
     has_originals = study.shows_records and any(a.family == "reconstruction" for c in cells for a in c.attacks)
     return results.Data(
         name=dataset.name,
+        task=task.name,
+        metric=metric,
+        metric_reason=reason,
+        baseline=baseline,
+        positive_class=dataset.classes[task.positive] if isinstance(task, Classification) and task.count == 2 else None,
+        target=None if dataset.target is None else dataset.target.name,
         credit=dataset.credit,
         classes=list(dataset.classes),
         input_shape=list(dataset.input_shape),
@@ -70,8 +80,8 @@ def describe_data(study: Study, dataset: Dataset, cells: Sequence[results.Cell])
         public_rows=len(splits.public),
         private_rows=len(splits.private),
         test_rows=len(splits.test),
-        majority_accuracy=float((tested == majority).mean()),
-        majority_balanced_accuracy=float(majority in tested) / len(np.unique(tested)),
+        majority_accuracy=baseline.get("accuracy"),
+        majority_balanced_accuracy=baseline.get("balanced_accuracy"),
         clients_in_data=dataset.clients is not None,
         tests_by_client=dataset.clients is not None and bool((dataset.clients.codes[splits.test] >= 0).any()),
         assumptions=list(dataset.notes),
@@ -94,17 +104,25 @@ def _releases(plan: Plan) -> list[results.PlannedRelease]:
 def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, epsilons: list[float]) -> None:
     cell.personal_models = utility.personal_models
     cell.model_covered = planned.covers("final-model", utility.personal_models)
-    cell.accuracy, cell.balanced_accuracy = utility.accuracy, utility.balanced_accuracy
-    cell.own_accuracy = float(utility.client_accuracy.mean())
+    cell.metrics = {metric: value for metric, (value, _) in utility.scores.items()}
+    cell.standard_errors = {metric: error for metric, (_, error) in utility.scores.items()}
+    cell.accuracy, cell.balanced_accuracy = (
+        cell.metrics.pop("accuracy", None),
+        cell.metrics.pop("balanced_accuracy", None),
+    )
+    if len(utility.client_accuracy):
+        cell.own_accuracy = float(utility.client_accuracy.mean())
+        cell.worst_client_accuracy = float(utility.client_accuracy.min())
     cell.inter_client_accuracy, cell.synthetic = utility.inter_client_accuracy, utility.synthetic
-    cell.entanglement = utility.entanglement
-    cell.worst_client_accuracy = float(utility.client_accuracy.min())
+    cell.entanglement, cell.groups = utility.entanglement, utility.groups
     cell.bytes_sent, cell.seconds = utility.bytes_sent, round(utility.seconds, 3)
     cell.per_client = results.ClientTable(
         names=list(planned.partition.names),
         records=list(planned.facts.sizes),
         classes=utility.classes_held.tolist(),
         accuracy=utility.client_accuracy.round(4).tolist(),
+        score=[None if score is None else float(f"{score[0]:.4g}") for score in utility.client_scores],
+        score_error=[None if score is None else float(f"{score[1]:.2g}") for score in utility.client_scores],
     )
     if cell.privacy == "record" and len(planned.plans) == cell.clients and all(plan.stages for plan in planned.plans):
         longest = [max(plan.stages, key=lambda stage: stage.samples) for plan in planned.plans]

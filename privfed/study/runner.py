@@ -81,7 +81,9 @@ def run(
         execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)
     with one_thread(), pinned(setting.bundles), ExitStack() as stack:
         chosen_attacks(study.attacks, study.attack_settings, study.shadows)
-        planned = plan_cells(study, dataset, attacks=study.attacks, attacked_repeats=study.attacked_repeats)
+        planned = plan_cells(
+            study, dataset, study.references, attacks=study.attacks, attacked_repeats=study.attacked_repeats
+        )
         tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
             stack.enter_context(held(folder))

@@ -62,12 +62,13 @@ class Study(Experiment):
     attack_settings: dict[str, dict[str, Any]] | None = None
     shadows: Annotated[int, Field(ge=0, le=4096)] = 16
     audit: bool | Literal["once"] = True
+    references: bool = True
     show_records: bool | None = None
     attacked_repeats: Count | None = None
 
     grid: dict[str, Any] = {}
     tuning_budget: Annotated[int, Field(ge=2)] | None = None
-    tune_for: Literal["accuracy", "balanced_accuracy", "own_accuracy"] = "accuracy"
+    tune_for: Literal["accuracy", "balanced_accuracy", "own_accuracy"] | None = None
     validation_share: Share = 0.2
 
     def __init__(self, /, **fields: Any) -> None:
@@ -122,7 +123,8 @@ class Study(Experiment):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Study":
-        if not self.grid and (self.tuning_budget, self.tune_for, self.validation_share) != (None, "accuracy", 0.2):
+        has_tuning_keys = self.tuning_budget or self.tune_for not in (None, "accuracy") or self.validation_share != 0.2
+        if has_tuning_keys and not self.grid:
             raise ValueError("tuning_budget, tune_for and validation_share need a [grid]")
         if built_in := [name for name in self.attacks if not is_reference(name)]:  # a file is run only by `run`
             from privfed.threats.registry import chosen_attacks

@@ -16,13 +16,14 @@ from privfed.execution.pending import Pending, complete
 from privfed.execution.store import Store
 from privfed.experiment.cells import Key, PlannedCell
 from privfed.experiment.experiment import MOST_CELLS
-from privfed.experiment.planning import plan_cells, replanned
+from privfed.experiment.planning import headline_of, plan_cells, replanned
 from privfed.experiment.settings import check_tables
 from privfed.experiment.utility import measure_utility
 from privfed.methods.registry import find_method
 from privfed.study.grid import Candidate, candidates_for, in_plain_values
 from privfed.study.study import Study
 from privfed.user_code import short_name
+from reports.metrics import METRICS
 from reports.results import Trial, Tuning
 
 _LOG = logging.getLogger("privfed")
@@ -36,7 +37,9 @@ class Tuner:
 
     def __init__(self, study: Study, dataset: Dataset, planned: Sequence[PlannedCell]) -> None:
         check_tables(study.grid, {short_name(name): find_method(name) for name in study.methods}, "grid")
-        self._study = study
+        self._study, self._measure = study, study.tune_for or headline_of(study, dataset)[0]
+        if study.tune_for and not dataset.classes:
+            raise InputError(f"tune_for: a regression has no {study.tune_for}. Remove it, and set metric if you wish")
         self._splits = for_validation(
             dataset.splits,
             dataset.strata,
@@ -47,7 +50,7 @@ class Tuner:
         # The same numbers of clients as in the real run, although there are fewer rows.
         counts = {cell.facts.level: cell.facts.clients for cell in planned if not cell.is_reference}
         cells = plan_cells(
-            study.model_copy(update={"repeats": 1}), replace(dataset, splits=self._splits), counts=counts
+            study.model_copy(update={"repeats": 1}), replace(dataset, splits=self._splits), study.references, counts
         )
         cells = [cell for cell in cells if not (cell.ablation or cell.unsupported)]
         grids = [(cell, grid) for cell, grid in zip(cells, candidates_for(study, cells), strict=True) if len(grid) > 1]
@@ -76,14 +79,15 @@ class Tuner:
             replace(cell, attacks=(), attacks_aggregate=False),
             study.validation_share,
             study.split_seed,
-            study.tune_for,
+            self._measure,
         )
-        job = Job(partial(_try, cell, self._splits, study.tune_for), find_method(cell.method).cost)
+        job = Job(partial(_try, cell, self._splits, self._measure), find_method(cell.method).cost)
         return Pending(name, [job], store.load(name, Trial))
 
     def _choice(self, trials: list[Trial]) -> Tuning:
-        best = int(np.argmax([-1 if trial.score is None else trial.score for trial in trials]))
-        return Tuning(measure=self._study.tune_for, validation_rows=len(self._splits.test), trials=trials, chosen=best)
+        sign = 1 if METRICS.get(self._measure, METRICS["accuracy"]).higher_is_better else -1
+        best = int(np.argmax([-np.inf if trial.score is None else sign * trial.score for trial in trials]))
+        return Tuning(measure=self._measure, validation_rows=len(self._splits.test), trials=trials, chosen=best)
 
 
 def with_choice(study: Study, cell: PlannedCell, tuning: Tuning | None) -> PlannedCell:
@@ -100,6 +104,8 @@ def _try(cell: PlannedCell, splits: Splits, measure: str, dataset: Dataset) -> T
         utility = measure_utility(cell, replace(dataset, splits=splits), run="trial")
     except DivergedError:
         return Trial(reason="training diverged")
-    return Trial(
-        score=float(utility.client_accuracy.mean()) if measure == "own_accuracy" else getattr(utility, measure)
-    )
+    if measure == "own_accuracy":
+        return Trial(score=float(utility.client_accuracy.mean()))
+    if measure not in utility.scores:
+        return Trial(reason=f"the validation rows can't show {METRICS[measure].label}")
+    return Trial(score=utility.scores[measure][0])

@@ -2,11 +2,15 @@
 
 from privfed.data.dataset import Dataset
 from privfed.tasks.classification import Classification
-from privfed.tasks.task import Task
+from privfed.tasks.estimate import Estimate
+from privfed.tasks.regression import Regression
+from privfed.tasks.task import NeedsClassesError, Task
 
-__all__ = ["Classification", "Task", "task_of"]
+__all__ = ["Classification", "Estimate", "NeedsClassesError", "Regression", "Task", "task_of"]
 
 
 def task_of(dataset: Dataset) -> Task:
-    """The task that a data set's labels pose."""
-    return Classification(len(dataset.classes))
+    """The task that a data set's labels pose. Nothing in it comes from a private row."""
+    if dataset.target is not None:
+        return Regression(dataset.target.scale)
+    return Classification.of(len(dataset.classes), dataset.y[dataset.splits.public])

@@ -1,12 +1,19 @@
 """The interface of a learning task."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from privfed.errors import InputError
+from privfed.tasks.estimate import Estimate
+from privfed.tasks.recalibration import Recalibration
+
+
+class NeedsClassesError(InputError):
+    """A method or attack asked for the classes of a task that has none."""
 
 
 class Task(ABC):
@@ -14,7 +21,18 @@ class Task(ABC):
 
     Subclasses are frozen dataclasses. In training, `outputs` are [lanes, records, output_size] and the targets `y`
     [lanes, records]. In judging, both are one model's, without the first axis.
+
+    Attributes:
+        name: Its name in a study.
+        metrics: The names of its measures of utility.
+        recalibrated_metrics: Those that are taken after `recalibration`.
+        step_share: The longest default step along a noisy mean, as a share of cross-entropy's.
     """
+
+    name: ClassVar[str]
+    metrics: ClassVar[tuple[str, ...]]
+    recalibrated_metrics: ClassVar[tuple[str, ...]] = ()
+    step_share: ClassVar[float] = 1
 
     @property
     @abstractmethod
@@ -24,7 +42,7 @@ class Task(ABC):
     @property
     def classes(self) -> int:
         """The number of classes. A method or attack that needs classes says so by asking."""
-        raise InputError(f"it needs classes, and {type(self).__name__.lower()} has none")
+        raise NeedsClassesError(f"it needs classes, and {self.name} has none")
 
     @abstractmethod
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -37,12 +55,20 @@ class Task(ABC):
             return torch.autograd.grad(self.losses(leaf, y.clone()).sum(), leaf)[0]
 
     @abstractmethod
-    def record_scores(self, outputs: Tensor, y: Tensor) -> np.ndarray:
-        """How well each record is predicted. Their mean over a client's records is that client's utility."""
+    def estimate(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> Estimate | None:
+        """One of `metrics` on these records, or None where they can't show it, as with AUROC on a single class."""
 
     @abstractmethod
-    def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
-        """The model's utility on these records, by the name of each metric."""
+    def headline(self, y: np.ndarray) -> tuple[str, str]:
+        """The metric that suits these targets best, and a sentence that says why."""
+
+    @abstractmethod
+    def constant_output(self, y: np.ndarray) -> np.ndarray:
+        """The best output for these targets that ignores the input, [output_size]."""
+
+    def recalibration(self, outputs: np.ndarray, y: np.ndarray) -> Recalibration:
+        """The map that mends a model's outputs, fitted on its outputs for public records."""
+        return Recalibration()
 
     @abstractmethod
     def margins(self, outputs: Tensor, y: Tensor) -> np.ndarray:
@@ -51,7 +77,3 @@ class Task(ABC):
     @abstractmethod
     def likelihoods(self, outputs: Tensor, y: Tensor) -> np.ndarray:
         """RMIA's signal: for each record, a positive number that grows with the fit."""
-
-    @abstractmethod
-    def strata(self, y: np.ndarray) -> np.ndarray:
-        """A whole number from 0 for each record. Splits keep the strata's shares, and partitions may skew them."""

@@ -87,7 +87,7 @@ def _with_outliers(target: Target, base: World, chosen: np.ndarray) -> World:
 
 
 def _probe_rows(target: Target, name: str, ids: np.ndarray, hosts: np.ndarray) -> Rows:
-    real, classes = target.rows, target.cell.facts.classes
+    real, classes = target.rows, len(target.label_values)
     rows = replace(real[np.full(len(ids), -1)], ids=ids, owners=hosts)
     if name == TYPICAL:
         return rows

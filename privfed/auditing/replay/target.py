@@ -46,7 +46,17 @@ class Target:
     @cached_property
     def rows(self) -> Rows:
         private = self.dataset.splits.private
-        return Rows.of(private, self.cell.partition.owners, private, self.dataset.y[private])
+        return Rows.of(private, self.cell.partition.owners, private, self.dataset.strata[private])
+
+    @cached_property
+    def label_values(self) -> np.ndarray:
+        """The target that each label stands for: its class, or for a regression the farthest target of its stratum."""
+        dataset = self.dataset
+        if dataset.classes:
+            return np.arange(len(dataset.classes))
+        known = np.r_[dataset.splits.public, dataset.splits.private]
+        by_stratum = (dataset.y[known][dataset.strata[known] == own] for own in range(dataset.strata.max() + 1))
+        return np.array([max(values, key=abs, default=0) for values in by_stratum], dataset.y.dtype)
 
     @cached_property
     def spare_ids(self) -> np.ndarray:
@@ -60,7 +70,9 @@ class Target:
         x = torch.cat([real.x, real.x.new_zeros(len(self.spare_ids), *real.x.shape[1:])])
         y = torch.cat([real.y, real.y.new_zeros(len(self.spare_ids))])
         x[self.rows.ids], y[self.rows.ids] = 0, 0
-        x[rows.ids], y[rows.ids] = rows.features(real.x), torch.from_numpy(rows.labels)
+        is_donors = self.dataset.strata[rows.donors] == rows.labels
+        targets = np.where(is_donors, self.dataset.y[rows.donors], self.label_values[rows.labels])
+        x[rows.ids], y[rows.ids] = rows.features(real.x), torch.from_numpy(targets)
         return Records(x, y, real.public)
 
     def streams(self, *run: str | int) -> Streams:

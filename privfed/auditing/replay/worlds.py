@@ -62,7 +62,7 @@ class OddWorlds:
 
     def first(self) -> World:
         rows = self._made(self._generator.uniform(0.5, 1.3, len(self._sizes)) * self._sizes + 1)
-        own_class = np.arange(len(self._sizes)) % self._target.cell.facts.classes
+        own_class = np.arange(len(self._sizes)) % len(self._target.label_values)
         witnesses = self._base.rows[self._is_witness]
         own_class[witnesses.owners] = witnesses.labels
         rows = replace(rows, labels=own_class[rows.owners])
@@ -106,7 +106,7 @@ class OddWorlds:
             yield replace(self._base, description=description, rows=left, intervention=intervention)
 
     def _singletons(self) -> Rows:
-        rows, classes = self._made(0.9 * self._sizes + 2), self._target.cell.facts.classes
+        rows, classes = self._made(0.9 * self._sizes + 2), len(self._target.label_values)
         rare = (np.arange(len(self._sizes)) % classes)[rows.owners]
         common = (rare + 1 + rows.labels % max(1, classes - 2)) % classes
         return replace(rows, labels=np.where(rows.places == 0, rare, common))
@@ -130,7 +130,7 @@ class OddWorlds:
         candidates = rows[self._generator.integers(len(rows), size=512)]
         x = candidates.features(torch.from_numpy(self._target.dataset.x))
         for model in range(len(outcome.weights)):
-            logits = outcome.predict(model, x).detach().nan_to_num(0)
+            logits = self._fits(outcome.predict(model, x).detach()).nan_to_num(0)
             best = logits.topk(min(2, logits.shape[1])).values
             surest = (best[:, 0] - best[:, -1]).argsort(descending=True)[: len(x) // 8].numpy()
             own = rows.owners == model if outcome.personal else np.ones(len(rows), dtype=bool)
@@ -138,6 +138,13 @@ class OddWorlds:
             labels = (logits.argmax(1) if easy else logits.argmin(1)).numpy()
             rows = rows.edited(own, donors=candidates.donors[chosen], labels=labels[chosen])
         return rows
+
+    def _fits(self, outputs: torch.Tensor) -> torch.Tensor:
+        """How well each label would fit each record, [records, labels]."""
+        if self._target.dataset.classes:
+            return outputs
+        values = torch.from_numpy(self._target.label_values)[:, None].expand(-1, len(outputs))
+        return -self._target.cell.facts.task.losses(outputs.expand(len(values), -1, -1), values).T
 
     def _made(self, sizes: np.ndarray) -> Rows:
         """Other records for clients of about these sizes, which count their witnesses.

@@ -34,6 +34,7 @@ class CrFed(FedAvg):
     levels: ClassVar[Levels] = ("none",)
     sends = "weights, thresholds, loss statistics, target distributions, updates"
     learns_from_public_data = True
+    needs_classes = True
     cost = 4
 
     def defaults(self, chosen: Any) -> Values:

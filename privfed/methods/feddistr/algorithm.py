@@ -44,6 +44,7 @@ class FedDistr(Method):
     levels: ClassVar[Levels] = ("none",)
     sends = "prompt embeddings with their labels and counts"
     learns_from_public_data = True
+    needs_classes = True
     cost = 4
     ablations: ClassVar = {"no diffusion": {"generator": "mean"}, "null prompts": {"inversion_steps": 0}}
 

@@ -49,6 +49,7 @@ class GuidedMethod(Method):
     Settings: ClassVar[type[GuidedSettings]] = GuidedSettings
     settings: GuidedSettings
     levels: ClassVar[Levels] = ("none",)
+    needs_classes = True
     cost = 3
 
     @property

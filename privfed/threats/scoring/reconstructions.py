@@ -10,7 +10,6 @@ from attacks.inversion.quality import matching
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
 from privfed.experiment.display import displayed
-from privfed.tasks import task_of
 from reports.results import Guess
 
 VICTIMS = 8
@@ -19,7 +18,7 @@ _EXACT_ERROR = 1e-4  # 40 dB
 
 def victims(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """The first of these rows from each stratum in turn, so that guessing the commonest label earns little."""
-    strata = task_of(dataset).strata(dataset.y[rows])
+    strata = dataset.strata[rows]
     order = np.argsort(strata, kind="stable")
     place_in_stratum = np.arange(len(rows)) - np.searchsorted(strata[order], strata[order])
     return rows[order][np.argsort(place_in_stratum, kind="stable")[:VICTIMS]]

@@ -105,7 +105,7 @@ class AggregatorTrains(Method):
 def aggregator_defaults(facts: PublicFacts, chosen: Settings) -> Values:
     """The rounds, epochs and learning rate of `AggregatorTrains`."""
     values: Values = {"rounds": 20, "server_epochs": 4}
-    given = values | {"clip": 1.0} | chosen.model_dump(exclude_unset=True)
+    given: Values = values | {"clip": 1.0} | chosen.model_dump(exclude_unset=True)
     step = defaults.noisy_step(facts, facts.clients, given["rounds"] * given["server_epochs"], longest=1.0)
     return values | {"learning_rate": defaults.tidy(step / given["clip"])}
 

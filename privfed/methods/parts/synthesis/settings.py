@@ -44,6 +44,7 @@ class SynthesisMethod(Method):
     settings: SynthesisSettings
     levels: ClassVar[Levels] = ("none",)
     ablations: ClassVar = {"no matching steps": {"matching_steps": 0}}
+    needs_classes = True
     cost = 4
 
     def check(self) -> None:
