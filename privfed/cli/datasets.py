@@ -12,6 +12,7 @@ ClientColumn = Annotated[str | None, Option(help="The column that names each row
 PersonColumn = Annotated[str | None, Option(help="The column that names each row's person.")]
 Task = Annotated[str | None, Option(help="classification (the default), or regression to predict a number.")]
 GroupColumn = Annotated[list[str] | None, Option(help="A column whose groups get their own figures; may be repeated.")]
+FreeText = Annotated[list[str] | None, Option(help="A column of prose to learn from; may be repeated.")]
 Sheet = Annotated[str | None, Option(help="Of an Excel file, if several hold tables.")]
 ImageSize = Annotated[int | None, Option(min=1, max=4096, help="The side that a folder's images are resized to.")]
 
@@ -24,6 +25,7 @@ def init(
     person_column: PersonColumn = None,
     task: Task = None,
     group_column: GroupColumn = None,
+    free_text: FreeText = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("study.toml"),
@@ -43,6 +45,7 @@ def inspect(
     person_column: PersonColumn = None,
     task: Task = None,
     group_column: GroupColumn = None,
+    free_text: FreeText = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     as_json: AsJson = False,

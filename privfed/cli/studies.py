@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from privfed.cli.datasets import ClientColumn, GroupColumn, ImageSize, LabelColumn, PersonColumn, Sheet, Task
+from privfed.cli.datasets import ClientColumn, FreeText, GroupColumn, ImageSize, LabelColumn, PersonColumn, Sheet, Task
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
 
@@ -27,6 +27,7 @@ def run(
     person_column: PersonColumn = None,
     task: Task = None,
     group_column: GroupColumn = None,
+    free_text: FreeText = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,
@@ -35,7 +36,7 @@ def run(
     method: Annotated[list[str] | None, Option(help="A name from `privfed methods`, or FILE.py:CLASS.")] = None,
     variant: Annotated[list[str] | None, Option(help="sound (the default) or published.")] = None,
     model: Annotated[str | None, Option(help="linear, mlp (the default), convnet-small, … or FILE.py:FACTORY.")] = None,
-    front_end: Annotated[str | None, Option(help="For images: scattering, or a pretrained encoder's name.")] = None,
+    front_end: Annotated[str | None, Option(help="scattering, or a pretrained encoder of images or text.")] = None,
     privacy: Annotated[list[str] | None, Option(help="none, record or client; by default all three.")] = None,
     epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,

@@ -7,7 +7,7 @@ import numpy as np
 
 from privfed.data import limits
 from privfed.data.options import Options
-from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.source import Categories, Column, Images, Numbers, Source
 from privfed.data.tables.columns import MISSING_LABEL, categories
 from privfed.data.tables.text_column import TextColumn, find_name
 from privfed.data.target import as_strata
@@ -78,7 +78,14 @@ def read_alike(name: str, arrays: Arrays, names: list[str]) -> list[np.ndarray]:
     return found
 
 
-def _features(name: str, records: np.ndarray) -> Images | list[Numbers | Categories]:
+def as_images(name: str, records: np.ndarray) -> Images:
+    """An array of three or four dimensions, with its channels first."""
+    images = _features(name, records)
+    assert isinstance(images, Images)
+    return images
+
+
+def _features(name: str, records: np.ndarray) -> Images | list[Column]:
     if records.dtype.kind not in "biuf" or records.ndim > 4:
         raise InputError(
             f"array {name!r} must hold numbers shaped (records, features), (records, height, width) or "
@@ -127,8 +134,7 @@ def _names(name: str, values: np.ndarray, may_be_missing: bool = False) -> Categ
             f"array {name!r} must hold one number, one name or one one-hot row for each record, "
             f"but holds {values.dtype} shaped {values.shape}"
         )
-    text = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values.astype(str)
-    result = categories(TextColumn.of(name, text.astype(object)), MISSING_LABEL)
+    result = categories(TextColumn.of_array(name, values), MISSING_LABEL)
     if (result.codes < 0).any() and not may_be_missing:
         raise InputError(f"array {name!r} has no value for record {np.argmax(result.codes < 0)}. Remove that record")
     return result

@@ -8,9 +8,11 @@ import numpy as np
 from privfed.data import limits
 from privfed.data.encoding import FeatureEncoding, ImageEncoding, TableEncoding
 from privfed.data.groups import groups_of
-from privfed.data.source import Categories, Images, Source
+from privfed.data.source import Categories, Images, Source, ValueType
 from privfed.data.splits import Splits, split
+from privfed.data.tables.spelling import class_type
 from privfed.data.target import TargetEncoding, binned
+from privfed.data.text_encoding import TextEncoding, note_on
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Dataset:
     persons: np.ndarray | None = None
     target: TargetEncoding | None = None
     groups: tuple[Categories, ...] = ()
+    class_type: ValueType = "str"
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -55,7 +58,7 @@ def prepare(
         x = encoding.encode(source.features.pixels)
     else:
         encoding = TableEncoding.fit(source.features, splits.public)
-        fix = "Give a sample of it, or ignore columns with many categories in [columns]"
+        fix = "Give a sample of it, ignore columns with many categories in [columns], or lower front_end_size"
         limits.check_values(source.name, len(labels.codes), encoding.width, fix)
         x = encoding.encode(source.features, len(labels.codes))
     y, persons = labels.codes.astype(np.int64), None if source.persons is None else source.persons.codes
@@ -63,9 +66,23 @@ def prepare(
     if source.target is not None:
         target = TargetEncoding.fit(source.target, splits.public)
         y = target.encode(source.target.values, splits.test)
-    notes, groups = (*source.notes, *_unprotected_rows(source, splits)), groups_of(source, splits.public)
+    columns = encoding.columns if isinstance(encoding, TableEncoding) else ()
+    on_texts = [note_on(column) for column in columns if isinstance(column, TextEncoding)]
+    notes, groups = (*source.notes, *on_texts, *_unprotected_rows(source, splits)), groups_of(source, splits.public)
     return Dataset(
-        source.name, x, y, labels.names, splits, encoding, source.clients, source.credit, notes, persons, target, groups
+        source.name,
+        x,
+        y,
+        labels.names,
+        splits,
+        encoding,
+        source.clients,
+        source.credit,
+        notes,
+        persons,
+        target,
+        groups,
+        class_type(labels),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from privfed.data.options import Options
-from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.source import Categories, Images, Numbers, Source, Texts
 from privfed.data.tables.columns import categories
 from privfed.data.tables.text_column import TextColumn, find_name, same_name
 from privfed.errors import InputError
@@ -46,7 +46,7 @@ def with_declarations(source: Source, options: Options) -> Source:
         names = [*(column.name for column in features), *source.left_out]
         declared = {find_name(names, "entry of [columns]", name): own for name, own in columns.items()}
         kept = (column for column in features if declared.get(column.name) != "ignore")
-        features = [_declared(column, declared.get(column.name), notes) for column in kept]
+        features = [own if isinstance(own, Texts) else _declared(own, declared.get(own.name), notes) for own in kept]
         if not features:
             raise InputError("columns: every column is ignored. Keep at least one")
     return replace(source, features=features, labels=labels, notes=notes, target=target, groups=groups)
@@ -75,7 +75,8 @@ def _declared(column: Numbers | Categories, declaration: Any, notes: list[str]) 
 def _recoded(column: Categories, listed: Sequence[str | int]) -> Categories:
     """The listed names in their order, and then the others. They are matched as spellings in a file are."""
     names = [str(name) for name in listed]
-    keys = categories(TextColumn.of(column.name, [*names, *column.names]), frozenset()).codes.tolist()
+    together = categories(TextColumn.of(column.name, [*names, *column.names]), frozenset())
+    keys = together.codes.tolist()
     places = {key: place for place, key in enumerate(keys[: len(names)])}
     if len(places) < len(names):
         raise InputError(f"the list for {column.name!r} names one value twice. Keep one")
@@ -83,7 +84,7 @@ def _recoded(column: Categories, listed: Sequence[str | int]) -> Categories:
         if places.setdefault(key, len(names)) == len(names):
             names.append(name)
     lookup = np.array([*(places[key] for key in keys[len(listed) :]), -1])
-    return Categories(column.name, lookup[column.codes], tuple(names))
+    return replace(column, codes=lookup[column.codes], names=tuple(names), matching=together.matching)
 
 
 def _note_outside(name: str, values: np.ndarray, bounds: dict[str, float], notes: list[str]) -> None:

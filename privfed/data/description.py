@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from privfed.data.groups import groups_of, is_cut
-from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.source import Categories, Column, Images, Numbers, Source, Texts
 
 
 def describe(source: Source) -> dict[str, Any]:
@@ -39,7 +39,10 @@ def _groups(source: Source) -> dict[str, str]:
     }
 
 
-def _column(feature: Images | Numbers | Categories) -> tuple[str, str, int, str]:
+def _column(feature: Images | Column) -> tuple[str, str, int, str]:
+    if isinstance(feature, Texts):
+        lengths = np.array([len(text) for text in feature.values])[feature.codes]
+        return feature.name, "free text", int((lengths == 0).sum()), f"median length {np.median(lengths):g} characters"
     if isinstance(feature, Images):
         pixels = feature.pixels
         return (

@@ -1,10 +1,13 @@
 """From raw features to model inputs and back. Everything here is declared, or fitted on the public split alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from privfed.data.source import Categories, Images, Numbers
+from privfed.data.source import Categories, Column, Decimal, Images, Matching, Numbers, Texts
+from privfed.data.tables.spelling import key_of
+from privfed.data.text_encoding import TextEncoding
 
 MOST_DEVIATIONS = 5.0
 MOST_CATEGORIES = 100
@@ -19,6 +22,7 @@ class ImageEncoding:
     high: float
     mean: float
     deviation: float
+    kind: Literal["images"] = "images"
 
     @classmethod
     def fit(cls, images: Images, public: np.ndarray) -> "ImageEncoding":
@@ -53,6 +57,13 @@ class FeatureEncoding:
 
     low: float
     high: float
+    # How they were made: the images' encoding and shape, the front end's name and size, and what was subtracted.
+    pixels: ImageEncoding | None = None
+    image_shape: tuple[int, ...] = ()
+    front_end: str | None = None
+    front_end_size: int | None = None
+    centre: tuple[float, ...] = field(default=(), repr=False)
+    kind: Literal["features"] = "features"
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -71,9 +82,15 @@ class NumberEncoding:
     scale: float
     flags_missing: bool
     reach: float = MOST_DEVIATIONS
+    decimal: Decimal | None = field(default=None, compare=False)
+    kind: Literal["number"] = "number"
 
     @classmethod
     def fit(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
+        return replace(cls._scaling(column, public), decimal=column.decimal)
+
+    @classmethod
+    def _scaling(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
         values = column.values[public]
         present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
         if column.bounds is not None:
@@ -119,15 +136,17 @@ class CategoryEncoding:
 
     name: str
     vocabulary: tuple[str, ...]
+    matching: Matching = "exact"
+    kind: Literal["category"] = "category"
 
     @classmethod
     def fit(cls, column: Categories, public: np.ndarray) -> "CategoryEncoding":
         if column.declared:
-            return cls(column.name, column.names[: column.declared])
+            return cls(column.name, column.names[: column.declared], column.matching)
         codes = column.codes[public]
         counts = np.bincount(codes[codes >= 0], minlength=len(column.names))
         common = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
-        return cls(column.name, tuple(column.names[code] for code in np.sort(common)))
+        return cls(column.name, tuple(column.names[code] for code in np.sort(common)), column.matching)
 
     @property
     def width(self) -> int:
@@ -138,8 +157,9 @@ class CategoryEncoding:
         return [(0.0, 1.0)] * self.width
 
     def encode(self, column: Categories, out: np.ndarray) -> None:
-        slots = {name: slot for slot, name in enumerate(self.vocabulary)}
-        lookup = np.array([*(slots.get(name, self.width - 1) for name in column.names), self.width - 2])
+        slots = {key_of(name, self.matching): slot for slot, name in enumerate(self.vocabulary)}
+        keys = (key_of(name, self.matching) for name in column.names)
+        lookup = np.array([*(slots.get(key, self.width - 1) for key in keys), self.width - 2])
         out[np.arange(len(out)), lookup[column.codes]] = 1
 
     def agrees(self, originals: np.ndarray, guesses: np.ndarray) -> np.ndarray:
@@ -153,18 +173,12 @@ class CategoryEncoding:
 class TableEncoding:
     """The encoding of a table's row as one vector, column by column."""
 
-    columns: tuple[NumberEncoding | CategoryEncoding, ...]
+    columns: tuple[NumberEncoding | CategoryEncoding | TextEncoding, ...]
+    kind: Literal["table"] = "table"
 
     @classmethod
-    def fit(cls, columns: list[Numbers | Categories], public: np.ndarray) -> "TableEncoding":
-        return cls(
-            tuple(
-                NumberEncoding.fit(column, public)
-                if isinstance(column, Numbers)
-                else CategoryEncoding.fit(column, public)
-                for column in columns
-            )
-        )
+    def fit(cls, columns: list[Column], public: np.ndarray) -> "TableEncoding":
+        return cls(tuple(_fitted(column, public) for column in columns))
 
     @property
     def width(self) -> int:
@@ -175,7 +189,7 @@ class TableEncoding:
         low, high = np.array([pair for column in self.columns for pair in column.bounds], dtype=np.float32).T
         return low, high
 
-    def encode(self, columns: list[Numbers | Categories], rows: int) -> np.ndarray:
+    def encode(self, columns: list[Column], rows: int) -> np.ndarray:
         x = np.zeros((rows, self.width), dtype=np.float32)
         for encoding, column, out in zip(self.columns, columns, self._split(x), strict=True):
             encoding.encode(column, out)  # type: ignore[arg-type]  # fit() paired them by kind
@@ -192,3 +206,9 @@ class TableEncoding:
 
     def _split(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, np.cumsum([column.width for column in self.columns])[:-1], axis=-1)
+
+
+def _fitted(column: Column, public: np.ndarray) -> NumberEncoding | CategoryEncoding | TextEncoding:
+    if isinstance(column, Numbers):
+        return NumberEncoding.fit(column, public)
+    return TextEncoding.fit(column, public) if isinstance(column, Texts) else CategoryEncoding.fit(column, public)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from privfed.data.tables.numbers import Decimal
 from privfed.errors import InputError
 
 BUILT_IN_NAMES = ("digits", "fashion-mnist", "mnist", "cifar10", "cifar100")
@@ -29,7 +28,7 @@ class Options:
     label_column: str | None = None
     client_column: str | None = None
     person_column: str | None = None
-    decimal: Decimal | None = None
+    decimal: Literal[".", ","] | None = None
     text_columns: Sequence[str] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
     classes: Sequence[str | int] | None = None
@@ -39,6 +38,9 @@ class Options:
     public_data: Given | None = None
     task: Literal["classification", "regression"] = "classification"
     group_columns: Sequence[str] = ()
+    free_text: Sequence[str] = ()
+    front_end: str | None = None
+    front_end_size: int | None = None
 
     def roles(self) -> dict[str, str]:
         """The columns that are no features, by the key that names each."""

@@ -13,7 +13,7 @@ from privfed.data.declared import with_declarations
 from privfed.data.opening import Content, client_files, open_data
 from privfed.data.options import Given, InMemory, Options
 from privfed.data.several import Part, joined, part_names
-from privfed.data.source import Categories, Source
+from privfed.data.source import Categories, Numbers, Source
 from privfed.data.table import from_tables
 from privfed.data.tables.numbers import MARKS, parse_number
 from privfed.data.tables.text_column import find_name
@@ -38,6 +38,8 @@ def read_source(
     tables = [Part(part.field, part.name, part.content) for part in parts if isinstance(part.content, list)]
     if len(tables) == len(parts):
         source = from_tables(tables, options)
+    elif options.free_text and not tables:
+        raise InputError("free_text applies to a column of a table or a data frame. Remove it")
     elif tables:
         raise InputError(f"data: {tables[0].name} is a table, and can be joined only with tables. Give one kind")
     else:
@@ -71,7 +73,7 @@ def _with_named_groups(source: Source, options: Options) -> Source:
     """Beside arrays of their own, groups may be a column of the records, the clients or the classes."""
     features = source.features if isinstance(source.features, list) else []
     columns = [*features, source.target or source.labels, source.clients, *source.groups]
-    known = {column.name: column for column in columns if column is not None}
+    known = {column.name: column for column in columns if isinstance(column, Numbers | Categories)}
     names = dict.fromkeys(find_name(known, "group column", name) for name in options.group_columns)
     return replace(source, groups=tuple(known[name] for name in names))
 

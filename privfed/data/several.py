@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from privfed.data.options import Given
-from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.source import Categories, Column, Images, Numbers, Source
 from privfed.data.tables.columns import categories
 from privfed.data.tables.text_column import TextColumn
 from privfed.data.target import as_strata
@@ -129,10 +129,11 @@ def _by_name(columns: Sequence[Categories | None], layout: Layout) -> Categories
         return None
     pairs = zip(columns, layout.sizes, strict=True)
     cells = [np.array([*own.names, ""], object)[own.codes] if own else np.full(size, "", object) for own, size in pairs]
-    return categories(TextColumn.of(columns[0].name, np.concatenate(cells)), frozenset({""}))
+    found = categories(TextColumn.of(columns[0].name, np.concatenate(cells)), frozenset({""}))
+    return replace(found, stored_as=columns[0].stored_as)
 
 
-def _table(tables: Sequence[list[Numbers | Categories]], names: Sequence[str]) -> list[Numbers | Categories]:
+def _table(tables: Sequence[list[Column]], names: Sequence[str]) -> list[Column]:
     for name, table in zip(names, tables, strict=True):
         if len(table) != len(tables[0]):
             raise InputError(f"data: {name} has {len(table)} features, and {names[0]} has {len(tables[0])}")

@@ -1,8 +1,13 @@
 """Records as a reader found them, before any split or scaling."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
+
+Decimal = Literal[".", ","]
+Matching = Literal["number", "text", "exact"]  # whether 1 is 1.0, whether A is a, or neither
+ValueType = Literal["bool", "int", "float", "str"]
 
 
 @dataclass(frozen=True)
@@ -12,6 +17,7 @@ class Numbers:
     name: str
     values: np.ndarray
     bounds: tuple[float, float] | None = None
+    decimal: Decimal | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,22 @@ class Categories:
     codes: np.ndarray
     names: tuple[str, ...]
     declared: int = 0
+    matching: Matching = "text"
+    stored_as: ValueType | None = None  # a text file does not say
+
+
+@dataclass(frozen=True)
+class Texts:
+    """A column of free text, as indices into `values`, for a pretrained `encoder` or for `width` hashed slots."""
+
+    name: str
+    codes: np.ndarray
+    values: tuple[str, ...]
+    encoder: str | None = None
+    width: int | None = None
+
+
+Column = Numbers | Categories | Texts
 
 
 @dataclass(frozen=True)
@@ -45,7 +67,7 @@ class Source:
     """
 
     name: str
-    features: Images | list[Numbers | Categories]
+    features: Images | list[Column]
     labels: Categories
     clients: Categories | None = None
     is_test: np.ndarray | None = None

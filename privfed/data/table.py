@@ -9,7 +9,7 @@ import pyarrow as pa
 from privfed.data.formats.objects import PAIRED_LABELS
 from privfed.data.options import Options, declared_kind
 from privfed.data.several import Layout, Part
-from privfed.data.source import Categories, Numbers, Source
+from privfed.data.source import Categories, Column, Numbers, Source, Texts
 from privfed.data.tables.columns import MISSING, MISSING_LABEL, Skipped, categories, interpret, is_missing
 from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
 from privfed.data.target import as_strata
@@ -38,6 +38,9 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     fixed = {*roles.values()} if is_regression else {label, *roles.values()}
     if taken := {find_name(names, "", name) for name in options.columns} & fixed:
         raise InputError(f"columns: {min(taken)!r} is no feature, so remove it. Declare a label's values as `classes`")
+    prose = list(dict.fromkeys(find_name(names, "free_text column", name) for name in options.free_text))
+    if taken := {label, *roles.values(), *kinds} & {*prose}:
+        raise InputError(f"free_text: the study gives {min(taken)!r} another use as well. Keep one of the two")
     if is_regression and kinds.get(label, "number") != "number":
         raise InputError(f"columns: {label!r} is the target of a regression, so it can only have a min and a max")
 
@@ -49,18 +52,20 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         first = columns[label].lines[~labelled][0]
         notes.append(f"{(~labelled).sum()} row(s) without a label were left out, the first on line {first}.")
     columns = {name: column.select(labelled) for name, column in columns.items()}
-    wanted = [columns[name] for name in names if name not in fixed]
+    wanted = [columns[name] for name in names if name not in fixed and name not in prose]
     read = interpret(wanted, options.decimal, kinds, label if is_regression else None)
     by_name = {column.name: column for column in read}
     target = by_name[label] if is_regression else None
     assert target is None or isinstance(target, Numbers)
     read = [column for column in read if column is not target]
-    features = [column for column in read if not isinstance(column, Skipped)]
+    features: list[Column] = [column for column in read if not isinstance(column, Skipped)]
+    inferred = [column for column in features if column.name not in kinds]
+    features += [_texts(columns[name], options) for name in prose]
     skipped = [column for column in read if isinstance(column, Skipped)]
     notes += _notes_on(skipped)
     if not features:
         raise InputError(f"{layout.title} has no usable column beside the label. {' '.join(notes)}")
-    if inferred := [column for column in features if column.name not in kinds]:
+    if inferred:
         numeric = sum(isinstance(column, Numbers) for column in inferred)
         notes.append(
             f"Column types were inferred from the whole file: {numeric} numeric, {len(inferred) - numeric} text."
@@ -87,6 +92,12 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         target=target,
         groups=tuple(_group(columns[name], by_name.get(name), options) for name in dict.fromkeys(groups)),
     )
+
+
+def _texts(column: TextColumn, options: Options) -> Texts:
+    if not any(column.values):
+        raise InputError(f"free_text: column {column.name!r} is empty. Choose another column")
+    return Texts(column.name, column.codes, tuple(column.values), options.front_end, options.front_end_size)
 
 
 def _group(column: TextColumn, read: Numbers | Categories | Skipped | None, options: Options) -> Numbers | Categories:
@@ -136,6 +147,7 @@ def _stacked(tables: Sequence[Table], optional: set[str]) -> list[TextColumn]:
             pa.chunked_array([chunk for own in by_name for chunk in own[key].cells.chunks]),
             lines,
             any(own[key].is_typed for own in by_name),
+            first.stored_as,
         )
         for key, first in by_name[0].items()
     ]

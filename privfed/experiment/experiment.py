@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from privfed.data.source import Source
 
 MOST_CELLS = 20_000
+_LARGEST_SIDE = 2048
 _FLAG_SPELLINGS = {
     "method": "methods",
     "variant": "variants",
@@ -65,6 +66,7 @@ class Experiment(BaseModel):
     task: Literal["classification", "regression"] = "classification"
     metric: str | None = None
     group_columns: Annotated[list[str], BeforeValidator(as_list)] = []
+    free_text: Annotated[list[str], BeforeValidator(as_list)] = []
     text_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
@@ -85,7 +87,7 @@ class Experiment(BaseModel):
     min_client_size: Count = 1
 
     front_end: str | None = None
-    front_end_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    front_end_size: Annotated[int, Field(ge=8, le=2**15)] | None = None
     model: str = "mlp"
     methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap", "feddistr", "crfed", "fedl2g"]
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
@@ -130,7 +132,11 @@ class Experiment(BaseModel):
                 raise ValueError(f"{share} and {file} both set that split; keep one")
         if self.task == "regression" and self.classes is not None:
             raise ValueError("classes: a regression has none. Declare its target's min and max in [columns]")
-        if self.front_end_size is not None and self.front_end in (None, "scattering"):
+        if (self.front_end_size or 0) > _LARGEST_SIDE and not self.free_text:
+            raise ValueError(f"front_end_size: an image's side can be at most {_LARGEST_SIDE}")
+        if self.free_text and self.front_end_size is not None and self.front_end is not None:
+            raise ValueError("front_end_size is the width of hashed text, and a sentence encoder has its own")
+        if self.front_end_size is not None and self.front_end in (None, "scattering") and not self.free_text:
             raise ValueError("front_end_size needs a pretrained encoder as front_end")
         if (self.partition == "column") != (self.client_column is not None):
             raise ValueError("partition 'column' and client_column go together; set both or neither")

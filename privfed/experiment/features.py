@@ -24,7 +24,7 @@ _LOG = logging.getLogger("privfed")
 
 def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
     if not isinstance(dataset.encoding, ImageEncoding):
-        raise InputError("front_end: it applies to images, and this is a table. Remove it")
+        raise InputError("front_end: it applies to images and to --free-text, and this is a table. Remove it")
     front = front_end(name, dataset.input_shape, side)
     # Rounded, so that the split, which sets the scaler, leaves no trace in the pixels or in the cache's key.
     pixels = (dataset.encoding.decode(dataset.x) * _LEVELS).round().astype(np.uint16)
@@ -39,14 +39,22 @@ def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
         features = _computed(dataset.name, front, pixels)
         keep(path, safetensors.numpy.save({"features": features}))
     x = features.astype(np.float32)
-    if front.needs_centring:
-        x -= x[dataset.splits.public].mean(0)
+    centre = x[dataset.splits.public].mean(0) if front.needs_centring else np.zeros(1, np.float32)
+    x -= centre
     public = x[dataset.splits.public]
     notes = (
         f"Every method sees {features.shape[1]:,} features from {front.description}. Inversion is scored on those "
         "features. Whoever recovers them can recognise the image, and may be able to rebuild it.",
     )
-    encoding = FeatureEncoding(float(public.min()), float(public.max()))
+    encoding = FeatureEncoding(
+        float(public.min()),
+        float(public.max()),
+        dataset.encoding,
+        dataset.input_shape,
+        name,
+        side,
+        tuple(centre.tolist()),
+    )
     return replace(dataset, x=x, encoding=encoding, notes=dataset.notes + notes)
 
 

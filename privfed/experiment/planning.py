@@ -53,7 +53,9 @@ def load_dataset(study: Experiment) -> Dataset:
         kept, _ = sampled(dataset.splits.private, dataset.strata, dataset.persons, share, generator)
         note = f"A random {len(kept):,} of the {count:,} private rows are used."
         dataset = replace(dataset, splits=replace(dataset.splits, private=kept), notes=(*dataset.notes, note))
-    return dataset if study.front_end is None else with_front_end(dataset, study.front_end, study.front_end_size)
+    if study.front_end is None or study.free_text:  # a table's encoding holds its sentence encoder
+        return dataset
+    return with_front_end(dataset, study.front_end, study.front_end_size)
 
 
 def headline_of(study: Experiment, dataset: Dataset) -> tuple[str, str]:

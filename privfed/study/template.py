@@ -8,7 +8,7 @@ import numpy as np
 import tomli_w
 
 from privfed.data.options import BUILT_IN_NAMES
-from privfed.data.source import Images, Numbers, Source
+from privfed.data.source import Images, Numbers, Source, Texts
 from privfed.errors import InputError
 from privfed.experiment.experiment import with_plural_keys
 from privfed.study.study import Study
@@ -88,6 +88,8 @@ def _declarations(source: Source) -> str:
         lines.append(f"pixels = {{ min = {pixels.min():.12g}, max = {pixels.max():.12g} }}")
     columns = source.features[:_MOST_COLUMNS] if isinstance(source.features, list) else []
     for column in columns if source.target is None else [source.target, *columns]:
+        if isinstance(column, Texts):
+            continue
         if isinstance(column, Numbers):
             known = column.values[~np.isnan(column.values)]
             has_span = len(known) and known.min() < known.max()

@@ -1,5 +1,6 @@
 """Tables with typed columns: Parquet files and data frames."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pyarrow import compute, parquet
 from privfed.data import limits
 from privfed.data.formats.rows import check_names
 from privfed.data.formats.stored import damaged_as
+from privfed.data.source import ValueType
 from privfed.data.tables.text_column import TextColumn, as_arrow, tidy
 from privfed.errors import InputError
 
@@ -39,13 +41,42 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "columns") and (hasattr(value, "iloc") or hasattr(value, "__arrow_c_stream__"))
 
 
-def read_frame(name: str, frame: Any) -> list[TextColumn]:
+def read_frame(name: str, frame: Any, is_wanted: Callable[[str], bool] = lambda _: True) -> list[TextColumn]:
     """From pandas, without its index, or from any other frame that speaks Arrow."""
     limits.check_table(name, *frame.shape)
     if hasattr(frame, "iloc"):
-        return _columns(name, [(str(title), _from_pandas(series)) for title, series in frame.items()])
-    table = pa.table(frame)
-    return _columns(name, list(zip(table.column_names, table.columns, strict=True)))
+        typed = [(str(title), _from_pandas(series)) for title, series in frame.items() if is_wanted(str(title))]
+    else:
+        table = pa.table(frame)
+        typed = [pair for pair in zip(table.column_names, table.columns, strict=True) if is_wanted(pair[0])]
+    return _columns(name, typed) if typed or 0 in frame.shape else []
+
+
+def read_array(name: str, rows: Any, titles: list[str]) -> list[TextColumn]:
+    """From an array or a list of rows, whose columns are the `titles` in order."""
+    import pandas
+
+    if hasattr(rows, "detach"):
+        rows = rows.detach().cpu().double()
+    array = rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows, None if hasattr(rows, "shape") else object)
+    array = array[:, None] if array.ndim == 1 and len(titles) == 1 else array
+    if array.ndim != 2 or array.shape[1] != len(titles):
+        shown = ", ".join(titles[:30]) + (", …" if len(titles) > 30 else "")
+        raise InputError(
+            f"{name} must be a data frame, or rows of {len(titles)} values ({shown}), but is shaped {array.shape}"
+        )
+    return read_frame(
+        name, pandas.DataFrame(array.astype(np.float64) if array.dtype.kind == "f" else array, None, titles)
+    )
+
+
+def _stored_as(kind: pa.DataType) -> ValueType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_boolean(kind):
+        return "bool"
+    if pa.types.is_integer(kind):
+        return "int"
+    return "float" if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else "str"
 
 
 def _from_pandas(series: Any) -> pa.ChunkedArray:
@@ -70,8 +101,8 @@ def _columns(name: str, typed: list[tuple[str, pa.ChunkedArray]]) -> list[TextCo
             text = cells.cast(pa.large_string()).fill_null("")
         except pa.ArrowException as error:
             raise _unusable(name, title, cells.type) from error
-        is_number = pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)
-        columns.append(TextColumn(tidy(title) or f"column {place}", text, lines, is_number))
+        stored_as = _stored_as(cells.type)
+        columns.append(TextColumn(tidy(title) or f"column {place}", text, lines, stored_as == "float", stored_as))
     check_names(name, columns)
     return columns
 

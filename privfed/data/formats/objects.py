@@ -19,14 +19,14 @@ def read_object(name: str, value: Any) -> list[TextColumn] | Mapping[str, np.nda
         return read_frame(name, value)
     if isinstance(value, Mapping):
         arrays = {str(key): own for key, own in value.items() if hasattr(own, "shape") or isinstance(own, list)}
-        return {key: _as_array(key, own) for key, own in arrays.items()}
+        return {key: as_array(key, own) for key, own in arrays.items()}
     if isinstance(value, tuple) and len(value) == 2:
-        records, labels = value[0], _as_array("y", value[1])
+        records, labels = value[0], as_array("y", value[1])
         if not is_frame(records):
-            return {"x": _as_array("x", records), "y": labels}
+            return {"x": as_array("x", records), "y": labels}
         if labels.size != len(records):
             raise InputError(f"{name}: there are {len(records)} rows and {labels.size} labels. Give one for each row")
-        return [*read_frame(name, records), TextColumn.of(PAIRED_LABELS, labels.ravel().astype(str).astype(object))]
+        return [*read_frame(name, records), TextColumn.of_array(PAIRED_LABELS, labels.ravel())]
     from torch.utils import data
 
     if isinstance(value, data.DataLoader):
@@ -48,15 +48,16 @@ def _stacked(name: str, items: Iterable[Any]) -> dict[str, np.ndarray]:
     for index, item in enumerate(items):
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise InputError(f"{name}: item {index} is not a pair (record, label). Wrap the data set so that it is")
-        records.append(_as_array("x", item[0]))
-        labels.append(_as_array("y", item[1]))
+        records.append(as_array("x", item[0]))
+        labels.append(as_array("y", item[1]))
         if records[-1].shape != records[0].shape:
             raise InputError(f"{name}: item {index} is shaped {records[-1].shape}, and item 0 {records[0].shape}")
         limits.check_values(name, len(records), records[0].size)
-    return {"x": np.array(records), "y": _as_array("y", labels)}
+    return {"x": np.array(records), "y": as_array("y", labels)}
 
 
-def _as_array(name: str, value: Any) -> np.ndarray:
+def as_array(name: str, value: Any) -> np.ndarray:
+    """A tensor, a sparse matrix or a list as an array of numbers or of text."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value

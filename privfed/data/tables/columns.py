@@ -1,17 +1,17 @@
 """Deciding what each column of text is: numbers, categories, or something that a model should not see."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from privfed.data.source import Categories, Numbers
+from privfed.data.source import Categories, Matching, Numbers
 from privfed.data.tables.numbers import MARKS, Decimal, parse_number
 from privfed.data.tables.plain_numbers import holds, plain_numbers
+from privfed.data.tables.spelling import key_of, matching_for
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
@@ -36,25 +36,34 @@ class Skipped:
     reason: str
 
 
-def categories(column: TextColumn, missing: frozenset[str] = MISSING) -> Categories:
-    """Sorted names. Spellings that differ only in case, width or a final full stop, or as 1 and 1.0 do, are one."""
+def categories(column: TextColumn, missing: frozenset[str] = MISSING, matching: Matching | None = None) -> Categories:
+    """A column's sorted names. By default, spellings that differ as `A` and `a.` do, or as 1 and 1.0, are one."""
     present = [value for value in column.values if value.casefold() not in missing]
-    numbers = {value: parse_number(value, ".") for value in present}
-    numeric = all(number is not None and abs(number) < 2**53 for number in numbers.values())
-    keys = {value: (numbers[value] or 0.0, "") if numeric else (0.0, _folded(value)) for value in present}
+    matching = matching or matching_for(present)
+    keys = {value: key_of(value, matching) for value in present}
     spelling = {keys[value]: value for value in reversed(present)}
-    position = {key: index for index, key in enumerate(sorted(spelling))}
+    position = {key: index for index, key in enumerate(sorted(spelling, key=float if matching == "number" else str))}
     lookup = np.array([position[keys[value]] if value in keys else -1 for value in column.values], dtype=np.int64)
-    return Categories(column.name, lookup[column.codes], tuple(spelling[key] for key in position))
+    names = tuple(spelling[key] for key in position)
+    return Categories(column.name, lookup[column.codes], names, matching=matching, stored_as=column.stored_as)
+
+
+def numbers(column: TextColumn, decimal: Decimal | None) -> Numbers:
+    """A column that must be numeric."""
+    if column.stored_as == "bool":
+        flags = np.array([{"true": 1, "false": 0}.get(value.lower(), np.nan) for value in column.values])
+        return Numbers(column.name, flags[column.codes].astype(np.float64))
+    reading = _Reading(column, is_declared=True)
+    if not reading.numbers:
+        raise InputError(f"{reading.first_slip()} is not a number. Correct it, or leave it empty")
+    found = reading.interpret(decimal)
+    assert isinstance(found, Numbers)
+    return found
 
 
 def is_missing(column: TextColumn, missing: frozenset[str]) -> np.ndarray:
     """For each row, whether its cell is one of the `missing` spellings."""
     return np.array([value.casefold() in missing for value in column.values])[column.codes]
-
-
-def _folded(value: str) -> str:
-    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 def interpret(
@@ -100,13 +109,15 @@ class _Reading:
     def interpret(self, decimal: Decimal | None) -> Numbers | Categories | Skipped:
         name = self.column.name
         if self.numbers:
-            return self._as_numbers(self.numbers[self._mark(decimal)])
+            found = self._as_numbers(self.numbers[self._mark(decimal)])
+            mark = self.marks[0] if len(self.marks) == 1 else decimal
+            return replace(found, decimal=mark) if isinstance(found, Numbers) else found
         if not self._is_declared and sum(map(bool, map(_DATE.fullmatch, self.present))) >= 0.9 * len(self.present):
             return Skipped(name, "it holds dates")
         self._refuse_broken_numbers()
         result = categories(self.column)
         if len(result.names) > max(_FEW_VALUES, 0.9 * np.count_nonzero(result.codes >= 0)):
-            return Skipped(name, "nearly every row has its own value, as with identifiers or free text")
+            return Skipped(name, "nearly every row has its own value, as identifiers do. For prose, give --free-text")
         return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result
 
     def _any_numbers(self) -> dict[Decimal, np.ndarray]:

@@ -2,9 +2,9 @@
 
 import re
 from functools import cache
-from typing import Literal
 
-Decimal = Literal[".", ","]
+from privfed.data.source import Decimal
+
 MARKS: tuple[Decimal, ...] = (".", ",")
 
 _UNIT = re.compile(r"^[$€£¥] ?|(?<=^-)[$€£¥] ?| ?[$€£¥%]$")

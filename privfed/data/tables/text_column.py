@@ -8,7 +8,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from privfed.data.source import ValueType
 from privfed.errors import unknown
+
+_NUMPY_TYPES: dict[str, ValueType] = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,16 @@ class TextColumn:
     cells: pa.ChunkedArray
     lines: np.ndarray
     is_typed: bool = False
+    stored_as: ValueType | None = None
 
     @classmethod
     def of(cls, name: str, cells: Sequence[str] | np.ndarray) -> "TextColumn":
         return cls(name, pa.chunked_array([as_arrow(cells)]), np.arange(1, len(cells) + 1))
+
+    @classmethod
+    def of_array(cls, name: str, values: np.ndarray) -> "TextColumn":
+        text = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values.astype(str)
+        return replace(cls.of(name, text.astype(object)), stored_as=_NUMPY_TYPES.get(values.dtype.kind, "str"))
 
     @property
     def codes(self) -> np.ndarray:
