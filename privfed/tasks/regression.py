@@ -18,7 +18,7 @@ class Regression(Task):
 
     name = "regression"
     metrics = ("rmse", "r2")
-    step_share = 0.1  # least squares never flattens out, so long steps keep bouncing
+    step_share = 0.2  # least squares never flattens out, so long steps keep bouncing
 
     scale: float = 1.0
 

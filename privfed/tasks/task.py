@@ -26,7 +26,7 @@ class Task(ABC):
         name: Its name in a study.
         metrics: The names of its measures of utility.
         recalibrated_metrics: Those that are taken after `recalibration`.
-        step_share: The longest default step along a noisy mean, as a share of cross-entropy's.
+        step_share: The default step along a noisy mean, as a share of cross-entropy's.
     """
 
     name: ClassVar[str]

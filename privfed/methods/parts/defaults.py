@@ -55,7 +55,7 @@ def noisy_step(facts: PublicFacts, units: float, steps: int, longest: float) -> 
     """
     tolerated = 0.13 * (64 / math.prod(facts.input_shape)) ** 0.25
     length = tolerated * gaussian_mu(facts.epsilon, facts.delta) * units / steps
-    return 1 / math.hypot(1 / length, 1 / (longest * facts.task.step_share))
+    return facts.task.step_share / math.hypot(1 / length, 1 / longest)
 
 
 def server_step_sizes(facts: PublicFacts, values: dict[str, Any]) -> dict[str, float]:

@@ -1,8 +1,7 @@
-"""A new loss needs one file: here, least squares."""
+"""A new loss needs one file: here, the absolute error."""
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pytest
 import torch
 
@@ -11,44 +10,29 @@ from accounting.streams import Streams
 from privfed import InputError
 from privfed.engine.recipe import Recipe
 from privfed.models.networks.architectures import named_network
-from privfed.tasks import Classification, Task
+from privfed.tasks import Classification, Regression, Task
 from tests.privfed.federations import SHAPE, facts_of, form_of, records, run
 
 SIZES = (100, 100, 100)
 
 
 @dataclass(frozen=True)
-class LeastSquares(Task):
-    output_size = 1
+class AbsoluteError(Regression):
+    loss_gradients = Task.loss_gradients
 
     def losses(self, outputs, y):
-        return (outputs[..., 0] - y).square() / 2
-
-    def record_scores(self, outputs, y):
-        return -self.losses(outputs, y).numpy()
-
-    def metrics(self, outputs, y):
-        return {"r2": float(1 - 2 * self.losses(outputs, y).mean() / y.var())}
-
-    def margins(self, outputs, y):
-        return -np.log(1e-9 - self.record_scores(outputs, y))
-
-    def likelihoods(self, outputs, y):
-        return np.exp(self.record_scores(outputs, y))
-
-    def strata(self, y):
-        return np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
+        return (outputs[..., 0] - y).abs()
 
 
 def regress(method, level, model):
     data = records()
     data = replace(data, y=data.x[:, 0, 1, 1] - data.x[:, 0, 2, 2])
-    network = named_network(model, SHAPE, LeastSquares(), Streams.from_seed(0))
+    network = named_network(model, SHAPE, AbsoluteError(), Streams.from_seed(0))
     facts = replace(facts_of(level, SIZES, network.size, 30.0, curvature=12.0), task=network.task)
     algorithm = form_of(method, level)(facts, {"rounds": 30})
     plans = tuple(calibrate_plan(plan, 30.0) for plan in algorithm.plans())
     outcome, _ = run(Recipe(algorithm, network, plans, Streams.from_seed(0)), data=data)
-    return network.task.metrics(outcome.predict(0, data.x[300:]), data.y[300:])["r2"]
+    return network.task.estimate("r2", outcome.predict(0, data.x[300:]).numpy(), data.y[300:].numpy()).value
 
 
 @pytest.mark.parametrize(
@@ -70,7 +54,8 @@ def test_a_method_that_needs_classes_says_so(method):
         regress(method, "none", "mlp")
 
 
-def test_the_closed_form_of_cross_entropys_gradient_is_autograds():
-    task, outputs = Classification(4), torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("task", [Classification(4), Regression()])
+def test_the_closed_form_of_a_losss_gradient_is_autograds(task):
+    outputs = torch.randn(2, 5, task.output_size, generator=torch.Generator().manual_seed(0))
     y = torch.arange(10).view(2, 5) % 4
     assert torch.allclose(task.loss_gradients(outputs, y), Task.loss_gradients(task, outputs, y), atol=1e-6)
