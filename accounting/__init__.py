@@ -4,12 +4,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from accounting.calibration import calibrate, calibrate_plan
+from accounting.calibration import calibrate, calibrate_for_person, calibrate_plan, calibrate_to_risk
 from accounting.events import Event
 from accounting.guarantee import Guarantee
 from accounting.ledger import OutsidePlanError
 from accounting.plan import Plan, Release, Stage
 from accounting.pricing.accountant import Epsilon, compose, epsilon
+from accounting.risk import Risk
 from accounting.validation import InvalidValueError
 
 if TYPE_CHECKING:
@@ -28,10 +29,13 @@ __all__ = [
     "Plan",
     "Release",
     "ReplayError",
+    "Risk",
     "Stage",
     "Tape",
     "calibrate",
+    "calibrate_for_person",
     "calibrate_plan",
+    "calibrate_to_risk",
     "compose",
     "epsilon",
 ]

@@ -73,6 +73,13 @@ class Guarantee:
             covers=tuple(covers),
         )
 
+    @property
+    def trust(self) -> str:
+        """Who must be honest, in one sentence."""
+        if self.trusted:
+            return f"It relies on the {_listed(self.trusted)} being honest."
+        return "The server need not be trusted."
+
     def describe(self, data: str | None = None) -> str:
         """The guarantee in plain words. `data` names the records that it protects, if those are not all."""
         if self.basis == "none" or self.unit is None or self.epsilon == math.inf:
@@ -82,15 +89,11 @@ class Guarantee:
         factor = f"{math.exp(self.epsilon):,.3g}" if self.epsilon < 6.9 else f"e^{format_epsilon(self.epsilon)}"
         opening = "Claimed, and not enforced: adding" if self.basis == "claimed" else "Adding"
         unit = _UNIT_IN_WORDS[self.unit].format(f" of {data}" if data else "")
-        trust = (
-            f"It relies on the {_listed(self.trusted)} being honest."
-            if self.trusted
-            else "The server need not be trusted."
-        )
         return (
             f"{opening} or removing {unit} makes no outcome more than {factor} times as likely, "
             f"apart from a chance of δ ({figures}). "
-            f"This covers {_listed([_COVERED_IN_WORDS[item] for item in self.covers])}, and nothing else. {trust}"
+            f"This covers {_listed([_COVERED_IN_WORDS[item] for item in self.covers])}, and nothing else. "
+            f"{self.trust}"
         )
 
 

@@ -1,9 +1,10 @@
 """Verdicts in words. None of them says that a claim is true."""
 
 import math
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
-from reports.audits import Audit, CheckRecord
+from reports.audits import Audit, CheckRecord, RiskBasis, RiskBound
 
 _EVIDENCE = {
     "claimed_epsilon": "claimed ε",
@@ -25,6 +26,42 @@ _EVIDENCE = {
     "raw_reads": "raw records are read at",
     "alpha": "chance of a false alarm",
 }
+_RISK_BASES: dict[RiskBasis, str] = {
+    "claimed mechanism": "This is the risk of the claimed mechanism, and holds only if that is what runs.",
+    "measured steps": "This is the risk of the noisy steps as they were measured, whatever ε is claimed.",
+    "claimed epsilon": "This follows from the claimed ε and δ alone, and holds only if they do.",
+}
+
+
+def risk_text(audit: Audit) -> str:
+    """The risk that the claim leaves, with what it rests on. A refuted bound is not repeated."""
+    risk = audit.risk
+    if risk is None:
+        return "Not computed."
+    if risk.refuted:
+        return "No bound is known. The claim's own does not apply, since the audit refuted what it rests on."
+    unchecked = " The audit left questions open, so the real risk may be higher." * (audit.verdict == "inconclusive")
+    return f"{risk.statement} {risk.trust} {_RISK_BASES[risk.basis]}{unchecked}"
+
+
+def risk_rows(risk: RiskBound) -> list[tuple[str, str]]:
+    """What an attack might try, each with the most that it can achieve, rounded up."""
+    rows = [
+        ("members found, at 1% false alarms", _percent_up(risk.caught_at_1_percent)),
+        ("advantage: members found minus false alarms", _up(risk.advantage)),
+        ("AUC", _up(risk.auc)),
+    ]
+    for prior, most in risk.guesses:
+        rows.append((f"a guess that is right 1 time in {1 / prior:,.0f} without the data", _percent_up(most)))
+    return rows if risk.mu is None else [*rows, ("μ of Gaussian DP", _up(risk.mu))]
+
+
+def _up(value: float, scale: int = 1) -> str:
+    return f"{float(scale * Context(3, ROUND_CEILING).create_decimal(repr(value))):g}"
+
+
+def _percent_up(share: float) -> str:
+    return f"{_up(share, 100)}%"
 
 
 def headline(audit: Audit) -> str:

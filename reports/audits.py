@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 Verdict = Literal["refuted", "not refuted", "inconclusive"]
 Refuted = Literal["epsilon", "mechanism"]
+RiskBasis = Literal["claimed mechanism", "measured steps", "claimed epsilon"]
 
 
 class FindingRecord(BaseModel):
@@ -33,6 +34,35 @@ class CheckRecord(BaseModel):
     evidence: dict[str, Any] = {}
 
 
+class RiskBound(BaseModel):
+    """The most that any attack can achieve against a mechanism. `accounting.Risk` describes the figures.
+
+    `guesses` pairs a guess's chance without the unit's data with the most that it can be with them, and `curve` pairs
+    false-alarm rates with the most members found. `statement` is the risk in one sentence.
+    """
+
+    statement: str
+    unit: str
+    caught_at_1_percent: float
+    advantage: float
+    auc: float
+    mu: float | None = None
+    guesses: list[tuple[float, float]] = []
+    curve: list[tuple[float, float]] = []
+
+
+class AuditedRisk(RiskBound):
+    """The risk that an audit's claim leaves.
+
+    `basis` says whose curve it is, and `trust` who must be honest. `refuted` means that the audit found the code or
+    the scores to be beyond that curve, so the figures bound nothing.
+    """
+
+    basis: RiskBasis
+    trust: str
+    refuted: bool = False
+
+
 class Audit(BaseModel):
     format: Literal[1] = 1
     verdict: Verdict
@@ -43,6 +73,7 @@ class Audit(BaseModel):
     assumptions: list[str] = []
     limits: list[str] = []
     versions: dict[str, str] = {}
+    risk: AuditedRisk | None = None
 
     def figure(self, name: str) -> float | None:
         """The first check's evidence of this name."""

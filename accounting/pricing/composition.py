@@ -63,10 +63,12 @@ class _Masses:
         orders = np.geomspace(1 / math.sqrt(times), 3e4, 24)[:, None] / size
         offsets = np.flatnonzero(self.shares)
         logs = np.log(self.shares[offsets])
-        reach = [
-            np.min((times * special.logsumexp(logs + side * orders * offsets, 1) - math.log(_TAIL)) / orders[:, 0])
-            for side in (-1, 1)
-        ]
+        reach = []
+        for side in (-1, 1):
+            terms = logs + side * orders * offsets
+            largest = terms.max(1)
+            moments = largest + np.log(np.exp(terms - largest[:, None]).sum(1))  # a third of logsumexp's time
+            reach.append(np.min((times * moments - math.log(_TAIL)) / orders[:, 0]))
         low, high = max(0, math.floor(-reach[0])), min((size - 1) * times, math.ceil(reach[1]))
         length = fft.next_fast_len(max(size, high - low + 1), real=True)
         wrapped = fft.irfft(fft.rfft(self.shares, length) ** times, length)
@@ -95,16 +97,17 @@ class Composition:
     """The privacy of releases that are repeated `steps[i]` times each, at most MOST_STEPS in all.
 
     Each direction, such as adding a row or removing it, has one pair for each release. The worst direction counts.
+    `coarseness` widens the bins, which is quicker and loosens both bounds.
     """
 
-    def __init__(self, directions: Iterable[Sequence[Pair]], steps: Sequence[int]) -> None:
+    def __init__(self, directions: Iterable[Sequence[Pair]], steps: Sequence[int], coarseness: float = 1) -> None:
         self._steps = steps
         self._rounding = rounding_error(sum(steps))
         self._directions = []
         for pairs in directions:
             widths = (pair.finest_interval(times) for pair, times in zip(pairs, steps, strict=True))
             accurate, affordable = zip(*widths, strict=True)
-            interval = max(min(accurate), *affordable)
+            interval = coarseness * max(min(accurate), *affordable)
             self._directions.append((interval, [pair.binned(interval) for pair in pairs]))
 
     def lower_epsilon(self, delta: float) -> float:
@@ -134,6 +137,15 @@ class Composition:
             figures = np.log(caught[caught > 0]) - masses.log_tilted_tails(interval)[caught > 0]
             worst = max(worst, np.max(figures, initial=0.0))
         return float(worst)
+
+    def upper_deltas(self, epsilons: np.ndarray) -> np.ndarray:
+        """The true δ at each ε is at most this."""
+        worst = np.zeros_like(epsilons)
+        for interval, masses, beyond in self._dominating:
+            above = np.searchsorted(masses.numbers * interval, epsilons, "right")
+            caught, log_false = np.r_[masses.tails(), 0], np.r_[masses.log_tilted_tails(interval), -np.inf]
+            worst = np.maximum(worst, (caught[above] - np.exp(epsilons + log_false[above])).clip(0) + beyond)
+        return worst.clip(max=1)
 
     def most_caught(self, false_positive_rate: float) -> float:
         """The highest true-positive rate that any attack has at this false-positive rate."""

@@ -20,7 +20,13 @@ def group_epsilon(
     """
     runs = {merge(plan.events) for plan in plans}
     general = chained_epsilon(lambda own: max(rdp_epsilon(run, own) for run in runs), delta, units * (1 + replaced))
-    has_known_noise = all(event.has_known_noise for events in runs for event in events)
-    if not (one_party and has_known_noise and units <= MOST_ROWS and len(runs) <= _MOST_PLANS_FOR_PLD):
+    if not is_priced_tightly(plans, units, one_party):
         return general
     return min(general, max(poisson_range(events, delta, units, replaced).upper for events in runs))
+
+
+def is_priced_tightly(plans: Collection[Plan], units: int, one_party: bool) -> bool:
+    """Whether `group_epsilon` has more for this group than the bound that holds for every mechanism."""
+    runs = {plan.events for plan in plans}
+    has_known_noise = all(event.has_known_noise for events in runs for event in events)
+    return one_party and has_known_noise and units <= MOST_ROWS and len(runs) <= _MOST_PLANS_FOR_PLD

@@ -24,6 +24,7 @@ __all__ = [
     "least_noise",
     "log_cdf",
     "noise_reach",
+    "worst_pairs",
 ]
 
 LEAST_NOISE = 0.05
@@ -139,11 +140,11 @@ class Profile(Composition):
     """
 
     def __init__(self, events: Sequence[Event], *, rows: int = 1, replaced: bool = False) -> None:
-        directions = zip(*(_pairs(event, rows, replaced) for event in events), strict=True)
+        directions = zip(*(worst_pairs(event, rows, replaced) for event in events), strict=True)
         super().__init__(directions, [event.steps for event in events])
 
 
-def _pairs(event: Event, rows: int, replaced: bool) -> list[MixturePair]:
+def worst_pairs(event: Event, rows: int, replaced: bool) -> list[MixturePair]:
     """Removing and adding the rows differ, and each is composed by itself. Replacing them is symmetric."""
     present, absent = Mixture.of_counts(event, binomial_logs(rows, event.sample_rate)), Mixture.of_counts(event)
     if replaced:

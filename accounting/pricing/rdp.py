@@ -36,12 +36,15 @@ def rdp_epsilon(events: Sequence[Event], delta: float) -> float:
     """ε = min over α of [RDP(α) + ln(1 − 1/α) − ln(δα)/(α − 1)], floored at 0."""
     if not events:
         return 0.0
-    total = sum(
-        e.steps * (_pure_rdp(e.pure_epsilon) if e.pure else step_rdp(e.sample_rate, e.noise_multiplier)) for e in events
-    )
-    converted = np.min(total + np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))
+    converted = np.min(total_rdp(events) + np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))
     at_infinite_order = sum(event.steps * event.pure_epsilon if event.pure else math.inf for event in events)
     return max(0.0, min(float(converted), at_infinite_order))
+
+
+def total_rdp(events: Sequence[Event]) -> np.ndarray:
+    """An upper bound on the events' RDP at each of ORDERS."""
+    each = (_pure_rdp(e.pure_epsilon) if e.pure else step_rdp(e.sample_rate, e.noise_multiplier) for e in events)
+    return sum((event.steps * rdp for event, rdp in zip(events, each, strict=True)), np.zeros_like(ORDERS))
 
 
 def _pure_rdp(epsilon: float) -> np.ndarray:

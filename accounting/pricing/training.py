@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from accounting.events import Event, merge
-from accounting.pricing.samplers.balls_in_bins import balls_in_bins_range
-from accounting.pricing.samplers.fixed_size import fixed_size_range
+from accounting.pricing.curves import Curve, poisson_curve
+from accounting.pricing.samplers.balls_in_bins import balls_in_bins_curve, balls_in_bins_range
+from accounting.pricing.samplers.fixed_size import fixed_size_curve, fixed_size_range
 from accounting.pricing.samplers.poisson import poisson_range
 from accounting.pricing.samplers.ranges import MOST_ROWS, NO_NOISE, EpsilonRange, Neighbours
-from accounting.pricing.samplers.shuffle import shuffle_range
+from accounting.pricing.samplers.shuffle import shuffle_curve, shuffle_range
 from accounting.validation import InvalidValueError, check_count, check_delta
 
 __all__ = ["MOST_ROWS", "EpsilonRange", "Neighbours", "Noise", "Sampler", "Training", "poisson_range"]
@@ -16,6 +17,7 @@ __all__ = ["MOST_ROWS", "EpsilonRange", "Neighbours", "Noise", "Sampler", "Train
 Sampler = Literal["poisson", "shuffle", "fixed-size", "balls-in-bins"]
 Noise = Literal["gaussian", "laplace"]
 _RANGES = {"shuffle": shuffle_range, "fixed-size": fixed_size_range, "balls-in-bins": balls_in_bins_range}
+_CURVES = {"shuffle": shuffle_curve, "fixed-size": fixed_size_curve, "balls-in-bins": balls_in_bins_curve}
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,10 @@ class Training:
             return NO_NOISE
         found = _RANGES[self.sampler](self.event, delta, self.rows_per_person, self.neighbours)
         return found._replace(lower=min(found.lower, found.upper))
+
+    def curve(self) -> Curve:
+        """The upper bound of `epsilon_range` at every δ, from which `accounting.Risk.of_curve` gives the risk."""
+        events = merge([self.event])
+        if self.sampler == "poisson" or self.sample_rate == 1 or not events:
+            return poisson_curve(events, self.rows_per_person, self.neighbours == "replace-one")
+        return _CURVES[self.sampler](self.event, self.rows_per_person, self.neighbours)

@@ -9,9 +9,10 @@ import numpy as np
 
 import reports
 from attacks.audit import Check, overall_verdict
+from privfed.auditing.risks import StatedRisk
 from privfed.auditing.statement import Statement
 from privfed.version import __version__
-from reports.audits import CheckRecord
+from reports.audits import AuditedRisk, CheckRecord
 
 
 def audit_record(statement: Statement, checks: Sequence[Check], claim: dict[str, Any]) -> reports.Audit:
@@ -27,7 +28,13 @@ def audit_record(statement: Statement, checks: Sequence[Check], claim: dict[str,
         assumptions=statement.assumptions,
         limits=statement.limits,
         versions={"privfed": __version__},
+        risk=None if statement.risk is None else _risk(statement.risk, checks),
     )
+
+
+def _risk(fields: StatedRisk, checks: Sequence[Check]) -> AuditedRisk:
+    refuted = any(check.findings for check in checks if check.name not in fields["survives"])
+    return AuditedRisk(**fields["figures"], refuted=refuted)
 
 
 def _strict(value: Any) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from privfed.auditing.claims import Claim
+from privfed.auditing.risks import StatedRisk, stated_risk
 
 NEIGHBOURS = {"add-remove": "adding or removing", "replace-one": "replacing", "zero-out": "zeroing out"}
 _NOISES = {"gaussian": "in L2, adds the stated Gaussian noise", "laplace": "in L1, adds the stated Laplace noise"}
@@ -21,12 +22,16 @@ UNSEEN = "Tuning on private data, other releases from the same data, and floatin
 
 @dataclass(frozen=True)
 class Statement:
-    """A claim in words, with what its audit takes on trust and what none of the checks can see."""
+    """A claim in words, with what its audit takes on trust and what none of the checks can see.
+
+    `risk` comes from `privfed.auditing.risks`.
+    """
 
     subject: str
     text: str
     assumptions: list[str]
     limits: list[str]
+    risk: StatedRisk | None = None
 
 
 def statement_of(claim: Claim) -> Statement:
@@ -60,4 +65,4 @@ def statement_of(claim: Claim) -> Statement:
         assumptions.append("The rows are independent trials: each is another canary, with a coin of its own.")
     if crowded := [run for run in claim.runs().values() if run.records and claim.delta * run.records >= 1]:
         assumptions.append(f"δ is acceptable, although it is not below 1/{crowded[0].records:,}, one over the records.")
-    return Statement(subject, text, assumptions, limits)
+    return Statement(subject, text, assumptions, limits, stated_risk(claim))

@@ -117,7 +117,7 @@ def audit(
 
 
 def _print_audit(result: "Audit") -> None:
-    from reports.audit_wording import headline, outcome
+    from reports.audit_wording import headline, outcome, risk_text
 
     say(f"Claim for {result.subject}: {result.statement}")
     print_table(
@@ -136,4 +136,5 @@ def _print_audit(result: "Audit") -> None:
         if lines:
             more = [f"and {len(lines) - 12} more, which --json and --out list"] if len(lines) > 13 else lines[12:]
             say("\n  - ".join([f"{title}:", *lines[:12], *more]))
+    say(f"\nRisk: {risk_text(result)}")
     say(f"\nVerdict: {result.verdict}. {headline(result)}")

@@ -7,8 +7,11 @@ whether it is rounded down or up.
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS, Composition
+from accounting.pricing.curves import EPSILONS, Curve, chained_curve, unsampled_curve
 from accounting.pricing.samplers.epochs import (
     MOST_BATCHES,
     MOST_NOISE,
@@ -30,11 +33,23 @@ def balls_in_bins_range(event: Event, delta: float, rows: int, neighbours: Neigh
     unsampled = unsampled_epsilon([replace(event, steps=epochs)], delta, units)
     figures = {f"no amplification: a row is used in {epochs:,} epoch(s)": unsampled}
     batches = min(fewest, MOST_BATCHES)
-    if event.noise_multiplier >= least_relative_noise(event.laplace) and event.steps // batches <= MOST_STEPS:
+    if _can_be_priced(event, batches):
         reason = "PLD, for balls-in-bins" if units == 1 else "PLD for balls-in-bins, and the group rule"
         figures[reason] = chained_epsilon(_dominating(event, batches).upper_epsilon, delta, units)
     reason = min(figures, key=lambda why: figures[why])
     return EpsilonRange(_lower(event, most, delta, rows, replaced), figures[reason], reason)
+
+
+def balls_in_bins_curve(event: Event, rows: int, neighbours: Neighbours) -> Curve:
+    fewest, units = batches_in_an_epoch(event.sample_rate)[0], rows * (1 + (neighbours == "replace-one"))
+    curve = unsampled_curve([replace(event, steps=-(-event.steps // fewest))], units)
+    if not _can_be_priced(event, batches := min(fewest, MOST_BATCHES)):
+        return curve
+    return np.minimum(curve, chained_curve(_dominating(event, batches).upper_deltas(EPSILONS), units))
+
+
+def _can_be_priced(event: Event, batches: int) -> bool:
+    return event.noise_multiplier >= least_relative_noise(event.laplace) and event.steps // batches <= MOST_STEPS
 
 
 def _dominating(event: Event, batches: int) -> Composition:

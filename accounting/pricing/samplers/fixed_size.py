@@ -14,6 +14,7 @@ import numpy as np
 
 from accounting.events import Event
 from accounting.pricing.composition import Composition, Pair
+from accounting.pricing.curves import EPSILONS, Curve, poisson_curve, unsampled_curve
 from accounting.pricing.mixtures import LEAST_NOISE, Mixture, MixturePair, binomial_logs
 from accounting.pricing.pairs import DiscretePair, SplicedPair
 from accounting.pricing.pld import within_range
@@ -44,6 +45,16 @@ def fixed_size_range(event: Event, delta: float, rows: int, neighbours: Neighbou
         figures["RDP, for sampling without replacement"] = _rdp_without_replacement(event, delta)
     reason = min(figures, key=lambda why: figures[why])
     return EpsilonRange(_lower(event, delta, rows, neighbours), figures[reason], reason)
+
+
+def fixed_size_curve(event: Event, rows: int, neighbours: Neighbours) -> Curve:
+    if rows == 1 and neighbours == "add-remove":
+        return poisson_curve((_halved(event),))
+    curve = unsampled_curve([event], rows if neighbours == "zero-out" else 2 * rows)
+    if not can_be_priced([event]):
+        return curve
+    tight = Composition(_dominating(within_range(event), rows, neighbours), [event.steps])
+    return np.minimum(curve, tight.upper_deltas(EPSILONS))
 
 
 def _dominating(event: Event, rows: int, neighbours: Neighbours) -> list[list[Pair]]:

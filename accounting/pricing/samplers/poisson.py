@@ -19,6 +19,15 @@ def poisson_range(events: tuple[Event, ...], delta: float, rows: int = 1, replac
     hidden = math.prod((1 - e.sample_rate) ** (rows * e.steps) for e in known if e.noise_multiplier == 0)
     if 1 - hidden > delta:
         return NO_NOISE
+    found = poisson_upper(events, delta, rows, replaced)
+    if found.lower == found.upper:
+        return found
+    return found._replace(lower=min(found.upper, poisson_lower(known, delta, rows, replaced)))
+
+
+def poisson_upper(events: tuple[Event, ...], delta: float, rows: int, replaced: bool) -> EpsilonRange:
+    """The upper bound of `poisson_range` for events with noise, without the time that a lower bound takes."""
+    known = [event for event in events if event.has_known_noise]
     is_plain = rows == 1 and not replaced
     rdp, pld = compose(events, delta) if is_plain else (None, None)
     upper = unsampled_epsilon(events, delta, rows * (1 + replaced)) if len(known) == len(events) else math.inf
@@ -29,7 +38,7 @@ def poisson_range(events: tuple[Event, ...], delta: float, rows: int = 1, replac
     sampling = "without sampling" if all(event.sample_rate == 1 for event in events) else "for Poisson sampling"
     figures = {EXTREME: upper, f"RDP, {sampling}": rdp, f"PLD, {sampling}": pld}
     upper, _, reason = min((f, -rank, why) for rank, (why, f) in enumerate(figures.items()) if f is not None)
-    return EpsilonRange(min(upper, poisson_lower(known, delta, rows, replaced)), upper, reason, rdp)
+    return EpsilonRange(0.0, upper, reason, rdp)
 
 
 def poisson_lower(events: list[Event], delta: float, rows: int, replaced: bool) -> float:

@@ -16,6 +16,8 @@ from accounting.pricing.pld import within_range
 
 Neighbours = Literal["add-remove", "replace-one", "zero-out"]
 MOST_ROWS = 1000
+# The group rule tries δ′ = δ·e^(−x) for each of these.
+CHAIN_EXPONENTS = np.r_[0, np.geomspace(0.5, 600, 120)]
 EXTREME = "no amplification is granted at these extreme settings"
 
 
@@ -45,7 +47,7 @@ def unsampled_epsilon(events: Sequence[Event], delta: float, sensitivity: float 
 
 def chained_epsilon(epsilon_at: Callable[[float], float], delta: float, units: int) -> float:
     """The group rule: (ε, δ′) for one unit is (k·ε, δ′·Σᵢ e^(iε)) for k of them, with i from 0 to k − 1."""
-    for exponent in np.r_[0, np.geomspace(0.5, 600, 120)]:
+    for exponent in CHAIN_EXPONENTS:
         smaller = delta * math.exp(-exponent)
         epsilon = epsilon_at(smaller) if smaller else math.inf
         if epsilon < math.inf and np.logaddexp.reduce(epsilon * np.arange(units)) <= exponent:

@@ -12,30 +12,40 @@ import numpy as np
 
 from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS
+from accounting.pricing.curves import Curve, unsampled_curve
 from accounting.pricing.samplers.epochs import MOST_BATCHES, MOST_NOISE, Attack, attacked_epsilon, batches_in_an_epoch
 from accounting.pricing.samplers.ranges import EpsilonRange, Neighbours, unsampled_epsilon
 
 
 @lru_cache(maxsize=256)
 def shuffle_range(event: Event, delta: float, rows: int, neighbours: Neighbours) -> EpsilonRange:
-    epochs = -(-event.steps // batches_in_an_epoch(event.sample_rate)[0])
+    epochs = _epochs_begun(event)
     reason = f"shuffling earns no amplification: a row is used in {epochs:,} epoch(s)"
     if neighbours == "add-remove":
         reason += ", and pushes another row out of its batch"
-    upper = _upper(event, epochs, delta, rows, neighbours)
+    upper = min(unsampled_epsilon(events, delta, moved) for events, moved in _dominating(event, rows, neighbours))
     return EpsilonRange(_lower(event, delta, rows, neighbours), upper, reason)
 
 
-def _upper(event: Event, epochs: int, delta: float, rows: int, neighbours: Neighbours) -> float:
-    once = replace(event, steps=epochs)
+def shuffle_curve(event: Event, rows: int, neighbours: Neighbours) -> Curve:
+    return np.min([unsampled_curve(events, moved) for events, moved in _dominating(event, rows, neighbours)], axis=0)
+
+
+def _epochs_begun(event: Event) -> int:
+    return -(-event.steps // batches_in_an_epoch(event.sample_rate)[0])
+
+
+def _dominating(event: Event, rows: int, neighbours: Neighbours) -> list[tuple[list[Event], int]]:
+    """Runs without sampling that are each no more private, with the clip norms by which their sums move."""
+    once = replace(event, steps=_epochs_begun(event))
     if neighbours != "add-remove":
-        return unsampled_epsilon([once], delta, rows if neighbours == "zero-out" else 2 * rows)
+        return [([once], rows if neighbours == "zero-out" else 2 * rows)]
     # An added row moves its batch by two clip norms, and the row that it displaces moves the last batch by one.
     if event.laplace and rows > 1:
-        by_epoch = unsampled_epsilon([once], delta, 3 * rows)
+        by_epoch = ([once], 3 * rows)
     else:
-        by_epoch = unsampled_epsilon([once, replace(once, noise_multiplier=once.noise_multiplier / 2)], delta, rows)
-    return min(by_epoch, unsampled_epsilon([event], delta, 2 * rows))
+        by_epoch = ([once, replace(once, noise_multiplier=once.noise_multiplier / 2)], rows)
+    return [by_epoch, ([event], 2 * rows)]
 
 
 @dataclass(frozen=True)

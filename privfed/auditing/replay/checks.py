@@ -15,6 +15,7 @@ from privfed.auditing.replay.recording import Recording, record
 from privfed.auditing.replay.replays import Replays
 from privfed.auditing.replay.target import Target
 from privfed.auditing.results import audit_record
+from privfed.auditing.risks import planned_risk
 from privfed.auditing.statement import UNSEEN, Statement
 from privfed.data.dataset import Dataset
 from privfed.engine.channel import ObserverName
@@ -102,7 +103,7 @@ def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
     ]
     limits = ["Faults that only other settings, models or data bring out.", UNSEEN]
     subject = f"{cell.name}{variant} at {cell.facts.level} level, on {dataset.name} with {cell.facts.clients} clients"
-    return Statement(subject, cell.statement, assumptions, limits)
+    return Statement(subject, cell.statement, assumptions, limits, planned_risk(cell.plans, cell.guarantee))
 
 
 def _guarded(name: str, work: Callable[[Check], Check | None]) -> Check:

@@ -219,3 +219,25 @@ def test_the_examples_are_not_refuted(cli, claim):
 def test_the_examples_broken_twins_are_refuted(cli, claim, kind):
     broken = getattr(privfed.Claim.from_file(EXAMPLES / claim), kind).replace(":sound", ":broken")
     assert answer(cli, EXAMPLES / claim, f"--{kind}", broken)["checks"][2]["refutes"] == "mechanism"
+
+
+def test_the_risk_is_the_stated_mechanisms_whatever_epsilon_is_claimed(cli, tmp_path):
+    run = ("--sample-rate", 0.25, "--noise-multiplier", 3.5546, "--steps", 80, "--sampler", "poisson", "--epsilon", 1)
+    status, out, _ = cli("audit", *run, "--out", tmp_path)
+    risk = reports.load_audit(tmp_path).risk
+    assert (status, risk.basis, risk.refuted) == (1, "claimed mechanism", False)
+    for text in (out, (tmp_path / "audit.html").read_text(encoding="utf-8")):
+        assert "can find at most 5. Whoever holds the data and adds the noise is trusted." in text
+    person = answer(cli, *run, "--rows-per-person", 2)["risk"]
+    assert person["statement"].startswith("Of 100 people")
+    assert person["caught_at_1_percent"] > 3 * risk.caught_at_1_percent
+
+
+def test_a_risk_that_the_scores_refute_is_not_shown(cli, tmp_path):
+    (tmp_path / "scores.csv").write_text(
+        "score,member\n" + "".join(f"{n % 2 + n / 1e4},{n % 2}\n" for n in range(2000))
+    )
+    claim = ("--scores", tmp_path / "scores.csv", "--epsilon", 1)
+    risk = answer(cli, *claim)["risk"]
+    assert (risk["basis"], risk["refuted"]) == ("claimed epsilon", True)
+    assert "Risk: No bound is known." in cli("audit", *claim)[1]

@@ -21,13 +21,18 @@ def python(*arguments, cwd=ROOT):
 
 def test_epsilon_prints_json_alone_and_loads_no_torch():
     done = python("-X", "importtime", "-m", "privfed", "epsilon", *QUESTION, "--noise-multiplier", 1, "--json")
-    assert json.loads(done.stdout) == {"rdp": pytest.approx(2.101, abs=1e-3), "pld": pytest.approx(1.828, abs=1e-3)}
+    assert json.loads(done.stdout) == {
+        "rdp": pytest.approx(2.101, abs=1e-3),
+        "pld": pytest.approx(1.828, abs=1e-3),
+        "risk": pytest.approx({"caught_at_1_percent": 0.02913, "advantage": 0.16102, "auc": 0.61485}, abs=1e-4),
+    }
     assert all(line.startswith("import time:") for line in done.stderr.splitlines())
     assert "torch" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 def test_infinite_and_missing_figures_are_strict_json(cli):
-    assert json.loads(cli("epsilon", *QUESTION, "--noise-multiplier", 0, "--json")[1]) == {"rdp": "inf", "pld": "inf"}
+    bare = json.loads(cli("epsilon", *QUESTION, "--noise-multiplier", 0, "--json")[1])
+    assert (bare["rdp"], bare["pld"], bare["risk"]["caught_at_1_percent"]) == ("inf", "inf", pytest.approx(1, abs=1e-4))
     assert json.loads(cli("epsilon", *QUESTION, "--noise-multiplier", 0.1, "--json")[1])["pld"] is None
     assert "not computed" in cli("epsilon", *QUESTION, "--noise-multiplier", 0.1)[1]
 
@@ -36,6 +41,14 @@ def test_calibrate_answers_as_json_and_as_a_table(cli):
     noise = accounting.calibrate(0.01, 1000, 1)
     assert json.loads(cli("calibrate", *QUESTION, "--epsilon", 1, "--json")[1]) == {"noise_multiplier": noise}
     assert str(noise) in cli("calibrate", *QUESTION, "--epsilon", 1)[1]
+
+
+def test_calibrate_meets_a_risk_and_says_what_epsilon_that_is(cli):
+    question = ("calibrate", "--sample-rate", 0.25, "--steps", 80, "--caught", 0.05, "--false-alarms", 0.01)
+    found = json.loads(cli(*question, "--json")[1])
+    assert (found["noise_multiplier"], found["rdp"]) == pytest.approx((3.389, 3.178), abs=0.002)
+    assert 0.0499 < found["risk"]["caught_at_1_percent"] <= 0.05
+    assert "1 in 100 outsiders can find at most 5." in cli(*question)[1]
 
 
 def test_methods_and_inspect_list_what_there_is(cli, tmp_path):
@@ -52,6 +65,10 @@ def test_methods_and_inspect_list_what_there_is(cli, tmp_path):
         ("epsilon --sample-rate 0.1 --noise-multiplier 1 --steps 2.5", "--steps"),
         ("calibrate --sample-rate 0.1 --steps 1 --epsilon inf", "--epsilon"),
         ("report nowhere", "results.json"),
+        ("calibrate --sample-rate 0.1 --steps 1", "--caught"),
+        ("calibrate --sample-rate 0.1 --steps 1 --epsilon 1 --caught 0.05", "one target"),
+        ("calibrate --sample-rate 0.1 --steps 1 --caught 5", "--caught"),
+        ("calibrate --sample-rate 0.1 --steps 1 --caught 0.05 --false-alarms 0", "--false-alarms"),
         ("run --epsilon -1", "epsilon"),
         ("run --epsilon nan", "epsilon"),
         ("run --epsilon 1e-9", "can't be reached"),

@@ -4,6 +4,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from accounting.pricing.curves import Curve
 from attacks.audit import Check
 from privfed.auditing.subjects.program.accounting import Claimed, check_accounting, claim_for
 from privfed.auditing.subjects.program.evidence import Evidence
@@ -22,10 +25,11 @@ CHECKS = ("accounting", "sensitivity", "sampling", "noise", "flow")
 
 @dataclass(frozen=True)
 class Audited:
-    """The checks, and the claim that they tested if there was one."""
+    """The checks, the claim that they tested if there was one, and the curve of the steps if those were measured."""
 
     checks: list[Check]
     claim: Claimed | None = None
+    curve: Curve | None = None
 
 
 def audit_program(program: Program) -> Audited:
@@ -64,7 +68,9 @@ def _judged(execution: Check, evidence: Evidence) -> Audited:
     if flow.findings:
         checks[0].summary += " That covers the noisy values alone, and no ε covers what goes around them."
     claim = max(claims, key=lambda claim: claim.epsilon, default=None)
-    return Audited([execution, *checks, check_noise(evidence), flow], claim)
+    program = evidence.runner.program
+    curve = np.max([party.curve(program.delta, program.relation) for party in parties], axis=0)
+    return Audited([execution, *checks, check_noise(evidence), flow], claim, curve)
 
 
 def _undecided(execution: Check, flow: Check | None = None) -> Audited:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from attacks.audit import Check
 from privfed.auditing.claims import Claim
+from privfed.auditing.risks import measured_risk
 from privfed.auditing.statement import NEIGHBOURS, UNSEEN, Statement
 from privfed.auditing.subjects.program.audit import audit_program
 from privfed.auditing.subjects.program.subject import Program
@@ -34,5 +35,6 @@ def check_program(claim: Claim) -> Iterator[Check | Statement]:
         assumptions.append("The number of records is public, and data that is not trained on needs no protection.")
     assumptions += [f"{name!r} never leaves its client." for name in program.local]
     text = f"{stated}{source}, for {NEIGHBOURS[program.relation]} any one {program.privacy}."
-    yield Statement(claim.name or path.resolve().name, text, assumptions, [UNSEEN])
+    risk = None if audited.curve is None else measured_risk(audited.curve, program.is_client_level)
+    yield Statement(claim.name or path.resolve().name, text, assumptions, [UNSEEN], risk)
     yield from audited.checks

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from accounting.plan import Event, merge
+from accounting.pricing.curves import Curve, pair_curve, poisson_curve
 from accounting.pricing.pld import MOST_EVENTS
 from accounting.pricing.training import EpsilonRange, Neighbours, Training, poisson_range
 from privfed.auditing.subjects.program import samplers, shifts
@@ -14,6 +15,8 @@ from privfed.auditing.subjects.program.evidence import Evidence
 from privfed.auditing.subjects.program.samplers import Sampling
 from privfed.auditing.subjects.program.shifts import Measured
 from privfed.auditing.subjects.program.streams import EVERYONE, Stream, streams_of
+
+_PLAIN = ("all", "poisson", "chosen")
 
 
 @dataclass(eq=False)
@@ -49,7 +52,7 @@ class Party:
         return f" of {self.name}" if self.name else ""
 
     def epsilon_range(self, delta: float, neighbours: Neighbours) -> EpsilonRange:
-        plain = [course for course in self.courses if course.sampling.how in ("all", "poisson", "chosen")]
+        plain = [course for course in self.courses if course.sampling.how in _PLAIN]
         found = [
             _by_sampler(course, delta / len(self.courses), neighbours) for course in self.courses if course not in plain
         ]
@@ -61,6 +64,16 @@ class Party:
         upper = sum(own.upper for own in found)
         lower = max(own.lower for own in found)
         return EpsilonRange(min(lower, upper), upper, found[0].reason, found[0].rdp if len(found) == 1 else None)
+
+    def curve(self, delta: float, neighbours: Neighbours) -> Curve:
+        """The upper bound at every δ. Samplers that can't be composed give only the one at `delta`."""
+        if all(course.sampling.how in _PLAIN for course in self.courses):
+            events = merge(event for course in self.courses for event in _events(course, 1))
+            return poisson_curve(events, 1, neighbours == "replace-one")
+        runs = [_training(course, kind, 1, neighbours) for course in self.courses for kind in course.limits]
+        if len(runs) == len(self.courses) == 1:
+            return runs[0].curve()
+        return pair_curve(self.epsilon_range(delta, neighbours).upper, delta)
 
 
 def parties_of(evidence: Evidence) -> list[Party]:
@@ -174,21 +187,24 @@ def _in_levels(values: np.ndarray, side: int) -> np.ndarray:
 
 def _by_sampler(course: Course, delta: float, neighbours: Neighbours) -> EpsilonRange:
     """An unknown sampler earns no amplification, and gives a lower bound only from a single step."""
-    found, ranges = course.sampling, []
+    ranges = []
     for kind in course.limits:
-        sides = []
-        for side in (0, 1):
-            values = _per_sample(course, kind, side)
-            shift, steps, rate = float(values.max() if side else np.median(values)), len(values), found.rates[side]
-            how = found.how
-            if how in ("shuffle", "balls-in-bins") and found.detail != "as declared":
-                steps = round(found.turns[side] / rate)
-            elif how not in ("fixed-size", "shuffle", "balls-in-bins"):
-                how, rate = "poisson", 1.0 if side else min(rate, 1.0) if found.how == "with replacement" else 0.0
-            steps = -(-steps // 2) if not side and values.min() < 0.98 * shift else steps
-            run = Training(rate, 1 / max(shift, 1e-9), steps, how, neighbours, noise=kind)  # type: ignore[arg-type]
-            sides.append(run.epsilon_range(delta / len(course.limits)))
+        sides = [_training(course, kind, side, neighbours).epsilon_range(delta / len(course.limits)) for side in (0, 1)]
         ranges.append(sides[1]._replace(lower=sides[0].lower))
     if not ranges:
         return EpsilonRange(0.0, 0.0, "nothing is released", 0.0)
     return ranges[0]._replace(lower=max(own.lower for own in ranges), upper=sum(own.upper for own in ranges))
+
+
+def _training(course: Course, kind: str, side: int, neighbours: Neighbours) -> Training:
+    """With the least shifts and rate, or for side 1 the most."""
+    found = course.sampling
+    values = _per_sample(course, kind, side)
+    shift, steps, rate = float(values.max() if side else np.median(values)), len(values), found.rates[side]
+    how = found.how
+    if how in ("shuffle", "balls-in-bins") and found.detail != "as declared":
+        steps = round(found.turns[side] / rate)
+    elif how not in ("fixed-size", "shuffle", "balls-in-bins"):
+        how, rate = "poisson", 1.0 if side else min(rate, 1.0) if found.how == "with replacement" else 0.0
+    steps = -(-steps // 2) if not side and values.min() < 0.98 * shift else steps
+    return Training(rate, 1 / max(shift, 1e-9), steps, how, neighbours, noise=kind)  # type: ignore[arg-type]
