@@ -15,11 +15,10 @@ from scipy import special
 
 from accounting.events import Event, merge
 from accounting.pricing.composition import MOST_STEPS, Composition, Pair
-from accounting.pricing.mixtures import least_noise, worst_pairs
+from accounting.pricing.mixtures import MOST_ROWS, least_noise, worst_pairs
 from accounting.pricing.pairs import DiscretePair
 from accounting.pricing.pld import MOST_EVENTS, within_range
 from accounting.pricing.rdp import ORDERS, total_rdp
-from accounting.pricing.samplers.ranges import MOST_ROWS
 
 Curve = np.ndarray
 

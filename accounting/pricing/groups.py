@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from accounting.plan import Plan, merge
+from accounting.pricing.mixtures import MOST_ROWS
 from accounting.pricing.rdp import rdp_epsilon
 from accounting.pricing.samplers.poisson import poisson_range
-from accounting.pricing.samplers.ranges import MOST_ROWS, chained_epsilon
+from accounting.pricing.samplers.ranges import chained_epsilon
 
 _MOST_PLANS_FOR_PLD = 16
 

@@ -16,6 +16,7 @@ from accounting.pricing.composition import MOST_STEPS, Bins, Composition, interv
 
 __all__ = [
     "LEAST_NOISE",
+    "MOST_ROWS",
     "MOST_STEPS",
     "Mixture",
     "MixturePair",
@@ -28,6 +29,7 @@ __all__ = [
 ]
 
 LEAST_NOISE = 0.05
+MOST_ROWS = 1000
 _LEAST_LAPLACE_NOISE = 0.005
 _OUTPUTS = 4000
 

@@ -5,10 +5,11 @@ from typing import Literal, get_args
 
 from accounting.events import Event, merge
 from accounting.pricing.curves import Curve, poisson_curve
+from accounting.pricing.mixtures import MOST_ROWS
 from accounting.pricing.samplers.balls_in_bins import balls_in_bins_curve, balls_in_bins_range
 from accounting.pricing.samplers.fixed_size import fixed_size_curve, fixed_size_range
 from accounting.pricing.samplers.poisson import poisson_range
-from accounting.pricing.samplers.ranges import MOST_ROWS, NO_NOISE, EpsilonRange, Neighbours
+from accounting.pricing.samplers.ranges import NO_NOISE, EpsilonRange, Neighbours
 from accounting.pricing.samplers.shuffle import shuffle_curve, shuffle_range
 from accounting.validation import InvalidValueError, check_count, check_delta
 

@@ -15,7 +15,6 @@ from accounting.pricing.mixtures import least_noise
 from accounting.pricing.pld import within_range
 
 Neighbours = Literal["add-remove", "replace-one", "zero-out"]
-MOST_ROWS = 1000
 # The group rule tries δ′ = δ·e^(−x) for each of these.
 CHAIN_EXPONENTS = np.r_[0, np.geomspace(0.5, 600, 120)]
 EXTREME = "no amplification is granted at these extreme settings"

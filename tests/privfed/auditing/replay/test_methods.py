@@ -42,6 +42,8 @@ def test_no_baseline_is_refuted(method, privacy):
     assert result.verdict == "not refuted"
     releases_nothing = (method, privacy) == ("local", "client")
     assert (found["canaries"].verdict == "not run") == releases_nothing
+    assert (result.risk.unit, result.risk.refuted) == (privacy, False)
+    assert result.risk.caught_at_1_percent == pytest.approx(0.01 if releases_nothing else 0.045, abs=0.015)
     assert ("not run: sensitivity, noise and sampling, canaries" in headline(result)) == releases_nothing
 
 

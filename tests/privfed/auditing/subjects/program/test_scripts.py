@@ -55,6 +55,10 @@ def test_other_samplers_are_priced_as_what_they_are(table, arguments, run, neigh
     sound = in_numpy(table, arguments, **claim)
     assert_outcome(sound, "not refuted")
     assert sound.figure("supported_epsilon") == pytest.approx(claim["epsilon"] / 1.03, rel=0.01)
+    stated = privfed.audit(
+        **dict(zip(("sample_rate", "noise_multiplier", "steps", "sampler"), (*run, "poisson"), strict=False)), **claim
+    )
+    assert (sound.risk.basis, sound.risk.auc) == ("measured steps", pytest.approx(stated.risk.auc, abs=0.005))
     # The bounds for shuffling are far apart, and a fifth less noise leaves the claim between them.
     assert_outcome(in_numpy(table, f"{arguments} short", **claim), "inconclusive" if "shuffle" in run else "accounting")
 
