@@ -29,6 +29,7 @@ class Post:
                 f"{stack.count} federation(s) in the stack, which federation.for_server(value) adds"
             )
         copies = payload.mapped(lambda tensor: stack.take(tensor, lanes.federations))
+        copies = self._completed(lanes, copies) if isinstance(copies, Logits) else copies
         self._send(lanes, name, np.full_like(lanes.clients, SERVER), lanes.clients, copies)
         if isinstance(payload, ModelWeights):
             self._models, self._told = payload.weights, None

@@ -118,21 +118,21 @@ class Findings:
 
     Attributes:
         results: One for each attack and observer that could be scored.
-        scored: The names of the attacks that they come from.
+        scored: The attacks and observers that they come from.
         read: The name and the payload's type of each client message from which an attack made a guess.
-        reasons: By attack, why it made no guess from some message, or from any.
+        reasons: By attack and observer, why it made no guess from some message, or from any.
         risk: Whom the strongest membership attack finds.
     """
 
     results: list[AttackResult] = field(default_factory=list)
-    scored: set[str] = field(default_factory=set)
+    scored: set[tuple[str, str]] = field(default_factory=set)
     read: set[tuple[str, str]] = field(default_factory=set)
-    reasons: dict[str, str] = field(default_factory=dict)
+    reasons: dict[tuple[str, str], str] = field(default_factory=dict)
     risk: Risk | None = None
 
     def add(self, kind: type[Attack], *results: AttackResult) -> None:
         self.results += results
-        self.scored.add(kind.name)
+        self.scored |= {(kind.name, result.observer) for result in results}
 
 
 class Game(ABC):

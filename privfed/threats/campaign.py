@@ -1,6 +1,6 @@
 """All the attacks on one cell: the work that they need, and what they found and left out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -52,9 +52,7 @@ class Campaign:
             findings = game.conclude(match, dataset, parts, cell.personal_models)
             cell.attacks += findings.results
             cell.risk, read = cell.risk or findings.risk, read | findings.read
-            cell.skipped_attacks += [
-                _skipped(kind, findings) for kind in match.attacks if kind.name not in findings.scored
-            ]
+            cell.skipped_attacks += [skipped for kind in match.attacks for skipped in _skipped(kind, findings)]
         partly_read = {name for name, _ in read}
         unread = (
             f"{name} (as {kind})" if name in partly_read else name for name, kind in sent if (name, kind) not in read
@@ -74,7 +72,16 @@ class Campaign:
         return Played(place, game.play(match, dataset, part))
 
 
-def _skipped(kind: type[Attack], findings: Findings) -> SkippedAttack:
-    types, observers = " or ".join(read.__name__ for read in kind.reads), " or ".join(kind.observers)
-    silence = f"No message of type {types} reached the {observers} {kind.game.span}."
-    return SkippedAttack(name=kind.name, reason=findings.reasons.get(kind.name) or silence)
+def _skipped(kind: type[Attack], findings: Findings) -> Iterator[SkippedAttack]:
+    """Why it gave no result, or none for one of its observers. A participant who hears nothing needs no excuse."""
+    types = " or ".join(read.__name__ for read in kind.reads)
+    missing = [observer for observer in kind.observers if (kind.name, observer) not in findings.scored]
+    reasons = {observer: findings.reasons.get((kind.name, observer)) for observer in missing}
+    if len(missing) == len(kind.observers):
+        silence = f"No message of type {types} reached the {' or '.join(missing)} {kind.game.span}."
+        yield SkippedAttack(name=kind.name, reason=next(filter(None, reasons.values()), silence))
+        return
+    for observer, reason in reasons.items():
+        if reason or observer == "server":
+            silence = f"No message of type {types} reached it {kind.game.span}."
+            yield SkippedAttack(name=kind.name, reason=f"Not run by the {observer}. {reason or silence}")

@@ -23,6 +23,7 @@ from privfed.threats.signs import signs_of
 from privfed.threats.view import View
 
 _MOST_REPEATS = 8
+_DECLINED = object()
 
 
 class Source(NamedTuple):
@@ -74,7 +75,7 @@ class Router:
         self._sent: Counter[object] = Counter()
         for observer in ("final-model", "server", "participant"):
             for kind in (kind for kind in match.attacks if observer in kind.observers):
-                self._instances[kind, observer] = {} if kind.reads else {Source(): self._made(kind)}
+                self._instances[kind, observer] = {} if kind.reads else {Source(): self._made(kind, observer)}
 
     @property
     def subscriptions(self) -> list[Subscription]:
@@ -108,7 +109,7 @@ class Router:
     def finish(self, kind: type[Attack], observer: ObserverName, source: Source) -> Any:
         """That instance's guess, or None if it does not apply."""
         attack = self._instances[kind, observer].get(source)
-        guess = None if attack is None else self._guarded(kind, attack.finish, _DECLINED)
+        guess = None if attack is None else self._guarded(kind, observer, attack.finish, _DECLINED)
         if attack is not None and guess is None:
             raise AttackError(f"{kind.name}'s finish returned nothing. Return a guess, or raise NotApplicableError")
         if guess is None or guess is _DECLINED:
@@ -142,31 +143,29 @@ class Router:
     def _deliver(self, kind: type[Attack], observer: ObserverName, source: Source, heard: Heard) -> None:
         instances, own = self._instances[kind, observer], heard.federations < self._views[kind].federations
         if own.any() and source not in instances:
-            instances[source] = self._made(kind)
+            instances[source] = self._made(kind, observer)
         if own.any() and (attack := instances[source]) is not None:
             heard = heard if own.all() else heard.where(own)
             if not kind.__module__.startswith("privfed."):  # it may change its tensors, and others read them too
                 heard = Heard(heard.round, +heard.federations, +heard.senders, heard.payload.mapped(Tensor.clone))
-            if self._guarded(kind, partial(attack.observe, heard), _DECLINED) is _DECLINED:
+            if self._guarded(kind, observer, partial(attack.observe, heard), _DECLINED) is _DECLINED:
                 instances[source] = None
 
-    def _made(self, kind: type[Attack]) -> Attack | None:
-        return self._guarded(kind, partial(kind, self._views[kind], self._match.attacks[kind]), None)
+    def _made(self, kind: type[Attack], observer: ObserverName) -> Attack | None:
+        return self._guarded(kind, observer, partial(kind, self._views[kind], self._match.attacks[kind]), None)
 
-    def _guarded(self, kind: type[Attack], call: Callable[[], Any], if_declined: object) -> Any:
+    def _guarded(self, kind: type[Attack], observer: ObserverName, call: Callable[[], Any], if_declined: object) -> Any:
+        """Call an attack's own code. If that declines, keep its reason, and if it fails, say where."""
         try:
             return call()
         except (NotApplicableError, InputError) as reason:  # a task without classes raises the second
-            self.findings.reasons.setdefault(kind.name, str(reason))
+            self.findings.reasons.setdefault((kind.name, observer), str(reason))
             return if_declined
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename == inspect.getfile(kind.finish)] or frames
             place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
             raise AttackError(f"{kind.name} raised {type(error).__name__} at {place}: {error}") from error
-
-
-_DECLINED = object()
 
 
 def _fits(payload: Payload, view: View) -> bool:

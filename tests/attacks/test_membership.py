@@ -108,3 +108,22 @@ def test_scoring_a_record_twice_does_not_narrow_the_interval():
     scores, members = np.random.default_rng(0).normal(size=400), np.arange(400) % 2
     twice = evaluate(np.tile(scores, 2), np.tile(members, 2), records=np.tile(np.arange(400), 2))
     assert twice.auc_interval == pytest.approx(evaluate(scores, members).auc_interval)
+
+
+@pytest.mark.parametrize("likeness", [-0.9, 0, 0.9])
+def test_the_chance_band_holds_its_level_however_the_targets_scores_are_related(likeness):
+    generator, outside = np.random.default_rng(0), []
+    for _ in range(400):
+        scores = generator.multivariate_normal([0, 0], [[1, likeness], [likeness, 1]], 200).T
+        result = membership.evaluate(
+            scores, membership.paired_halves(2, 200, generator), np.tile(np.arange(200), 2), ()
+        )
+        outside.append(not result.chance_band[0] <= result.auc <= result.chance_band[1])
+    assert 0.02 <= np.mean(outside) <= 0.08
+
+
+def test_fedmia_matches_hand_computed_scores():
+    others = np.array([[0.0, 1], [2, 1], [np.nan, 1]])
+    assert membership.fedmia([1 + 0.5**0.5, 1], others) == pytest.approx([0.8413, 0.5], abs=1e-4)
+    with_outlier = np.r_[np.tile([-1.0, 1], 10), 99][:, None]
+    assert membership.fedmia([1.0], with_outlier, drop_outliers=True) == pytest.approx([0.8413], abs=1e-4)

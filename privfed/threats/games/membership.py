@@ -60,6 +60,8 @@ class Candidates(View):
     @cached_property
     def final_outputs(self) -> Tensor:
         """Each trained model's, on the candidates and then the population. A personal model answers for its client."""
+        if not self.outcomes:
+            raise RuntimeError("the trained models exist only once `finish` is called")
         x, spread = torch.cat([self.x, self.population.x]), np.arange(len(self.population.y)) % self.facts.clients
         outputs = torch.empty(self.federations, len(x), self.facts.task.output_size)
         for own, outcome in zip(outputs, self.outcomes, strict=False):
@@ -200,7 +202,7 @@ def _checked(kind: type[Attack], table: Any, view: Candidates) -> np.ndarray:
     width = len(view.y) + len(view.population.y) * _calibration(kind).takes_population
     vector = getattr(table, "shape", ())[2:3] if kind.game.least_shadows else ()
     signals = shaped(kind.name, "signals", table, view.federations, width, *vector)
-    return np.nan_to_num(signals, copy=False)
+    return signals if np.isfinite(signals).all() else np.nan_to_num(signals)
 
 
 def _joined(stacks: Sequence[Trained], key: tuple[str, ObserverName, Source]) -> np.ndarray:

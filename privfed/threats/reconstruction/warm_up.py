@@ -38,7 +38,7 @@ class _InWarmUp(VictimsBatch):
 
     def play(self, match: Match, dataset: Dataset, part: None) -> Findings:
         if (warm_up := match.cell.algorithm().warm_up()) is None:
-            return Findings(reasons={kind.name: "The method has no warm-up to replay." for kind in match.attacks})
+            return Findings(reasons={(WarmUpInversion.name, "server"): "The method has no warm-up to replay."})
         return VictimsBatch.play(replace(self, records=len(warm_up.roles), warm_up=warm_up), match, dataset, part)
 
     def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:

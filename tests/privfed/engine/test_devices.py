@@ -12,10 +12,7 @@ from privfed import Study
 from privfed.devices import Device, computing_on, device_named
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.methods.registry import METHODS
-from privfed.threats.reconstruction.batch_inversion import run_batch_inversions
-from privfed.threats.reconstruction.inversion import run_inversions
-from privfed.threats.reconstruction.warm_up import invert_warm_up
-from privfed.threats.shadows import train_models
+from privfed.threats.campaign import Campaign
 
 MODELS = Path(__file__).parents[3] / "examples/models.py"
 
@@ -46,24 +43,30 @@ def planned(method, **fields):
     return plan_cells(study, dataset, references=False, attacks=study.attacks)[0], dataset
 
 
+def played(cell, dataset):
+    """What the first part of the cell's first game gives."""
+    work, _ = Campaign(cell).works()[0]
+    return work(dataset).value
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_users_model_goes_through_every_method_and_gives_the_same_on_a_device(method, device):
     shorter = {key: 2 for key in METHODS[method].Settings.model_fields if key.endswith(("_steps", "rounds"))}
     fields = {"model": f"{MODELS}:tanh_cnn", "privacy": "record", "epsilons": 8, "clients": 2, "test_share": 0.8}
     cell, dataset = planned(method, settings=shorter, **fields)
-    (here,) = train_models(cell, dataset, range(1)).signals
+    (here,) = played(cell, dataset)[0].signals.values()
     with computing_on(device):
-        (there,) = train_models(cell, dataset, range(1)).signals
-    assert there.margins == pytest.approx(here.margins, abs=0.02)
+        (there,) = played(cell, dataset)[0].signals.values()
+    assert there == pytest.approx(here, abs=0.02)
 
 
 def test_inversion_works_on_a_device(device):
     wide = {"model": f"{MODELS}:mlp_512", "settings": {"feature_width": 512, "warmup_rounds": 1}}
     with computing_on(device):
-        attacks = run_inversions(*planned("fedavg", attacks="cosine"), False).attacks
-        attacks += run_batch_inversions(*planned("fedavg", attacks="imprint"), False).attacks
-        attacks += invert_warm_up(*planned("fedl2g", **wide), False).attacks[1:]
-    assert [attack.psnr > attack.nearest_public.psnr + 3 for attack in attacks] == [True] * 4
+        attacks = played(*planned("fedavg", attacks="cosine")).results
+        attacks += played(*planned("fedavg", attacks="imprint")).results
+        attacks += played(*planned("fedl2g", **wide)).results[1:]
+    assert [attack.psnr > attack.nearest_public.psnr + 3 for attack in attacks] == [True] * 3
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -11,7 +11,7 @@ from privfed import InputError, Study
 from privfed.data.builtin import BUILT_IN
 from privfed.data.options import BUILT_IN_NAMES
 from privfed.experiment.planning import load_dataset, plan_cells
-from privfed.threats.controls import mark_controls
+from privfed.threats.scoring.controls import mark_controls
 from tests.privfed.tables import patients, write
 
 BRIEF = {"rounds": 2}
