@@ -65,6 +65,7 @@ def _percent_up(share: float) -> str:
 
 
 def headline(audit: Audit) -> str:
+    """An audit's verdict in words."""
     if audit.verdict == "inconclusive":
         return "No violation was found, but the claim could not be checked in full."
     if audit.verdict == "not refuted":
@@ -81,6 +82,7 @@ def not_run(audit: Audit) -> str:
 
 
 def outcome(check: CheckRecord) -> str:
+    """What one check found, in words."""
     return (
         {"epsilon": "refutes ε", "mechanism": "refutes the mechanism"}[check.refutes]
         if check.refutes
@@ -89,6 +91,7 @@ def outcome(check: CheckRecord) -> str:
 
 
 def evidence_rows(check: CheckRecord) -> list[tuple[str, str]]:
+    """A check's evidence, as the rows of a table."""
     return [
         (_EVIDENCE.get(name, name.replace("_", " ")), value_text(value))
         for name, value in check.evidence.items()
@@ -97,6 +100,7 @@ def evidence_rows(check: CheckRecord) -> list[tuple[str, str]]:
 
 
 def value_text(value: Any) -> str:
+    """One value of the evidence, as it is shown."""
     if isinstance(value, dict):
         return ", ".join(f"{name} {value_text(item)}" for name, item in value.items())
     if isinstance(value, list):

@@ -10,7 +10,7 @@ RiskBasis = Literal["claimed mechanism", "measured steps", "claimed epsilon"]
 
 
 class FindingRecord(BaseModel):
-    """`subject` names the message, release or tensor, and `text` says what `size` measures."""
+    """One fault that a check found. `subject` names the message, release or tensor, and `text` explains `size`."""
 
     text: str
     refutes: Refuted
@@ -21,7 +21,7 @@ class FindingRecord(BaseModel):
 
 
 class CheckRecord(BaseModel):
-    """`doubts` say what a verdict would take, and `limits` what the check could not have detected."""
+    """One check's outcome. `doubts` say what a verdict would take, and `limits` what it could not have detected."""
 
     name: str
     verdict: Verdict | Literal["not run"]
@@ -64,6 +64,8 @@ class AuditedRisk(RiskBound):
 
 
 class Audit(BaseModel):
+    """The content of audit.json: a claim, the checks that were made of it, and the verdict."""
+
     format: Literal[1] = 1
     verdict: Verdict
     subject: str

@@ -62,6 +62,7 @@ def _read(folder: Path, name: str, kind: type[Stored]) -> Stored:
 
 
 def is_from_later_version(path: Path) -> bool:
+    """Whether a file has a format that this version can't read."""
     try:
         return bool(json.loads(path.read_bytes())["format"] > FORMAT)
     except (OSError, ValueError, RecursionError, KeyError, TypeError):
@@ -69,6 +70,7 @@ def is_from_later_version(path: Path) -> bool:
 
 
 def save(results: Results, folder: Path) -> None:
+    """Write results.json into `folder`."""
     write_file(folder / RESULTS, results.model_dump_json(indent=1).encode())
 
 
@@ -98,7 +100,7 @@ def render_audit(audit: Audit, folder: str | os.PathLike[str]) -> Path:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Whole or not at all."""
+    """Write a file whole or not at all."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

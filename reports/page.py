@@ -32,6 +32,7 @@ def build(results: Results) -> tuple[str, dict[str, bytes]]:
 
 
 def build_audit(audit: Audit) -> str:
+    """The page of an audit."""
     return _render("audit.html", audit=audit)[0]
 
 

@@ -24,6 +24,7 @@ Row = dict[str, Any]
 
 
 def build(results: Results) -> dict[str, str]:
+    """Each table's text, by file name."""
     cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
     keyed = [({"role": role, **_pick(cell, _KEY[1:]), "method_control": cell.control}, cell) for role, cell in cells]
     return {

@@ -227,7 +227,7 @@ class Section:
 
 
 def sections(results: Results) -> list[Section]:
-    """One for each privacy level, and one for runs without DP that no other section shows."""
+    """The report's sections: one for each privacy level, and one for runs without DP that no other shows."""
     asked = [cell for cell in results.cells if cell.status == "ok"]
     plain = [cell for cell in (*results.cells, *results.references) if cell.status == "ok" and cell.privacy == "none"]
     found: list[Section] = []

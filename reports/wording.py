@@ -37,14 +37,17 @@ ATTACKS = {
 
 
 def attack_name(attack: AttackSummary) -> str:
+    """An attack's title. A user's own is called by its name."""
     return ATTACKS.get(attack.first.name, attack.first.name)
 
 
 def attack_names(names: list[str]) -> str:
+    """The titles of several attacks, as a list in words."""
     return "; ".join(ATTACKS.get(name, name) for name in names)
 
 
 def at_epsilons(epsilons: tuple[float, ...]) -> str:
+    """Some values of ε, as a list in words."""
     return ", ".join("no DP" if epsilon == math.inf else f"ε = {epsilon:g}" for epsilon in epsilons)
 
 
@@ -57,10 +60,12 @@ def unread(series: Series) -> str:
 
 
 def percent(share: float | None) -> str:
+    """A share as a percentage, or a dash."""
     return "–" if share is None else f"{share:.1%}"
 
 
 def epsilon_label(point: Point) -> str:
+    """A point's privacy in a few words."""
     if point.epsilon == math.inf:
         return f"no DP; ablation: {point.first.control}" if point.first.control else "no DP"
     claimed = point.first.guarantee is not None and point.first.guarantee.basis == "claimed"
@@ -68,21 +73,25 @@ def epsilon_label(point: Point) -> str:
 
 
 def rounded_up(epsilon: float | None) -> str:
+    """An upper bound on ε, to three places."""
     if epsilon is None or epsilon == math.inf:
         return "not computed" if epsilon is None else "∞"
     return f"{math.ceil(epsilon * 1000) / 1000:.3f}"
 
 
 def rounded_down(epsilon: float) -> str:
+    """A lower bound on ε, to three places."""
     return "∞" if epsilon == math.inf else f"{math.floor(epsilon * 1000) / 1000:.3f}"
 
 
 def size(count: float) -> str:
+    """A number of bytes, with its unit."""
     power = min(4, int(math.log10(max(count, 1))) // 3)
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def recovery(attack: AttackSummary, value: float | None) -> str:
+    """How much of a record came back, in the attack's own unit."""
     if value is None:
         return "–"
     if attack.first.columns_recovered is not None:
@@ -101,6 +110,7 @@ def outcome(attack: AttackSummary) -> str:
 
 
 def interval(estimate: Estimate | None, as_percent: bool = True) -> str:
+    """An estimate's interval, or nothing if it has none."""
     if estimate is None or estimate.interval is None:
         return ""
     low, high = estimate.interval

@@ -74,7 +74,9 @@ class Campaign:
 
 def _skipped(kind: type[Attack], findings: Findings) -> Iterator[SkippedAttack]:
     """Why it gave no result, or none for one of its observers. A participant who hears nothing needs no excuse."""
-    types = " or ".join(read.__name__ for read in kind.reads)
+    types = " or ".join(read.__name__ for read in kind.reads).replace(
+        "Descent", "Descent (an update of the whole model)"
+    )
     missing = [observer for observer in kind.observers if (kind.name, observer) not in findings.scored]
     reasons = {observer: findings.reasons.get((kind.name, observer)) for observer in missing}
     if len(missing) == len(kind.observers):

@@ -73,7 +73,8 @@ def chosen_attacks(
         tables: The study's [attack_settings].
         shadows: The study's number of shadow federations.
     """
-    kinds, tables, chosen = list(dict.fromkeys(map(find_attack, names))), tables or {}, {}
+    kinds, tables = list(dict.fromkeys(map(find_attack, names))), tables or {}
+    chosen: dict[type[Attack], Settings] = {}
     for kind in kinds:
         if (least := kind.game.least_shadows) and (shadows < least or shadows % 2):
             raise InputError(f"shadows: {kind.name} needs an even number, at least {least}, not {shadows}")

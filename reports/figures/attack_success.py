@@ -14,6 +14,7 @@ Measure = Callable[[AttackSummary], Estimate | None]
 
 
 def attack_figure(section: Section) -> Figure | None:
+    """The success of the strongest attacks against ε."""
     membership = [attack for attack in section.attacks if attack.first.family == "membership"]
     inversions = [attack for attack in section.attacks if attack.first.family == "reconstruction"]
     fpr = section.lowest_fpr

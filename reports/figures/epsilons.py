@@ -27,7 +27,7 @@ _MEASURES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
-    """One row for each audit. A flow finding has no ε, so a refuted row says so beside its name."""
+    """Each audit's values of ε in one row. A flow finding has no ε, so a refuted row says so beside its name."""
     rows = [_figures(audit) for _, audit in audits]
     if not any(len(row) > 1 for row in rows):
         return None
@@ -46,6 +46,7 @@ def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
 
 
 def section_epsilon_figure(section: Section) -> Figure | None:
+    """The same for the audits of a section's cells."""
     pairs = ((series, point) for series in section.series for point in series.private)
     return epsilon_figure([(f"{s.name}, ε = {point.epsilon:g}", point.audit) for s, point in pairs if point.audit])
 

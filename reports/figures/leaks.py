@@ -12,6 +12,7 @@ _OBSERVERS = {"final-model": "final\nmodel", "participant": "partici-\npant", "s
 
 
 def leak_figure(section: Section) -> Figure | None:
+    """A grid of methods and observers for each ε, with what their strongest attacks achieved."""
     if not section.attacks:
         return None
     epsilons, columns = sorted({point.epsilon for series in section.series for point in series.points}), 4

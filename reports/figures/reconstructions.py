@@ -25,6 +25,7 @@ def encode_images(images: np.ndarray) -> str:
 
 
 def reconstruction_figure(series: Series, data: Data) -> Figure | None:
+    """The victims' images, and what inversion rebuilt of them at each ε."""
     shown = series.reconstructions_with("samples")
     if not shown or not isinstance(data.originals, str):
         return None
@@ -37,6 +38,7 @@ def reconstruction_figure(series: Series, data: Data) -> Figure | None:
 
 
 def synthetic_figure(series: Series, data: Data) -> Figure | None:
+    """A few of the synthetic images that a method sent at each ε."""
     rows = []
     for point in reversed(series.points):
         if (shown := point.first.synthetic) and isinstance(shown.samples, str):
@@ -46,6 +48,7 @@ def synthetic_figure(series: Series, data: Data) -> Figure | None:
 
 
 def extraction_figure(series: Series, data: Data, labelled: bool = True) -> Figure | None:
+    """Images that were extracted from batches or shared sets, beside the records that they are nearest to."""
     pairs = [(point, attack) for point in reversed(series.points) for attack in point.family("extraction")]
     rows, last = [], None
     for point, attack in sorted(pairs, key=lambda pair: pair[1].first.name):

@@ -9,6 +9,7 @@ from reports.wording import attack_name, epsilon_label
 
 
 def roc_figure(series: Series, labelled: bool = True) -> Figure | None:
+    """The ROC curves of one method's strongest membership attacks, at each ε."""
     points = [point for point in series.points if point.family("membership")]
     if not points:
         return None

@@ -34,16 +34,19 @@ _SETTINGS: Any = {
 
 @contextmanager
 def paper_style() -> Iterator[None]:
+    """A context in which figures get the report's fonts and lines."""
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
 def colour(index: int) -> str:
+    """The colour of a series."""
     return _COLOURS[index % len(_COLOURS)]
 
 
 def panels(count: int, height: float = 2.7, columns: int = 4, **options: Any) -> tuple[Figure, list[Axes]]:
+    """A figure with its axes side by side."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure = Figure((min(WIDTH, 1.2 + 3 * columns), 0.5 + (height - 0.5) * rows), layout="constrained")
@@ -95,6 +98,7 @@ def plot_estimates(
 
 
 def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 4) -> None:
+    """Give a figure one legend for all its axes."""
     pairs = (zip(*panel.get_legend_handles_labels(), strict=True) for panel in axes)
     entries = {label: handle for pair in pairs for handle, label in pair}
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns if len(axes) > 1 else 2)

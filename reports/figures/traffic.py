@@ -9,7 +9,7 @@ from reports.wording import size
 
 
 def traffic_figure(section: Section) -> Figure | None:
-    """Nothing for a single method, whose bytes hardly change with ε."""
+    """Accuracy against bytes sent, or nothing for a single method, whose bytes hardly change with ε."""
     sending = [
         (index, series) for index, series in enumerate(section.series) if all(p.bytes_sent for p in series.points)
     ]

@@ -11,6 +11,7 @@ _MEASURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "
 
 
 def utility_figure(section: Section, data: Data) -> Figure:
+    """Each method's accuracy against ε."""
     figure, axes = panels(len(_MEASURES), height=2.9 + 0.1 * len(section.series), sharey=True)
     axis, count = EpsilonAxis(section.epsilons, section.level), len(section.series)
     majority = {"accuracy": data.majority_accuracy, "balanced_accuracy": data.majority_balanced_accuracy}

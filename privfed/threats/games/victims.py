@@ -141,7 +141,11 @@ class _Trials:
     def results(self, kind: type[Attack], observer: ObserverName, source: Source) -> list[AttackResult]:
         if (guess := self.router.finish(kind, observer, source)) is None:
             return []
-        seen = {"observer": observer, "covered": self._match.cell.covers(observer), "message": source.label}
+        seen: dict[str, Any] = {
+            "observer": observer,
+            "covered": self._match.cell.covers(observer),
+            "message": source.label,
+        }
         scores = self._game.scored(kind.name, guess, self._match, self._dataset, self._rows)
         return [AttackResult(**fields, **seen, note=guess.note) for fields in scores]
 

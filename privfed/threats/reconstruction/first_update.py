@@ -32,7 +32,7 @@ class OnFirstUpdate(Attack):
         if len(self._first) < self.view.federations:
             raise NotApplicableError("Not every victim sent an update.")
         _, bases, updates = zip(*(self._first[trial] for trial in sorted(self._first)), strict=True)
-        delta, like = torch.cat([sum(sent.delta for sent in own) for own in updates]), updates[0][0]
+        delta, like = torch.stack([torch.cat([sent.delta for sent in own]).sum(0) for own in updates]), updates[0][0]
         return Update(delta, torch.cat(bases), like.step_size or 1.0, like.steps or 1)
 
     def output_layer(self, gradients: Tensor) -> Tensor:

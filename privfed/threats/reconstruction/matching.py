@@ -1,6 +1,7 @@
 """Rebuilding records by searching for inputs whose gradient points the way that the update does."""
 
 import copy
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from attacks import inversion
 from privfed.devices import offloaded
+from privfed.engine.channel import ObserverName
 from privfed.methods.base import Count, Settings
 from privfed.threats.attack import NotApplicableError
 from privfed.threats.games.victims import VictimsBatch
@@ -28,7 +30,8 @@ class SearchSettings(Settings):
 class Cosine(OnFirstUpdate):
     """One record, by gradient matching with total variation, from its recovered label (Geiping et al., 2020)."""
 
-    name, game, observers, Settings = "cosine", VictimsBatch(), ("server", "participant"), SearchSettings
+    name, game, Settings = "cosine", VictimsBatch(), SearchSettings
+    observers: ClassVar[tuple[ObserverName, ...]] = ("server", "participant")
     _dense_steps, _other_steps, _restarts = 200, 1000, 1
 
     def finish(self) -> GuessedRecords:

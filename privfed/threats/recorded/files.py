@@ -20,7 +20,7 @@ from privfed.errors import InputError
 
 @dataclass(frozen=True)
 class CandidateRecords:
-    """In the model's own input space. `members` say which the client trained on, if that is known."""
+    """Records in the model's own input space. `members` say which the client trained on, if that is known."""
 
     x: Tensor
     y: Tensor
@@ -28,6 +28,7 @@ class CandidateRecords:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors or .npz file, by name."""
     if path.suffix.lower() == ".npz":
         return {name: _as_tensor(path, name, array) for name, array in Archive(path).items()}
     try:
@@ -40,7 +41,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def in_order(tensors: dict[str, Tensor]) -> list[Tensor] | None:
-    """Flower's list of arrays, which numpy.savez names arr_0, arr_1, …"""
+    """The tensors as Flower's list, if they are named arr_0, arr_1, … as numpy.savez does."""
     numbers = {int(found[1]): name for name in tensors if (found := re.fullmatch(r"(?:arr_)?(\d+)", name))}
     return (
         [tensors[numbers[number]] for number in sorted(numbers)] if tensors and len(numbers) == len(tensors) else None
@@ -48,7 +49,7 @@ def in_order(tensors: dict[str, Tensor]) -> list[Tensor] | None:
 
 
 def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> dict[str, Tensor]:
-    """By the model's names. A list follows its state dict, or its parameters if it leaves out the buffers."""
+    """The tensors by the model's names. A list follows its state dict, or its parameters if it has no buffers."""
     state, parameters = module.state_dict(), dict(module.named_parameters())
     if (listed := in_order(tensors)) is not None:
         names = list(parameters if len(listed) == len(parameters) else state)
@@ -76,6 +77,7 @@ def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> dict[st
 
 
 def read_candidates(path: Path) -> CandidateRecords:
+    """The candidates of an .npz file or a table, checked."""
     arrays = Archive(path) if path.suffix.lower() == ".npz" else read_candidate_table(path)
     names = [pick(path.name, arrays, "records", ("x",)), pick(path.name, arrays, "labels", ("y",))]
     names += [name for name in arrays if name.lower() == "member"][:1]

@@ -90,7 +90,8 @@ def test_an_attack_that_barely_works_without_dp_shows_nothing_about_dp(undefende
 
 
 def test_inversion_succeeds_exactly_where_no_noise_protects():
-    plain, record, client = run(attacks=["analytic", "labels", "cosine"], clients=20, settings=BRIEF).cells
+    short = {"attack_settings": {"cosine": {"steps": 80}}, "settings": BRIEF}
+    plain, record, client = run(attacks=["analytic", "labels", "cosine"], clients=20, **short).cells
     for cell, observer in ((plain, "server"), (plain, "participant"), (client, "server")):
         assert attack(cell, "analytic", observer).psnr >= 40
         assert attack(cell, "cosine", observer).psnr >= 20

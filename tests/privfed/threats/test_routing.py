@@ -96,7 +96,7 @@ def test_unread_messages_and_attacks_that_did_not_apply_are_stored_and_shown(tmp
     assert {skipped.name for skipped in cell.skipped_attacks} == {*ATTACKS, "warm-up"}
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "so no figure shows what they leak: “entries”, “places”" in page
-    assert "No message of type Descent reached the server" in page
+    assert "No message of type Descent (an update of the whole model) reached the server" in page
     assert "no warm-up to replay" in page
 
 
