@@ -61,7 +61,7 @@ def test_a_users_model_goes_through_every_method_and_gives_the_same_on_a_device(
 
 
 def test_inversion_works_on_a_device(device):
-    wide = {"model": f"{MODELS}:mlp_512", "settings": {"feature_width": 512, "warmup_rounds": 1}}
+    wide = {"model": f"{MODELS}:mlp_512", "attacks": "warm-up", "settings": {"feature_width": 512, "warmup_rounds": 1}}
     with computing_on(device):
         attacks = played(*planned("fedavg", attacks="cosine")).results
         attacks += played(*planned("fedavg", attacks="imprint")).results
