@@ -52,10 +52,10 @@ class Scaffold(FedAvg):
 
     def _train(self, cohort: Cohort, weights: Tensor, variate: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         start = cohort.broadcast("weights", ModelWeights(weights))
-        shared = cohort.broadcast("variate", Opaque(variate))
+        shared = cohort.broadcast("control", Opaque(variate))
         drift = shared - own
         update = cohort.upload(UPDATE, cohort.update(start, self.sgd, lambda _: drift))
-        return update, cohort.upload("variate change", Gradient(-shared - update / self._path_length, start))
+        return update, cohort.upload("control change", Gradient(-shared - update / self._path_length, start))
 
     def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         share = cohort_size(self.facts.clients, self.settings.participation) / self.facts.clients

@@ -50,8 +50,8 @@ def test_scaffolds_first_round_is_fedavgs(level):
 
 def test_scaffolds_variate_is_the_mean_of_the_clients_variates():
     outcome, seen = run(recipe("scaffold", rounds=5, participation=0.67))
-    changes = [message.payload.values.sum(0) for message in seen if message.name == "variate change"]
-    for round_, variate in enumerate(message for message in seen if message.name == "variate"):
+    changes = [message.payload.values.sum(0) for message in seen if message.name == "control change"]
+    for round_, variate in enumerate(message for message in seen if message.name == "control"):
         assert torch.allclose(variate.payload.values[0], sum(changes[:round_], torch.zeros(1)) / 3, atol=1e-5)
     assert outcome.bytes_sent == 2 * run(recipe("fedavg", rounds=5, participation=0.67))[0].bytes_sent
 
