@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
-from reports.audits import Audit
+from reports.audits import Audit, RiskBound
 
 FORMAT = 1
 
@@ -31,10 +31,11 @@ class PersonGuarantee(Part):
     rows: int
     clients: int
     statement: str
+    risk: RiskBound | None = None
 
 
 class Guarantee(Part):
-    """A cell's whole privacy statement. `epsilon` is by RDP."""
+    """A cell's whole privacy statement. `epsilon`, by RDP, and `risk` are for one `unit` and what it `covers`."""
 
     basis: Literal["accounted", "claimed", "none"]
     unit: str | None = None
@@ -46,6 +47,7 @@ class Guarantee(Part):
     covers: list[str] = []
     statement: str = ""
     person: PersonGuarantee | None = None
+    risk: RiskBound | None = None
 
 
 class TruePositiveRate(Part):
@@ -226,13 +228,14 @@ class Cell(Part):
 
     `control` names the ablation, if the cell is one: the method with one part removed. `unread_messages` are what
     clients sent and no attack read. `standard_errors` are from the sampling of the test rows, for the two accuracies
-    and each of `metrics`.
+    and each of `metrics`. `epsilon_for` says whose ε the target is; where it is null, the privacy level does.
     """
 
     method: str
     variant: str = "sound"
     privacy: Level
     target_epsilon: Epsilon | None = None
+    epsilon_for: Literal["record", "client", "person"] | None = None
     control: str | None = None
     seed: int
     clients: int

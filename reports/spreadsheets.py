@@ -55,6 +55,7 @@ def _cell_row(cell: Cell) -> Row:
         | aucs
         | {"unread_messages": "; ".join(cell.unread_messages)}
         | {"skipped_attacks": "; ".join(skipped.name for skipped in cell.skipped_attacks)}
+        | _pick(cell, ("epsilon_for",))
     )
 
 

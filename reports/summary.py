@@ -213,6 +213,11 @@ class Section:
         return sorted({point.epsilon for series in self.series for point in series.private})
 
     @property
+    def unit(self) -> str:
+        """Whose ε the targets are."""
+        return next((p.first.epsilon_for for s in self.series for p in s.private if p.first.epsilon_for), self.level)
+
+    @property
     def attacks(self) -> list[AttackSummary]:
         return [attack for series in self.series for point in series.points for attack in point.attacks]
 

@@ -69,7 +69,9 @@ def epsilon_label(point: Point) -> str:
     if point.epsilon == math.inf:
         return f"no DP; ablation: {point.first.control}" if point.first.control else "no DP"
     claimed = point.first.guarantee is not None and point.first.guarantee.basis == "claimed"
-    return f"{'claimed ' if claimed else ''}ε = {point.epsilon:g}"
+    return (
+        f"{'claimed ' if claimed else ''}ε = {point.epsilon:g}{' per person' * (point.first.epsilon_for == 'person')}"
+    )
 
 
 def rounded_up(epsilon: float | None) -> str:

@@ -39,6 +39,9 @@ def run(
     front_end: Annotated[str | None, Option(help="scattering, or a pretrained encoder of images or text.")] = None,
     privacy: Annotated[list[str] | None, Option(help="none, record or client; by default all three.")] = None,
     epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
+    epsilon_for: Annotated[
+        str | None, Option(help="Whose ε that is: record (the default; at client level, a client's) or person.")
+    ] = None,
     delta: Annotated[float | None, Option(help="By default 1e-5.")] = None,
     attack: Annotated[
         list[str] | None,
@@ -127,6 +130,6 @@ def _print_summary(results: "Results", names_attacks: bool) -> None:
     notes += [f"{method}: {attack.name} did not apply. {attack.reason}" for method, attack in skipped]
     notes += ["Settings were tuned on private rows, and no ε here covers that."] * bool(results.study.get("grid"))
     persons = ((c, c.guarantee.person) for c in results.cells if c.guarantee and c.guarantee.person)
-    notes += [f"{c.method}, {c.privacy} level, ε = {c.epsilon:g}: {person.statement}" for c, person in persons]
+    notes += [f"{c.method}, {c.privacy} level, target ε = {c.epsilon:g}: {person.statement}" for c, person in persons]
     for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
         say(line, stderr=True)

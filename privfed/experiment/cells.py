@@ -13,6 +13,7 @@ from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
 from privfed.engine.recipe import Recipe
+from privfed.experiment.persons import Person
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
 from privfed.models.networks.architectures import named_network
@@ -29,7 +30,8 @@ class PlannedCell:
 
     `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
     `ablation` names the variation of the method that switches its idea off, if this cell is one. `metric` is the
-    headline one.
+    headline one. With a `person_target`, noise is calibrated to that ε for the `person`, and `facts.epsilon` is
+    about what that leaves for one record or client, so that default settings suit the noise.
     """
 
     method: str
@@ -49,15 +51,27 @@ class PlannedCell:
     plans: tuple[Plan, ...] = ()
     guarantee: Guarantee = field(default_factory=Guarantee)
     notes: tuple[str, ...] = ()
+    person: Person | None = None
+    person_target: float | None = None
 
     @property
     def name(self) -> str:
         return short_name(self.method)
 
     @property
+    def target_epsilon(self) -> float:
+        """The ε that the study asked for, which may be a person's."""
+        return self.facts.epsilon if self.person_target is None else self.person_target
+
+    @property
+    def claimed_epsilon(self) -> float:
+        """The ε of one record or client, which an audit judges."""
+        return self.facts.epsilon if self.person_target is None else self.guarantee.epsilon
+
+    @property
     def key(self) -> Key:
         """What its repeats and its ablations have in common."""
-        return self.method, self.variant, self.facts.level, self.facts.epsilon, self.facts.clients
+        return self.method, self.variant, self.facts.level, self.target_epsilon, self.facts.clients
 
     @property
     def statement(self) -> str:
@@ -73,7 +87,7 @@ class PlannedCell:
 
     def secrets(self, *run: str | int) -> Streams:
         """No two private runs share noise. Runs without DP share batches, which makes methods easier to compare."""
-        cell = () if self.facts.level == "none" else (self.name, self.variant, self.facts.level, self.facts.epsilon)
+        cell = () if self.facts.level == "none" else (self.name, self.variant, self.facts.level, self.target_epsilon)
         return Streams.from_seed(self.seed).with_fresh_secrets(*cell, *run)
 
     def covers(self, observer: ObserverName, personal_models: bool = False) -> bool:

@@ -93,6 +93,7 @@ class Experiment(BaseModel):
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
     privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
+    epsilon_for: Literal["record", "person"] | None = None
     delta: Share = 1e-5
 
     seed: Seed = 0
@@ -130,6 +131,8 @@ class Experiment(BaseModel):
         for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
             if getattr(self, file) is not None and getattr(self, share) != default:
                 raise ValueError(f"{share} and {file} both set that split; keep one")
+        if self.epsilon_for == "person" and self.person_column is None:
+            raise ValueError("epsilon_for 'person' needs to know whose rows are whose. Give --person-column")
         if self.task == "regression" and self.classes is not None:
             raise ValueError("classes: a regression has none. Declare its target's min and max in [columns]")
         if (self.front_end_size or 0) > _LARGEST_SIDE and not self.free_text:

@@ -1,38 +1,52 @@
 """What a cell's guarantee means for a person who has several rows."""
 
-import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from accounting import Plan
-from accounting.guarantee import format_epsilon
+from accounting import Plan, Risk, calibrate_for_person
 from accounting.pricing.groups import group_epsilon
 from privfed.data.dataset import Dataset
-from privfed.experiment.cells import PlannedCell
-from reports.results import PersonGuarantee
+from privfed.data.partitions import Partition
+from privfed.engine.facts import PublicFacts
 
 
-def person_guarantee(cell: PlannedCell, dataset: Dataset) -> PersonGuarantee | None:
-    """At client level, a person's rows change their clients and remove none, which counts as replacing those."""
-    if dataset.persons is None or not cell.plans:
-        return None
-    persons = dataset.persons[dataset.splits.private]
-    rows = int(np.bincount(persons).max())
-    clients = int(
-        np.bincount(np.unique(persons * cell.facts.clients + cell.partition.owners) // cell.facts.clients).max()
-    )
-    by_client = cell.facts.level == "client"
-    one_party = len(cell.plans) == 1 or clients == 1
-    epsilon = _epsilon(frozenset(cell.plans), cell.facts.delta, clients if by_client else rows, by_client, one_party)
-    who = f"a person with up to {rows:,} row(s) at up to {clients:,} client(s), the most in the private split"
-    claimed = "would follow from the claim" if cell.guarantee.basis == "claimed" else "holds"
-    statement = (
-        f"No finite ε is known for {who}."
-        if epsilon == math.inf
-        else f"For {who}, ε = {format_epsilon(epsilon)} {claimed} at the same δ."
-    )
-    return PersonGuarantee(epsilon=epsilon, rows=rows, clients=clients, statement=statement)
+@dataclass(frozen=True)
+class Person:
+    """The person who is hardest to protect, with the most `rows` and the most `clients` of any in the private split."""
+
+    rows: int
+    clients: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, partition: Partition) -> "Person | None":
+        """None without a person column."""
+        if dataset.persons is None:
+            return None
+        persons, count = dataset.persons[dataset.splits.private], len(partition.names)
+        places = np.unique(persons * count + partition.owners) // count
+        return cls(int(np.bincount(persons).max()), int(np.bincount(places).max()))
+
+    def epsilon(self, plans: Sequence[Plan], facts: PublicFacts) -> float:
+        """This person's ε under the parties' plans, at the study's δ."""
+        return _epsilon(frozenset(plans), facts.delta, *self._group(plans, facts))
+
+    def risk(self, plans: Sequence[Plan], facts: PublicFacts) -> Risk:
+        """The most that an attack on this person can achieve."""
+        units, replaced, one_party = self._group(plans, facts)
+        return Risk.of_plans(set(plans), unit="person", units=units, replaced=replaced, one_party=one_party)
+
+    def calibrated(self, plans: Sequence[Plan], facts: PublicFacts, epsilon: float) -> tuple[Plan, ...]:
+        """The plans with the least noise at which this person has that ε."""
+        units, replaced, one_party = self._group(plans, facts)
+        return calibrate_for_person(plans, epsilon, facts.delta, units=units, replaced=replaced, one_party=one_party)
+
+    def _group(self, plans: Sequence[Plan], facts: PublicFacts) -> tuple[int, bool, bool]:
+        """At client level, a person's rows change their clients and remove none, which counts as replacing those."""
+        by_client = facts.privacy.unit == "client"
+        return self.clients if by_client else self.rows, by_client, len(plans) == 1 or self.clients == 1
 
 
 @lru_cache(maxsize=64)

@@ -22,6 +22,7 @@ from privfed.experiment.cells import PlannedCell, build_network, records_of
 from privfed.experiment.clients import client_count, partition_of
 from privfed.experiment.experiment import Experiment
 from privfed.experiment.features import with_front_end
+from privfed.experiment.persons import Person
 from privfed.experiment.settings import LEVELS, check_tables, settings_for
 from privfed.files import explain
 from privfed.methods.base import Method, Variant
@@ -118,6 +119,7 @@ def _cells(
     )
     curvature = largest_curvature(network, records.x[public], records.y[public])
     partition_for = cache(lambda clients: partition_of(study, dataset, clients, seed))
+    person_for = cache(lambda clients: Person.of(dataset, partition_for(clients)))
     metric, _ = headline_of(study, dataset)
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
@@ -134,7 +136,8 @@ def _cells(
             bare = PlannedCell(
                 method, variant, study.model, seed, facts, partition, is_reference, own, aggregate, metric
             )
-            cells[key] = _planned(study, bare)
+            target = epsilon if study.epsilon_for == "person" and level != "none" else None
+            cells[key] = _planned(study, replace(bare, person=person_for(clients), person_target=target))
 
     for level, method in product(study.privacy, study.methods):
         settings: list[tuple[Variant, float]] = (
@@ -155,6 +158,15 @@ def _cells(
 
 
 def _planned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any] | None = None) -> PlannedCell:
+    """A person's ε takes two passes: the first finds what is left for one unit, which the defaults must suit."""
+    first = _planned_at(study, cell, cell.target_epsilon, tuned)
+    if cell.person_target is None or not 0 < first.guarantee.epsilon < math.inf:
+        return first
+    return _planned_at(study, cell, first.guarantee.epsilon, tuned)
+
+
+def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Mapping[str, Any] | None) -> PlannedCell:
+    cell = replace(cell, facts=replace(cell.facts, epsilon=epsilon))
     level = cell.facts.level
     if reason := why_unsupported(cell.method, level, cell.variant):
         return replace(cell, unsupported=f"{cell.name} {reason}.")
@@ -186,9 +198,12 @@ def _ablations(kind: type[Method]) -> Mapping[str, Mapping[str, Any]]:
 
 def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
     facts = cell.facts
-    plans = tuple(calibrate_plan(plan, facts.epsilon, facts.delta) for plan in method.plans())
-    if not plans:
+    if not (plans := tuple(method.plans())):
         raise InputError(f"method: {cell.name} returns no plan at {facts.level} level")
+    if cell.person is None or cell.person_target is None:
+        plans = tuple(calibrate_plan(plan, facts.epsilon, facts.delta) for plan in plans)
+    else:
+        plans = cell.person.calibrated(plans, facts, cell.person_target)
     if cell.variant == "sound" and any(plan.claimed for plan in plans):
         raise InputError(f"method: {cell.name} plans merely claimed noise, which only a 'published' variant may use")
     assert facts.privacy.unit is not None

@@ -1,7 +1,6 @@
 """From the products of a cell's jobs to the results format."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from privfed.data.encoding import TableEncoding
 from privfed.execution.jobs import Failure
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.display import displayed
-from privfed.experiment.persons import person_guarantee
+from privfed.experiment.guarantees import stored_guarantee
 from privfed.experiment.planning import headline_of
 from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
@@ -31,7 +30,8 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
         method=planned.name,
         variant=planned.variant,
         privacy=facts.level,
-        target_epsilon=facts.epsilon,
+        target_epsilon=planned.target_epsilon,
+        epsilon_for=facts.privacy.unit if planned.person_target is None else "person",
         control=planned.ablation,
         seed=planned.seed,
         clients=facts.clients,
@@ -47,8 +47,7 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
         cell.status, cell.reason = "failed", failure.reason
         return cell
     cell.status = "ok"
-    cell.guarantee = results.Guarantee(**asdict(planned.guarantee), statement=planned.statement)
-    cell.guarantee.person = person_guarantee(planned, dataset)
+    cell.guarantee = stored_guarantee(planned)
     epsilons = {plan: headline_epsilon(plan.events, facts.delta) for plan in dict.fromkeys(planned.plans)}
     cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
     utility = next(product for product in products if isinstance(product, Utility))

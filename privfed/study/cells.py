@@ -45,7 +45,7 @@ def _pending_cell(study: Study, dataset: Dataset, cell: PlannedCell, store: Stor
 
 
 def _pending_audit(study: Study, cell: PlannedCell, store: Store) -> Pending | None:
-    if cell.unsupported or cell.facts.epsilon not in study.audited_epsilons or cell.seed != study.seed:
+    if cell.unsupported or cell.target_epsilon not in study.audited_epsilons or cell.seed != study.seed:
         return None
     name = store.name("audit", replace(cell, attacks=(), attacks_aggregate=False))
     return Pending(name, [audit_job(cell)], store.load(name, Audit))

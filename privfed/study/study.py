@@ -40,6 +40,7 @@ class Study(Experiment):
         methods: Built-in names, or "FILE.py:CLASS".
         privacy: What differential privacy protects: "none", one "record", or a whole "client".
         epsilons: The values of ε that noise is calibrated to.
+        epsilon_for: "person" makes those the ε of a person with all their rows, and needs a `person_column`.
         delta: The δ of every guarantee.
         attacks: The attacks to run on each cell, or "none".
         shadows: How many further federations are trained for each cell, for attacks to learn from.

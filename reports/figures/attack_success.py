@@ -22,7 +22,7 @@ def attack_figure(section: Section) -> Figure | None:
     if not count:
         return None
     figure, axes = panels(count, height=2.9)
-    axis = EpsilonAxis(section.epsilons, section.level)
+    axis = EpsilonAxis(section.epsilons, section.unit)
     if membership:
         _plot(axes[0], section, axis, lambda point: point.strongest_membership, lambda attack: attack.auc)
         axes[0].axhspan(*(membership[0].first.chance_band or (0.5, 0.5)), color=GREY, alpha=0.15, lw=0, label="chance")

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from reports.audits import Audit
 from reports.figures.style import GREY, add_legend, colour, panels
 from reports.summary import Section
+from reports.wording import epsilon_label
 
 _MEASURES: dict[str, tuple[str, dict[str, Any]]] = {
     "claimed_epsilon": ("claimed", {"color": "black", "marker": "|", "markersize": 13}),
@@ -48,7 +49,7 @@ def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
 def section_epsilon_figure(section: Section) -> Figure | None:
     """The same for the audits of a section's cells."""
     pairs = ((series, point) for series in section.series for point in series.private)
-    return epsilon_figure([(f"{s.name}, ε = {point.epsilon:g}", point.audit) for s, point in pairs if point.audit])
+    return epsilon_figure([(f"{s.name}, {epsilon_label(point)}", point.audit) for s, point in pairs if point.audit])
 
 
 def _figures(audit: Audit) -> dict[str, float]:

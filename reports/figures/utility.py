@@ -13,7 +13,7 @@ _MEASURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "
 def utility_figure(section: Section, data: Data) -> Figure:
     """Each method's accuracy against ε."""
     figure, axes = panels(len(_MEASURES), height=2.9 + 0.1 * len(section.series), sharey=True)
-    axis, count = EpsilonAxis(section.epsilons, section.level), len(section.series)
+    axis, count = EpsilonAxis(section.epsilons, section.unit), len(section.series)
     majority = {"accuracy": data.majority_accuracy, "balanced_accuracy": data.majority_balanced_accuracy}
     for panel, (field, title) in zip(axes, _MEASURES.items(), strict=True):
         for index, series in enumerate(section.series):

@@ -49,7 +49,7 @@ def plant_canaries(target: Target, recording: Recording, canaries: int, most_run
         runs = min(runs, most_runs)
     share = min(1.0, 2 * canaries / (runs * sum(widths)))
     widths = [math.ceil(share * width) for width in widths]
-    attack = CanaryAttack(runs * sum(widths), dearest.events, facts.epsilon, facts.delta, alpha)
+    attack = CanaryAttack(runs * sum(widths), dearest.events, target.cell.claimed_epsilon, facts.delta, alpha)
     absent = tuple(range(_REAL_CLIENTS, facts.clients)) if target.is_client_level else ()
     rows = target.rows[target.rows.places < _ROWS_EACH].of_clients(np.array(absent), invert=True)
     records, is_personal = target.records(target.rows), run.outcome is not None and run.outcome.personal

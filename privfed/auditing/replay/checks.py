@@ -85,7 +85,7 @@ def _replayed(target: Target, recording: Recording, thorough: bool) -> tuple[Che
 
 def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
     """What a study does for each private method: every check, with few replays and fewer canaries."""
-    claim = {"epsilon": cell.facts.epsilon, "delta": cell.facts.delta}
+    claim = {"epsilon": cell.claimed_epsilon, "delta": cell.facts.delta}
     statement = method_statement(cell, dataset)
     statement = replace(statement, limits=[_LEFT_OUT, *statement.limits])
     return audit_record(statement, list(check_method(cell, dataset, BRIEF)), claim)

@@ -34,7 +34,7 @@ def check_accounting(target: Target, recording: Recording) -> Check:
         for party, own in enumerate(events)
     }
     counts = Counter(entry.name for entry in tapes[events.index(dearest[0])].entries)
-    check = judge_ranges(ranges, facts.epsilon, subject=", ".join(counts) or None)
+    check = judge_ranges(ranges, target.cell.claimed_epsilon, subject=", ".join(counts) or None)
     made = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items()) or "none"
     check.summary = f"The party that spends most made these releases: {made}. {check.summary}"
     check.evidence["releases"] = dict(counts)
