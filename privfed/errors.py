@@ -19,6 +19,10 @@ class InputError(ValueError):
     """
 
 
+class ModelError(InputError, RuntimeError):
+    """A user's model raised, exited, gave NaN or can't be used. The message names its line or its layer."""
+
+
 class DivergedError(RuntimeError):
     """Training gave weights or outputs that are not finite."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from privfed.data.dataset import Dataset
 from privfed.devices import computing_on, device_named, one_thread
-from privfed.errors import DivergedError
+from privfed.errors import DivergedError, ModelError
 from privfed.execution.bundles import Bundle, pinned
 
 WORKER_DIED = "its worker process died again and again, perhaps for lack of memory. Try fewer --workers"
@@ -32,7 +32,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        return cls(str(error) if isinstance(error, DivergedError) else f"{type(error).__name__}: {error}")
+        return cls(str(error) if isinstance(error, DivergedError | ModelError) else f"{type(error).__name__}: {error}")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from privfed.errors import InputError
 from privfed.models.front_ends import FrontEnd, front_end
 from privfed.user_cache import cache_folder, keep
 
-_RECIPE = 1  # raise it when a front end changes, so that no stale features are loaded
+_RECIPE = 2  # raise it when a front end changes, so that no stale features are loaded
 _LEVELS = 255 * 256  # 8-bit pixels, and those of digits, fall on whole levels
 _LOG = logging.getLogger("privfed")
 
@@ -28,7 +28,7 @@ def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
     front = front_end(name, dataset.input_shape, side)
     # Rounded, so that the split, which sets the scaler, leaves no trace in the pixels or in the cache's key.
     pixels = (dataset.encoding.decode(dataset.x) * _LEVELS).round().astype(np.uint16)
-    digest = hashlib.sha256(f"{_RECIPE} {front.description} {pixels.shape}".encode())
+    digest = hashlib.sha256(f"{_RECIPE} {front.description} {front.settings} {pixels.shape}".encode())
     for array in (pixels, *(tensor.numpy() for tensor in front.module.state_dict().values())):
         digest.update(np.ascontiguousarray(array).data)
     path = cache_folder() / f"features-{digest.hexdigest()[:24]}.safetensors"

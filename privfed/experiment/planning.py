@@ -28,11 +28,10 @@ from privfed.files import explain
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import PUBLIC, find_method, variants_of, why_unsupported
 from privfed.models.catalogue import MODELS
-from privfed.models.checks import check_model
+from privfed.models.checks import check_model, check_on_records
 from privfed.models.networks.architectures import STUDY_MODEL
-from privfed.models.networks.generic import GenericNetwork
 from privfed.tasks import NeedsClassesError, Task, task_of
-from privfed.user_code import short_name
+from privfed.user_code import is_reference, short_name
 
 LOCAL = "local"
 
@@ -230,6 +229,6 @@ def _check_built_in(model: str, input_shape: tuple[int, ...], task: Task) -> Non
 def _check_model(study: Experiment, dataset: Dataset) -> None:
     network = build_network(study.model, dataset.input_shape, task_of(dataset), study.seed)
     check_model(network.module, dataset.input_shape, network.task.output_size)
-    if isinstance(network, GenericNetwork) and "record" in study.privacy:
-        records, rows = records_of(dataset), dataset.splits.public[:3]
-        network.check_record_gradients(records.x[rows], records.y[rows])
+    if is_reference(study.model):
+        records, rows = records_of(dataset), dataset.splits.public
+        check_on_records(network.module, network.task, records.x[rows], records.y[rows])

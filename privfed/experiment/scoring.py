@@ -11,6 +11,7 @@ from privfed.data.splits import first_rows
 from privfed.engine.simulation import Outcome
 from privfed.errors import DivergedError
 from privfed.experiment.cells import PlannedCell
+from privfed.models.checks import explain_nan
 from privfed.tasks import Estimate, Task
 from privfed.tasks.recalibration import Recalibration
 from reports.results import GroupUtility
@@ -132,5 +133,6 @@ class Scoring:
 def _outputs(outcome: Outcome, model: int, x: np.ndarray) -> np.ndarray:
     outputs = outcome.predict(model, torch.from_numpy(x)).numpy()
     if not np.isfinite(outputs).all():
+        explain_nan(outcome.networks[model % len(outcome.networks)], outcome.weights[model], torch.from_numpy(x))
         raise DivergedError
     return outputs

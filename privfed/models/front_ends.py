@@ -1,13 +1,13 @@
 """Fixed feature maps. Each reads one image at a time and learns nothing from the data, so it costs no privacy."""
 
 import inspect
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,18 +20,22 @@ _DEPTH, _ANGLES, _GROUPS = 2, 8, 27
 
 @dataclass(frozen=True)
 class FrontEnd:
-    """`features(module, pixels)` maps [images, channels, height, width] from 0 to 1 to [images, features]."""
+    """`features(module, pixels)` maps [images, channels, height, width] from 0 to 1 to [images, features].
+
+    `settings` holds whatever else decides the features, besides the description and the weights.
+    """
 
     module: nn.Module
     features: Callable[[nn.Module, Tensor], Tensor]
     images_at_once: int
     description: str
     needs_centring: bool = False
+    settings: str = ""
 
 
 def front_end(name: str, shape: tuple[int, ...], side: int | None) -> FrontEnd:
     """`side` is the size at which a pretrained encoder sees the images."""
-    return _scattering(shape) if name == SCATTERING else _pretrained(name, side)
+    return _scattering(shape) if name == SCATTERING else _pretrained(name, shape, side)
 
 
 def _scattering(shape: tuple[int, ...]) -> FrontEnd:
@@ -48,38 +52,45 @@ def _scattering(shape: tuple[int, ...]) -> FrontEnd:
     return FrontEnd(ScatteringTorch2D(J=_DEPTH, shape=shape[1:], L=_ANGLES), features, 16, description)
 
 
-def _pretrained(name: str, side: int | None) -> FrontEnd:
-    model, preprocessing = _load_encoder(name)
-    mean, deviation = (torch.tensor(preprocessing.get(key, 0.5)).view(-1, 1, 1) for key in ("image_mean", "image_std"))
-    usual = preprocessing.get("crop_size") or preprocessing.get("size") or 224
-    size = side or (min(usual.values()) if isinstance(usual, dict) else usual)
+def _pretrained(name: str, shape: tuple[int, ...], side: int | None) -> FrontEnd:
+    model, processor = _load_encoder(name)
     can_stretch = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     options = {"interpolate_pos_encoding": True} if can_stretch else {}
+    sizing = {"do_resize": False, "do_center_crop": False} if side else {}
+
+    def processed(pixels: Tensor) -> Tensor:
+        colour = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+        if side:
+            colour = functional.interpolate(colour, (side, side), mode="bilinear", antialias=True)
+        images = (colour * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+        inputs = processor([Image.fromarray(image) for image in images], return_tensors="pt", **sizing)
+        return inputs["pixel_values"].to(pixels)
 
     def features(module: nn.Module, pixels: Tensor) -> Tensor:
-        colour = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)
-        resized = functional.interpolate(colour, (size, size), mode="bilinear", antialias=True)
-        states = module(pixel_values=(resized - mean.to(pixels)) / deviation.to(pixels), **options).last_hidden_state
+        with seeded_torch(0):  # a masked autoencoder still shuffles its patches, which shows in the last digits
+            states = module(pixel_values=processed(pixels), **options).last_hidden_state
         # A pooling layer may be missing from the checkpoint, and would then be random.
         pooled = states.mean((2, 3)) if states.dim() == 4 else torch.cat([states[:, 0], states.mean(1)], 1)
         return functional.layer_norm(pooled, pooled.shape[1:])
 
-    description = f"the frozen encoder {name} at {size}×{size} pixels. No ε covers the data that it was pretrained on"
+    height, width = processed(torch.zeros(1, *shape)).shape[-2:]
+    description = (
+        f"the frozen encoder {name} at {height}×{width} pixels. No ε covers the data that it was pretrained on"
+    )
     # Most of a feature vector is common to all images, and would use up the clip norm and the learning rate.
-    return FrontEnd(model, features, 16, description, needs_centring=True)
+    return FrontEnd(model, features, 16, description, needs_centring=True, settings=processor.to_json_string())
 
 
-def _load_encoder(name: str) -> tuple[nn.Module, dict[str, Any]]:
-    """Only safetensors are read, and no code from the checkpoint is run."""
+def _load_encoder(name: str) -> tuple[nn.Module, Any]:
+    """The encoder and its own image processor. Only safetensors are read, and no code from the checkpoint is run."""
     if find_spec("transformers") is None:
         raise InputError(f"front_end: {name!r} is not {SCATTERING!r}. For an encoder, run: pip install '.[encoders]'")
-    from transformers import AutoModel
-    from transformers.utils import cached_file, logging
+    from transformers import AutoImageProcessor, AutoModel
+    from transformers.utils import logging
 
     logging.set_verbosity_error()  # it would list the classifier's weights, which are not needed
     try:
-        with open(cached_file(name, "preprocessor_config.json"), encoding="utf-8") as file:
-            preprocessing = json.load(file)
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         with seeded_torch(0):
             model, found = AutoModel.from_pretrained(
                 name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
@@ -91,4 +102,6 @@ def _load_encoder(name: str) -> tuple[nn.Module, dict[str, Any]]:
             f"front_end: {name!r} is not {SCATTERING!r}, and no image encoder with safetensors weights "
             f"({str(error).strip().splitlines()[0][:200]}). Give its folder or its name on the model hub"
         ) from error
-    return getattr(model, "vision_model", model).float().eval().requires_grad_(False), preprocessing
+    if hasattr(model.config, "mask_ratio"):
+        model.config.mask_ratio = 0.0  # a masked autoencoder would see a random quarter of each image
+    return getattr(model, "vision_model", model).float().eval().requires_grad_(False), processor

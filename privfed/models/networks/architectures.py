@@ -5,6 +5,7 @@ from torch import nn
 
 from accounting.streams import Streams
 from privfed.devices import current_device
+from privfed.models.adapted import Adapted
 from privfed.models.building import build_model
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
@@ -12,6 +13,7 @@ from privfed.models.networks.generic import GenericNetwork
 from privfed.models.networks.network import Network
 from privfed.models.networks.offloaded import OffloadedNetwork
 from privfed.tasks import Task
+from privfed.user_code import is_reference
 
 STUDY_MODEL = "model"
 _WORTH_SENDING = 10**6
@@ -28,12 +30,16 @@ def network_for(module: nn.Module, task: Task) -> Network:
 def named_network(model: str, input_shape: tuple[int, ...], task: Task, streams: Streams) -> Network:
     """That of a built-in model or of FILE.py:FACTORY, with initial weights from the public streams."""
     seed = int(streams.public("initialisation").integers(2**32))
-    return network_for(build_model(model, input_shape, task.output_size, seed).to(torch.get_default_dtype()), task)
+    module = build_model(model, input_shape, task.output_size, seed).to(torch.get_default_dtype())
+    if is_reference(model):
+        module = Adapted(module, input_shape, task.output_size)
+    return network_for(module, task)
 
 
 def _in_place(module: nn.Module, task: Task) -> Network:
-    if isinstance(module, nn.Sequential) and DenseNetwork.fits(module):
-        return DenseNetwork(module, task)
-    if ConvolutionalNetwork.fits(module):
-        return ConvolutionalNetwork(module, task)
+    chain = module.inner if isinstance(module, Adapted) and not module.changes_output else module
+    if isinstance(chain, nn.Sequential) and DenseNetwork.fits(chain):
+        return DenseNetwork(chain, task)
+    if ConvolutionalNetwork.fits(chain):
+        return ConvolutionalNetwork(chain, task)
     return GenericNetwork(module, task)

@@ -59,6 +59,7 @@ class GenericNetwork(Network):
             with seeded_torch(0):
                 made_up = torch.randn(3, *x.shape[2:]).to(x)
             self._suits_opacus = self._opacus_fault(made_up, y.new_tensor([0, 1, 0])) is None
+            self._suits_opacus &= not any(isinstance(layer, nn.Embedding) for layer in self.module.modules())
         return Vectors((self._by_opacus if self._suits_opacus else self._one_by_one)(weights, x, y, loss))
 
     def _by_opacus(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Tensor:

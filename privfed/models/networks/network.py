@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
+from privfed.errors import ModelError
 from privfed.tasks import Task
 
 
@@ -39,6 +40,8 @@ class Network(ABC):
         self.module = module
         self.task = task
         trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        if not trained:
+            raise ModelError("model: it has no parameter to train")
         self.shapes = {name: parameter.shape for name, parameter in trained.items()}
         self.initial_weights = torch.cat([parameter.detach().flatten() for parameter in trained.values()])
         self.size = len(self.initial_weights)

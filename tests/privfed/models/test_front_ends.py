@@ -11,6 +11,7 @@ from privfed.experiment import features
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 from privfed.methods.registry import METHODS
+from privfed.models.front_ends import front_end
 from tests.privfed.tables import write
 
 PIXELS, LABELS = digits().features.pixels[:300], digits().labels.codes[:300]
@@ -64,6 +65,32 @@ def test_scattering_is_normalised_in_27_groups():
 
 def test_an_encoder_may_see_another_size(encoder):
     assert not np.array_equal(load(encoder).x, load(encoder, front_end_size=8).x)
+
+
+def test_a_masked_autoencoder_sees_every_patch(tmp_path):
+    from transformers import ViTMAEConfig, ViTMAEModel
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    ViTMAEModel(ViTMAEConfig(image_size=16, patch_size=4, **sizes)).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": {"height": 16, "width": 16}}))
+    front = front_end(str(tmp_path), (3, 16, 16), None)
+    first, second = front.features(front.module, torch.rand(1, 3, 16, 16).expand(2, -1, -1, -1))
+    assert torch.allclose(first, second, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "seen"), [(None, 32), (64, 64)])
+def test_an_encoder_gets_images_as_its_own_processor_makes_them(side, seen, tmp_path):
+    from transformers import MobileViTConfig, MobileViTModel
+
+    config = MobileViTConfig(hidden_sizes=[8, 8, 8], neck_hidden_sizes=[8] * 7, num_attention_heads=1)
+    MobileViTModel(config).save_pretrained(tmp_path)
+    settings = {"size": 40, "crop_size": 32, "do_flip_channel_order": True}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    front, inputs = front_end(str(tmp_path), (3, 8, 8), side), []
+    front.module.register_forward_pre_hook(lambda _, __, named: inputs.append(named["pixel_values"]), with_kwargs=True)
+    front.features(front.module, torch.tensor([1.0, 0.2, 0.0]).view(1, 3, 1, 1).expand(1, 3, 8, 8))
+    assert torch.allclose(inputs[0], torch.tensor([0.0, 0.2, 1.0]).view(1, 3, 1, 1).expand(1, 3, seen, seen))
+    assert f"{seen}×{seen}" in front.description
 
 
 @pytest.mark.parametrize("method", METHODS)
