@@ -46,6 +46,11 @@ class Ledger:
             raise OutsidePlanError(f"release {name!r} is not in the plan, which has {sorted(self._planned)}")
         return self._planned[name][1]
 
+    def samples_by(self, sampler: Sampler, rate: float) -> int:
+        """How many samples the stage with this sampler and rate has had."""
+        stages = zip(self.plan.stages, self.samples_used, strict=True)
+        return sum(used for stage, used in stages if (stage.sampler, stage.sample_rate) == (sampler, rate))
+
     def charge(self, name: str, account: SampleAccount) -> float:
         """Enter one release and return its noise multiplier, or refuse it.
 

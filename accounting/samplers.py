@@ -49,9 +49,12 @@ class Sampler(ABC):
 
     Attributes:
         tosses_coins: Whether each unit joins each sample independently, at the stage's rate. An audit tests that.
+        counts_by_stage: Whether `draws` counts only the samples of this sampler's stage, as a schedule needs.
+            Coins must not, or two stages would share them.
     """
 
     tosses_coins: ClassVar[bool] = False
+    counts_by_stage: ClassVar[bool] = False
 
     @abstractmethod
     def chooses(self, units: UnitLists, rates: np.ndarray, keys: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -64,7 +67,7 @@ class Sampler(ABC):
             units: All the units of each lane.
             rates: Each lane's sample rate.
             keys: Each lane's secret 64-bit key, for `splitmix64`.
-            draws: How many samples each lane's party has drawn before, in all its stages.
+            draws: How many samples each lane's party has drawn before, in all its stages unless `counts_by_stage`.
         """
 
     def event(self, unsampled: Event, rate: float) -> Event:

@@ -11,6 +11,10 @@ _EVIDENCE = {
     "supported_epsilon": "ε that can be supported",
     "least_epsilon": "true ε is at least",
     "rdp_epsilon": "ε by RDP",
+    "rho": "ρ of zero-concentrated DP",
+    "sensitivity_squared": "the strategy's squared sensitivity",
+    "conversions": "ε by each conversion",
+    "reproduced_by": "the conversion that gives the claim",
     "lower_epsilon": "best lower bound for any mechanism",
     "ceiling_epsilon": "ceiling for any test with these canaries and no assumption",
     "clopper_pearson_epsilon": "Clopper-Pearson bound",
@@ -72,6 +76,8 @@ def headline(audit: Audit) -> str:
         return f"No violation was found{not_run(audit)}. An audit can't prove a claim."
     if any(check.refutes == "epsilon" for check in audit.checks):
         return "The true ε is above the claimed one."
+    if "strategy" in audit.claim:
+        return "The true ρ is above the claimed one."
     return "The code is not the mechanism that was declared, so the claimed ε has no support."
 
 

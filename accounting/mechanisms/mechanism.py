@@ -1,5 +1,6 @@
 """The mechanism of one party, for use in any training code."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -79,9 +80,16 @@ class Mechanism:
             raise OutsidePlanError(f"release {name!r} is not planned with noise='randomised-response'")
         return process.answer(value, categories, self.ledger.charge(name, SampleAccount(1.0)), self._party.noise)
 
-    def state_dict(self) -> dict[str, Any]:
-        """What a resumed mechanism needs, fit for JSON: counts and stream positions, and no secret."""
+    def state_dict(self, *, secrets: bool = False) -> dict[str, Any]:
+        """What a resumed mechanism needs, fit for JSON: counts and stream positions, and no secret unless asked.
+
+        Args:
+            secrets: Also save what correlated noise remembers, so that it goes on as if it had never stopped.
+                Whoever reads that can take noise out of the releases, so guard it like the data.
+        """
+        states = self._party.noise_states if secrets else {}
         return {
+            **({"secret_noise": {name: state.saved() for name, state in states.items()}} if states else {}),
             "format": 1,
             "plan": _as_json(self.ledger.plan),
             "samples_used": list(self.ledger.samples_used),
@@ -94,9 +102,18 @@ class Mechanism:
         """Go on where a mechanism with the same plan stopped, with its spending and without its noise."""
         if state.get("format") != 1 or state.get("plan") != _as_json(self.ledger.plan):
             raise InvalidValueError("state", "was not saved by a mechanism with this plan")
+        if any(self.ledger.samples_used):  # before the noise's memory is touched
+            raise InvalidValueError("state", "can only be loaded before the first release")
         for name, noise_state in self._party.noise_states.items():
-            if state["releases"].get(name):
+            if (saved := state.get("secret_noise", {}).get(name)) is not None:
+                noise_state.restore(saved)
+            elif state["releases"].get(name):
                 noise_state.resume(state["releases"][name])
+                logging.getLogger(__name__).warning(
+                    "The correlated noise of %r starts afresh, which costs accuracy and no privacy. "
+                    "state_dict(secrets=True) would have kept it.",
+                    name,
+                )
         self.ledger.restore(state["samples_used"], state["releases"])
         self._party.draws = check_count("draws", state["draws"])
         self._party.noise.seek(check_count("noise_position", state["noise_position"]))

@@ -71,6 +71,9 @@ class MechanismStack:
             party.draws += 1
         lanes = zip(rates.tolist(), draws.tolist(), strict=True)
         accounts = [SampleAccount(rate, draw=draw, sampler=sampler) for rate, draw in lanes]
+        if sampler.counts_by_stage:
+            parties = zip(self.parties, rates.tolist(), strict=True)
+            draws = np.array([party.ledger.samples_by(sampler, rate) for party, rate in parties], dtype=np.int64)
         canaries = self._canaries and self.draw_units(self._canaries, rates, self._keys, draws)
         units = self.draw_units(self._units, rates, self._keys, draws)
         if self._has_turn_rules:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import special
@@ -28,6 +28,14 @@ class NoiseState(ABC):
     @abstractmethod
     def whiten(self, noise: np.ndarray) -> np.ndarray:
         """The inverse of `correlate`. An audit gives each release's noise, in order, to a state of its own."""
+
+    def saved(self) -> Any:
+        """What it remembers, fit for JSON, or None if it can't be saved. That is as secret as the data."""
+        return None
+
+    def restore(self, saved: Any) -> None:
+        """Go on from what `saved` gave."""
+        raise InvalidValueError("state", f"holds earlier noise, which {type(self).__name__} can't load")
 
     def resume(self, releases: int) -> None:
         """Go on after `releases` releases whose noise was not saved. It is refused unless a subclass knows how."""

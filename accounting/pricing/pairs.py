@@ -1,4 +1,4 @@
-"""Pairs of laws that are not two mixtures: those on a finite set of outputs, and those spliced from two others."""
+"""Pairs of laws that are not two mixtures: those on a finite set of outputs, and those made from two others."""
 
 from dataclasses import dataclass
 
@@ -59,6 +59,29 @@ class SplicedPair:
             left_over = np.log(-np.expm1(min(0.0, special.logsumexp(np.r_[gain_p, drop_p]))))
         gain_p[0], gain_q[0] = np.logaddexp(gain_p[0], left_over), np.logaddexp(gain_q[0], left_over)
         return Bins(1 - len(drop_p), np.r_[drop_p[::-1], gain_p], np.r_[drop_q[::-1], gain_q])
+
+
+@dataclass(frozen=True)
+class EitherPair:
+    """A release that is the `rare` pair's with some chance, and else the `usual` one's. The attacker learns which."""
+
+    usual: Pair
+    rare: Pair
+    chance: float
+
+    def finest_interval(self, steps: int) -> tuple[float, float]:
+        (usual, first), (rare, second) = (pair.finest_interval(steps) for pair in (self.usual, self.rare))
+        return float(np.sqrt((1 - self.chance) * usual**2 + self.chance * rare**2)), max(first, second)
+
+    def binned(self, interval: float) -> Bins:
+        parts = [pair.binned(interval) for pair in (self.usual, self.rare)]
+        first = min(part.first_edge for part in parts)
+        logs = np.full((2, max(part.first_edge + len(part.log_p) for part in parts) - first), -np.inf)
+        for part, log_chance in zip(parts, (special.xlog1py(1, -self.chance), np.log(self.chance)), strict=True):
+            # What lies beyond a part's own edges stays beyond the joint ones.
+            places = np.r_[0, part.first_edge - first + np.arange(1, len(part.log_p) - 1), -1]
+            logs[:, places] = np.logaddexp(logs[:, places], log_chance + np.array([part.log_p, part.log_q]))
+        return Bins(first, *logs)
 
 
 def _positive(bins: Bins) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,11 @@ def rdp_epsilon(events: Sequence[Event], delta: float) -> float:
     return max(0.0, min(float(converted), at_infinite_order))
 
 
+def classic_epsilon(events: Sequence[Event], delta: float) -> float:
+    """ε = min over α of [RDP(α) + ln(1/δ)/(α − 1)] (Mironov, 2017): the looser conversion that older papers print."""
+    return float(np.min(total_rdp(events) - math.log(delta) / (ORDERS - 1))) if events else 0.0
+
+
 def total_rdp(events: Sequence[Event]) -> np.ndarray:
     """An upper bound on the events' RDP at each of ORDERS."""
     each = (_pure_rdp(e.pure_epsilon) if e.pure else step_rdp(e.sample_rate, e.noise_multiplier) for e in events)

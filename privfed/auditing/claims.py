@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from accounting.pricing.training import MOST_ROWS, Neighbours, Noise, Sampler, Training
-from accounting.validation import MAX_COUNT
+from accounting.validation import MAX_COUNT, InvalidValueError
+from privfed.auditing import whole_runs
 from privfed.errors import InputError
 from privfed.experiment.experiment import Count, Positive, Seed, Share
 from privfed.experiment.paths import with_absolute_paths
@@ -38,6 +39,7 @@ class Run(BaseModel):
     rounds: Steps | None = None
     local_steps: Steps | None = None
     sampler: Sampler | None = None
+    max_batch: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
     neighbours: Neighbours | None = None
     rows_per_person: Annotated[int, Field(ge=1, le=MOST_ROWS)] | None = None
     clip: Positive | None = None
@@ -88,22 +90,25 @@ class Run(BaseModel):
             **{field: getattr(self, field) for field in also if field != "sampler"},
         }
         if "sampler" in also and self.rate != 1:
-            needed["sampler (poisson, shuffle, fixed-size or balls-in-bins)"] = self.sampler
+            needed["sampler (poisson, truncated-poisson, shuffle, fixed-size or balls-in-bins)"] = self.sampler
+        if self.sampler == "truncated-poisson":
+            needed |= {"max_batch": self.max_batch, "records": self.records}
         return [f"{self._whose}{name}" for name, value in needed.items() if value is None]
 
     def training(self) -> Training:
         """The same settings in the form that the accountant takes. None of them may be `missing`."""
         rate, steps = self.rate, self.total_steps
         assert rate is not None and steps is not None and self.noise_multiplier is not None  # noqa: PT018
-        return Training(rate, self.noise_multiplier, steps, **self.model_dump(include=_DEFAULTED, exclude_none=True))
+        keys = _DEFAULTED | {"records"} if self.max_batch else _DEFAULTED
+        return Training(rate, self.noise_multiplier, steps, **self.model_dump(include=keys, exclude_none=True))
 
     @property
     def _whose(self) -> str:
         return f"client {self.name}: " if self.name and type(self) is Run else ""
 
 
-_DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise"}
-_RUN_KEYS = set(Run.model_fields)
+_DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise", "max_batch"}
+_RUN_KEYS = set(Run.model_fields) - {"max_batch"}
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
 _PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
 _PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
@@ -114,7 +119,7 @@ _KEYS: dict[Kind, set[str]] = {
     "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
     "scores": {"scores", *_RUN_KEYS},
-    "arithmetic": {"clients", *_RUN_KEYS},
+    "arithmetic": {"clients", "max_batch", *_RUN_KEYS, *whole_runs.KEYS},
 }
 _ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
 
@@ -140,7 +145,9 @@ class Claim(Run):
         sample_rate: The share of the records, or of the clients, in one step.
         expected_batch: The expected number of them in one step.
         steps: The number of noisy steps over all rounds.
-        sampler: How batches are drawn: "poisson", "shuffle", "fixed-size" or "balls-in-bins".
+        sampler: How batches are drawn: "poisson", "truncated-poisson", "shuffle", "fixed-size" or "balls-in-bins".
+        rho: The ρ of zero-concentrated DP, alone or as a claim about a `strategy`.
+        strategy: How noise is correlated between rounds: "tree", "banded" or "blt". It needs `turns` and `separation`.
 
     Raises:
         InputError: A value is wrong, is of no use in this kind of audit, or is needed and missing.
@@ -158,6 +165,16 @@ class Claim(Run):
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     watch_seconds: NonNegative | None = None
     canaries: Annotated[int, Field(ge=100, le=10**8)] | None = None
+
+    rho: NonNegative | None = None
+    strategy: whole_runs.Strategy | None = None
+    turns: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
+    separation: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
+    bands: Annotated[int, Field(ge=1, le=MAX_COUNT)] | None = None
+    column_norm: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    coefficients: Annotated[list[Annotated[float, Field(ge=-1e12, le=1e12)]], Field(min_length=1)] | None = None
+    decays: list[float] | None = None
+    weights: list[float] | None = None
 
     script: str | None = None
     arguments: list[str] | None = None
@@ -190,6 +207,8 @@ class Claim(Run):
         fields = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
         if isinstance(fields.get("arguments"), str):
             fields["arguments"] = shlex.split(fields["arguments"])
+        for key in fields.keys() & {"coefficients", "decays", "weights"}:
+            fields[key] = _numbers(key, fields[key])
         if isinstance(fields.get("local"), str):
             fields["local"] = [fields["local"]]
         if isinstance(fields.get("arguments"), list | tuple):
@@ -215,7 +234,7 @@ class Claim(Run):
         path = Path(path)
         fields = _with_absolute_paths(_underscored(read_toml(path, "claim")), path.resolve().parent)
         if isinstance(fields.get("clients"), list):
-            shared = {key: value for key, value in overrides.items() if key in _RUN_KEYS - {"name"}}
+            shared = {key: value for key, value in overrides.items() if key in Run.model_fields and key != "name"}
             fields["clients"] = [
                 _overridden(_underscored(c), shared) if isinstance(c, dict) else c for c in fields["clients"]
             ]
@@ -233,6 +252,15 @@ class Claim(Run):
     def is_program(self) -> bool:
         """Whether the claim is about a whole script or Flower app."""
         return self.kind in ("script", "flower")
+
+    @property
+    def whole_run(self) -> dict[str, Any]:
+        """The stated settings, if they price the run as a whole by a ρ or a strategy. Otherwise it is empty."""
+        own = self.model_dump(include=whole_runs.KEYS, exclude_none=True)
+        if not own:
+            return {}
+        counted = {"steps": self.total_steps, "clients": self.clients}
+        return own | self.given | {key: value for key, value in counted.items() if value is not None}
 
     @property
     def claimed_epsilon(self) -> float:
@@ -270,8 +298,10 @@ class Claim(Run):
             uses = [other for other, keys in _KEYS.items() if unused[0] in keys and other != "arithmetic"]
             raise InputError(
                 f"{', '.join(unused)}: not used in an audit of {'settings alone' if kind == 'arithmetic' else kind}. "
-                f"Remove it, or give {' or '.join(f'--{other}' for other in uses)}"
+                f"Remove it, or give {' or '.join(f'--{other}' for other in uses) or 'settings alone'}"
             )
+        if self.sampler == "truncated-poisson" and kind != "arithmetic":
+            raise InputError(f"sampler: truncated-poisson is priced for settings alone, and not in an audit of {kind}")
         if self.clients is not None and isinstance(self.clients, list) == (kind == "method"):
             raise InputError("clients: give a number with method, and [[clients]] tables with settings alone")
         if isinstance(self.clients, list) and len(self.runs()) < len(self.clients):
@@ -280,18 +310,42 @@ class Claim(Run):
         if kind in ("method", "flower"):
             missing += ["nodes"] if kind == "flower" and self.nodes is None else []
             missing += [] if self.privacy else ["privacy (record or client)"]
+        elif self.whole_run:
+            missing += whole_runs.missing_keys(self.whole_run)
         elif kind != "script" and (kind != "scores" or self.given):
             also = {"arithmetic": ("sampler",), "scores": ()}.get(kind, ("clip", "expected_batch"))
             missing += [name for run in self.runs().values() for name in run.missing(*also)]
         if missing:
             listed = "".join(f"\n  {name}" for name in missing)
             raise InputError(f"the claim is incomplete. Give these as flags or as keys of the claim file:{listed}")
+        if kind == "arithmetic":
+            self._check_priceable()
+
+    def _check_priceable(self) -> None:
+        try:
+            if self.whole_run:
+                whole_runs.whole_run(self.whole_run)
+                return
+            for run in self.runs().values():
+                run.training()
+        except InvalidValueError as error:
+            raise InputError(f"{error.field}: {error.problem}") from None
 
 
 def experiment_fields(claim: Claim) -> dict[str, Any]:
     """Those of the one run that the audit of a method examines."""
     fields = claim.model_dump(include={"method", "variant", "privacy", *_STUDY_KEYS}, exclude_none=True)
     return {**fields, "epsilons": claim.epsilon, "delta": claim.delta, "seed": claim.seed, "repeats": 1}
+
+
+def _numbers(key: str, value: Any) -> Any:
+    """A flag gives a list as text, and Python may give a tuple or an array."""
+    if not isinstance(value, str):
+        return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
+    try:
+        return [float(word) for word in value.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{key}: give numbers with commas between them, such as 0.9,0.5, not {value!r}") from None
 
 
 def _client(place: int, fields: Any) -> Run:
@@ -307,7 +361,12 @@ def _client(place: int, fields: Any) -> Run:
 
 def _overridden(fields: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """A value also replaces the other way of stating it."""
+    replaced: dict[str, tuple[str, ...]]
     replaced = {"steps": ("rounds", "local_steps"), "rounds": ("steps",), "sample_rate": ("records",)}
+    if "max_batch" in fields | overrides:  # the cap's price needs the records
+        replaced["sample_rate"] = ("expected_batch",)
+    if overrides.get("sampler", "truncated-poisson") != "truncated-poisson":
+        replaced["sampler"] = ("max_batch",)
     dropped = {other for key, others in replaced.items() if key in overrides for other in others}
     return {key: value for key, value in fields.items() if key not in dropped} | overrides
 

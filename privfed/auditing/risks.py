@@ -8,6 +8,7 @@ import numpy as np
 from accounting import Guarantee, Plan, Risk
 from accounting.pricing.curves import Curve, pair_curve, worst_curve
 from accounting.risk import RiskUnit
+from privfed.auditing import whole_runs
 from privfed.auditing.claims import Claim
 from reports.audits import RiskBasis
 
@@ -30,6 +31,9 @@ def stated_risk(claim: Claim) -> StatedRisk | None:
     """For the settings that a claim states, or else for its ε. None for code whose audit ended before its plan."""
     if claim.kind == "method":
         return None
+    if claim.whole_run:
+        risk = Risk.of_curve(whole_runs.whole_run(claim.whole_run).curve(), "unit")
+        return _stated(risk, "claimed mechanism", _AGGREGATOR if claim.strategy else _TRAINER, "accounting")
     if not claim.given and claim.kind != "arithmetic":
         risk = Risk.of_curve(pair_curve(claim.claimed_epsilon, claim.delta), "unit")
         return _stated(risk, "claimed epsilon", _TRAINER)

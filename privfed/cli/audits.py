@@ -72,7 +72,20 @@ def audit(
     expected_batch: Annotated[
         float | None, Option(help="The expected number of records, or clients, in a step.")
     ] = None,
-    sampler: Annotated[str | None, Option(help="poisson, shuffle, fixed-size or balls-in-bins.")] = None,
+    sampler: Annotated[
+        str | None, Option(help="poisson, truncated-poisson, shuffle, fixed-size or balls-in-bins.")
+    ] = None,
+    max_batch: Annotated[int | None, Option(help="With truncated-poisson: the cap on a batch.")] = None,
+    records: Annotated[int | None, Option(help="How many records, or clients, there are.")] = None,
+    rho: Annotated[float | None, Option(help="The ρ of zero-concentrated DP, in place of the steps.")] = None,
+    strategy: Annotated[str | None, Option(help="Noise that is correlated between steps: tree, banded or blt.")] = None,
+    turns: Annotated[int | None, Option(help="With --strategy: the most steps that one unit is in.")] = None,
+    separation: Annotated[int | None, Option(help="With --strategy: the least j − i between two turns.")] = None,
+    bands: Annotated[int | None, Option(help="With banded: how many, at most the separation.")] = None,
+    column_norm: Annotated[float | None, Option(help="With --bands: the norm of every column; by default 1.")] = None,
+    coefficients: Annotated[str | None, Option(help="With banded: a Toeplitz first column, as 1,0.5,0.375.")] = None,
+    decays: Annotated[str | None, Option(help="With blt: each buffer's decay, as 0.99,0.7.")] = None,
+    weights: Annotated[str | None, Option(help="With blt: each buffer's weight, as 0.2,0.3.")] = None,
     neighbours: Annotated[str | None, Option(help="add-remove (the default), replace-one or zero-out.")] = None,
     noise: Annotated[
         str | None, Option(help="gaussian (the default), or laplace: then the multiplier is scale over L1 clip norm.")

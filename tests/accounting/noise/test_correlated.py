@@ -1,8 +1,9 @@
-"""A new noise process and a new sampler need one file: here, BLT noise on a fixed cycle of turns.
+"""BLT noise on a fixed cycle of turns.
 
 The expected sensitivities and errors are jax_privacy's.
 """
 
+import json
 import math
 from dataclasses import dataclass, replace
 
@@ -22,77 +23,16 @@ from accounting import (
     calibrate_plan,
     compose,
 )
+from accounting.cycle import Cycle
 from accounting.mechanisms.stack import MechanismStack
-from accounting.noise.processes import Gaussian, NoiseState
+from accounting.noise.correlated import Blt, Buffers
 from accounting.pricing.gaussian import gaussian_epsilon
-from accounting.samplers import POISSON, Sampler, TurnRule
+from accounting.pricing.sensitivity import Turns
+from accounting.samplers import POISSON
 from attacks.audit import Check
 from attacks.audit.sampling import Samples, check_sampling
 from privfed.auditing.replay import checks
 from privfed.methods import FedAvg
-
-
-@dataclass(frozen=True)
-class Cycle(Sampler):
-    """Unit u has the turns u, u + separation, u + 2 × separation, and so on."""
-
-    separation: int
-
-    def chooses(self, units, rates, keys, draws):
-        return (units.ids - np.repeat(draws, units.counts)) % self.separation == 0
-
-    def event(self, unsampled, rate):
-        return replace(unsampled, steps=math.ceil(unsampled.steps / self.separation))
-
-    def start(self):
-        return Separation(self.separation)
-
-
-class Separation(TurnRule):
-    def __init__(self, least):
-        self.least, self.last_turns = least, {}
-
-    def admit(self, number, units):
-        if any(number - self.last_turns.get(unit, -math.inf) < self.least for unit in units.tolist()):
-            raise OutsidePlanError(f"sample {number} gives a unit an early turn")
-        self.last_turns.update(dict.fromkeys(units.tolist(), number))
-
-
-@dataclass(frozen=True)
-class Blt(Gaussian):
-    """Noise S⁻¹Z, where S is Toeplitz with c₀ = 1 and cⱼ = Σ weight·decay^(j − 1)."""
-
-    decays: tuple[float, ...]
-    weights: tuple[float, ...]
-
-    def event(self, noise_multiplier, samples, sampler, rate):
-        if not isinstance(sampler, Cycle):
-            raise InvalidValueError("sampler", "must be a Cycle")
-        if samples == 0:
-            return Event(1, noise_multiplier, 0)
-        column = np.r_[1, np.power(self.decays, np.arange(samples - 1)[:, None]) @ self.weights]
-        worst = np.convolve(np.arange(samples) % sampler.separation == 0, column)[:samples]
-        return Event(1, noise_multiplier / np.linalg.norm(worst))
-
-    def start(self):
-        return Buffers(self)
-
-
-class Buffers(NoiseState):
-    def __init__(self, blt):
-        self.decays, self.weights = np.array(blt.decays)[:, None], np.array(blt.weights)
-        self.buffers = np.zeros_like(self.decays)
-
-    def correlate(self, fresh):
-        noise = fresh - self.weights @ self.buffers
-        self.buffers = self.decays * self.buffers + noise
-        return noise
-
-    def whiten(self, noise):
-        fresh = noise + self.weights @ self.buffers
-        self.buffers = self.decays * self.buffers + noise
-        return fresh
-
 
 BLT = Blt((0.9,), (0.5,))
 
@@ -167,15 +107,55 @@ def test_correlated_noise_has_its_sample_to_itself():
         Stage((Release("sum", repeats=2, noise=BLT),), 1, 1, sampler=Cycle(2))
 
 
-def test_a_resume_needs_the_consent_of_whatever_lost_its_memory(monkeypatch):
+def test_another_stage_leaves_the_cycle_alone():
+    mechanism = Mechanism(Plan((Stage((Release("count"),), 0.5, 9), plan(separation=2).stages[0])), 4, seed=0)
+    for turn in ([0, 2], [1, 3], [0, 2]):
+        with mechanism.sample(0.5) as sample:
+            sample.release("count", torch.ones(len(sample.units), 1), clip=1)
+        assert step(mechanism)[0] == turn
+
+
+def test_buffers_and_turns_survive_a_resume_and_a_reset_is_logged(caplog):
+    first, kept, reset = (Mechanism(plan(), 40, seed=0) for _ in range(3))
+    for _ in range(3):
+        step(first, 5)
+    kept.load_state_dict(json.loads(json.dumps(first.state_dict(secrets=True))))
+    assert not caplog.text
+    assert "secret_noise" not in first.state_dict()
+    reset.load_state_dict(first.state_dict())
+    assert "starts afresh" in caplog.text
+    with pytest.raises(InvalidValueError, match="before the first release"):
+        first.load_state_dict(first.state_dict())
+    (turn, noise), (kept_turn, kept_noise), (reset_turn, reset_noise) = (step(own, 5) for own in (first, kept, reset))
+    assert turn == kept_turn == reset_turn == [3, 23]
+    assert noise.tolist() == kept_noise.tolist() != reset_noise.tolist()
+
+
+def test_a_resume_is_refused_by_whatever_lost_its_memory(monkeypatch):
     first, second = (Mechanism(plan(), 40, seed=0) for _ in range(2))
     step(first)
-    for forgetful in (Buffers, Separation):
+    for forgetful in (type(Cycle(2).start()), Buffers):
+        monkeypatch.delattr(forgetful, "resume")
         with pytest.raises(InvalidValueError, match=f"{forgetful.__name__} has lost"):
             second.load_state_dict(first.state_dict())
-        monkeypatch.setattr(forgetful, "resume", lambda self, count: None)
-    second.load_state_dict(first.state_dict())
-    assert step(second)[0] == [1, 21]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "separation", "ratio"), [(40, 1, 1), (40, 10, 0.511), (200, 20, 0.334), (2000, 400, 0.115)]
+)
+def test_the_fit_lowers_the_error_of_independent_noise(rounds, separation, ratio):
+    fitted, turns = Blt.fitted(rounds, separation), Turns(rounds, separation)
+    error = fitted.sensitivity_squared(turns) * fitted.mean_error(rounds)
+    assert math.sqrt(error / (turns.count * (rounds + 1) / 2)) == pytest.approx(ratio, abs=0.002)
+    assert BLT.mean_error(200) == pytest.approx(4.079018644494834)
+
+
+@pytest.mark.parametrize(
+    "fields", [((1.1,), (0.5,)), ((0.9,), (-0.1,)), ((0.9, 0.5), (0.6, 0.6)), ((0.9,), ()), ((), ())]
+)
+def test_buffers_whose_price_would_not_hold_are_refused(fields):
+    with pytest.raises(InvalidValueError, match=r"decays|weights"):
+        Blt(*fields)
 
 
 def test_the_audit_holds_samples_to_the_rule_and_doubts_what_it_cannot_test():
