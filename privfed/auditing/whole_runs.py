@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from accounting.noise.correlated import Blt
+from accounting.correlated import Blt
 from accounting.pricing.concentrated import Concentrated
 from accounting.pricing.sensitivity import Squared, Turns, toeplitz_sensitivity, tree_sensitivity
 from privfed.errors import InputError

@@ -23,9 +23,9 @@ from accounting import (
     calibrate_plan,
     compose,
 )
+from accounting.correlated import Blt, Buffers
 from accounting.cycle import Cycle
 from accounting.mechanisms.stack import MechanismStack
-from accounting.noise.correlated import Blt, Buffers
 from accounting.pricing.gaussian import gaussian_epsilon
 from accounting.pricing.sensitivity import Turns
 from accounting.samplers import POISSON
