@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from privfed.auditing.claims import Claim
     from privfed.auditing.runner import audit
     from privfed.errors import InputError
+    from privfed.release.model import load_model
+    from privfed.release.training import train
     from privfed.study.runner import run
     from privfed.study.study import Study
     from privfed.threats.recorded.runner import attack
 
-__all__ = ["Claim", "InputError", "Study", "attack", "audit", "run"]
+__all__ = ["Claim", "InputError", "Study", "attack", "audit", "load_model", "run", "train"]
 
 _HOMES = {
     "Claim": "auditing.claims",
@@ -24,6 +26,8 @@ _HOMES = {
     "audit": "auditing.runner",
     "Study": "study.study",
     "run": "study.runner",
+    "train": "release.training",
+    "load_model": "release.model",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from privfed.cli import arithmetic, audits, datasets, listings, recorded, studies
+from privfed.cli import arithmetic, audits, datasets, listings, recorded, studies, training
 from privfed.cli.output import Status, say
 from privfed.errors import InputError
 from privfed.version import __version__
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     studies.run,
     studies.report,
+    training.train,
     audits.audit,
     recorded.attack,
     listings.methods,

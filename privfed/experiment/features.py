@@ -27,7 +27,7 @@ def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
         raise InputError("front_end: it applies to images and to --free-text, and this is a table. Remove it")
     front = front_end(name, dataset.input_shape, side)
     # Rounded, so that the split, which sets the scaler, leaves no trace in the pixels or in the cache's key.
-    pixels = (dataset.encoding.decode(dataset.x) * _LEVELS).round().astype(np.uint16)
+    pixels = _in_levels(dataset.encoding.decode(dataset.x))
     digest = hashlib.sha256(f"{_RECIPE} {front.description} {front.settings} {pixels.shape}".encode())
     for array in (pixels, *(tensor.numpy() for tensor in front.module.state_dict().values())):
         digest.update(np.ascontiguousarray(array).data)
@@ -56,6 +56,15 @@ def with_front_end(dataset: Dataset, name: str, side: int | None) -> Dataset:
         tuple(centre.tolist()),
     )
     return replace(dataset, x=x, encoding=encoding, notes=dataset.notes + notes)
+
+
+def features_of(front: FrontEnd, pixels: np.ndarray) -> np.ndarray:
+    """The features of new images, with pixels from 0 to 1, rounded as those of training were."""
+    return _computed("your data", front, _in_levels(pixels)).astype(np.float32)
+
+
+def _in_levels(pixels: np.ndarray) -> np.ndarray:
+    return (pixels * _LEVELS).round().astype(np.uint16)
 
 
 @torch.no_grad()

@@ -3,12 +3,13 @@
 import math
 from dataclasses import asdict
 
-from accounting import Risk
+from accounting import Plan, Risk
 from accounting.guarantee import format_epsilon
+from accounting.pricing.accountant import headline_epsilon
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.persons import Person
 from reports.audits import RiskBound
-from reports.results import Guarantee, PersonGuarantee
+from reports.results import Guarantee, PersonGuarantee, PlannedRelease
 
 
 def stored_guarantee(cell: PlannedCell) -> Guarantee:
@@ -18,6 +19,21 @@ def stored_guarantee(cell: PlannedCell) -> Guarantee:
         stored.risk = _bound(cell, Risk.of_plans(set(cell.plans), unit=cell.guarantee.unit))
         stored.person = None if cell.person is None else _for_person(cell, cell.person)
     return stored
+
+
+def planned_releases(cell: PlannedCell) -> list[PlannedRelease]:
+    """The releases of the party with the largest ε."""
+    plans = dict.fromkeys(cell.plans)
+    dearest = max(plans, key=lambda plan: headline_epsilon(plan.events, cell.facts.delta), default=Plan())
+    return [
+        PlannedRelease(
+            names=[release.name for release in stage.releases],
+            sample_rate=stage.sample_rate,
+            noise_multiplier=stage.noise_multiplier,
+            steps=stage.samples,
+        )
+        for stage in dearest.stages
+    ]
 
 
 def _for_person(cell: PlannedCell, person: Person) -> PersonGuarantee:

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from accounting import Guarantee, InvalidValueError, calibrate_plan
@@ -36,7 +37,8 @@ from privfed.user_code import is_reference, short_name
 LOCAL = "local"
 
 
-def load_dataset(study: Experiment) -> Dataset:
+def load_dataset(study: Experiment, cuts_test_split: bool = True) -> Dataset:
+    """The study's data, split and encoded. Without `cuts_test_split`, only a test set that came with it is one."""
     source = study.read()
     if source.clients is not None and (
         study.clients or study.corruptions or study.partition in ("dirichlet", "classes")
@@ -48,6 +50,8 @@ def load_dataset(study: Experiment) -> Dataset:
         generator = Streams.from_seed(study.split_seed).public("domains")
         source = corruptions.corrupted(source, study.corruptions or corruptions.DEFAULT, study.clients, generator)
     dataset = prepare(source, Streams.from_seed(study.split_seed).public("split"), study.test_share, study.public_share)
+    if not cuts_test_split and source.is_test is None:
+        dataset = _without_test_split(dataset)
     if (count := len(dataset.splits.private)) > (study.private_rows or count):
         generator, share = Streams.from_seed(study.split_seed).public("subset"), (study.private_rows or count) / count
         kept, _ = sampled(dataset.splits.private, dataset.strata, dataset.persons, share, generator)
@@ -56,6 +60,15 @@ def load_dataset(study: Experiment) -> Dataset:
     if study.front_end is None or study.free_text:  # a table's encoding holds its sentence encoder
         return dataset
     return with_front_end(dataset, study.front_end, study.front_end_size)
+
+
+def _without_test_split(dataset: Dataset) -> Dataset:
+    """Its rows become private ones, and the public split stays that of a study, so that no more rows are exposed."""
+    splits, target = dataset.splits, dataset.target
+    y = dataset.y if target is None else dataset.y.clip(-target.reach, target.reach)
+    return replace(
+        dataset, y=y, splits=replace(splits, private=np.union1d(splits.private, splits.test), test=splits.test[:0])
+    )
 
 
 def headline_of(study: Experiment, dataset: Dataset) -> tuple[str, str]:

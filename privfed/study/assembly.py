@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from accounting import Plan
 from accounting.pricing.accountant import headline_epsilon
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
 from privfed.execution.jobs import Failure
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.display import displayed
-from privfed.experiment.guarantees import stored_guarantee
+from privfed.experiment.guarantees import planned_releases, stored_guarantee
 from privfed.experiment.planning import headline_of
 from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
@@ -49,7 +48,7 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
     cell.status = "ok"
     cell.guarantee = stored_guarantee(planned)
     epsilons = {plan: headline_epsilon(plan.events, facts.delta) for plan in dict.fromkeys(planned.plans)}
-    cell.plan = _releases(max(epsilons, key=lambda plan: epsilons[plan], default=Plan()))
+    cell.plan = planned_releases(planned)
     utility = next(product for product in products if isinstance(product, Utility))
     _add_utility(cell, planned, utility, [epsilons[plan] for plan in planned.plans])
     played = [product for product in products if isinstance(product, Played)]
@@ -86,18 +85,6 @@ def describe_data(study: Study, dataset: Dataset, cells: Sequence[results.Cell])
         assumptions=list(dataset.notes),
         originals=displayed(dataset, dataset.x[victims(dataset, splits.private)]) if has_originals else None,
     )
-
-
-def _releases(plan: Plan) -> list[results.PlannedRelease]:
-    return [
-        results.PlannedRelease(
-            names=[release.name for release in stage.releases],
-            sample_rate=stage.sample_rate,
-            noise_multiplier=stage.noise_multiplier,
-            steps=stage.samples,
-        )
-        for stage in plan.stages
-    ]
 
 
 def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, epsilons: list[float]) -> None:

@@ -1,0 +1,81 @@
+"""From a trained network to named tensors, and from those to a module that predicts alike."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from privfed.errors import InputError
+from privfed.experiment.cells import PlannedCell, build_network
+from privfed.models.catalogue import MODELS
+from privfed.models.networks.network import Network
+from privfed.tasks import Task
+
+_RECORDS_AT_ONCE = 256
+
+
+def architecture_of(network: Network, cell: PlannedCell) -> str:
+    """The study's model or the built-in one that a network is. Clients' own models may differ."""
+    for name in dict.fromkeys([cell.model, *cell.algorithm().other_models(), *MODELS]):
+        with suppress(InputError):
+            candidate = build_network(name, cell.facts.input_shape, cell.facts.task, cell.seed)
+            if (candidate.shapes, _layers(candidate)) == (network.shapes, _layers(network)):
+                return name
+    raise InputError(f"method: {cell.name} trains a network that is neither the study's model nor a built-in one")
+
+
+def tensors_of(network: Network, weights: Tensor) -> dict[str, Tensor]:
+    """All that the network computes with: these trained weights, and its frozen parameters and buffers."""
+    tensors = {**_tensors(network.module), **network.unflatten(weights[: network.size])}
+    return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+
+
+def check_of(network: Network, weights: Tensor, input_shape: tuple[int, ...]) -> list[float]:
+    """The network's output for a made-up input."""
+    return network.predict(weights[: network.size], _made_up(input_shape).to(weights.device))[0].tolist()
+
+
+def restored(
+    model: str, input_shape: tuple[int, ...], task: Task, tensors: Mapping[str, Tensor], check: Sequence[float]
+) -> nn.Module:
+    """The module with these tensors, in evaluation mode. It must give the `check` that the trained one gave."""
+    module = build_network(model, input_shape, task, 0).module.eval()
+    own = _tensors(module)
+    shapes = [{(name, tensor.shape) for name, tensor in side.items()} for side in (own, tensors)]
+    if odd := shapes[0] ^ shapes[1]:
+        raise InputError(f"model: it does not fit the weights at {min(odd)[0]!r}. Give the model that was trained")
+    with torch.no_grad():
+        for name, tensor in own.items():
+            tensor.copy_(tensors[name])
+    if not agree(outputs_of(module, _made_up(input_shape).numpy())[0], check):
+        raise InputError(
+            "model: built again and given the same weights, it has other outputs. It must be the model that was "
+            "trained, draw nothing at random in evaluation mode, and keep its tensors as parameters or buffers"
+        )
+    return module
+
+
+@torch.no_grad()
+def outputs_of(module: nn.Module, x: np.ndarray) -> np.ndarray:
+    parts = torch.from_numpy(x).split(_RECORDS_AT_ONCE)
+    return torch.cat([module(part.clone()) for part in parts]).double().numpy()
+
+
+def agree(found: np.ndarray, check: Sequence[float]) -> bool:
+    """Whether two computations differ by no more than the rounding of another machine."""
+    return len(found) == len(check) and bool(np.abs(found - check).max() <= 0.01 * np.abs(check).max() + 1e-5)
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+def _layers(network: Network) -> list[str]:
+    return [type(layer).__name__ for layer in network.module.modules()]
+
+
+def _made_up(input_shape: tuple[int, ...]) -> Tensor:
+    return torch.arange(1, math.prod(input_shape) + 1).float().sin().view(1, *input_shape)
