@@ -16,7 +16,7 @@ from privfed.experiment.planning import load_dataset
 
 
 def main(path: str, text: str, label: str, *front_ends: str) -> None:
-    keys = {"data": path, "free_text": text, "label_column": label, "no_header": text.isdigit()}
+    keys = {"data": path, "free_text": text, "label_column": label, "header": not text.isdigit()}
     study = privfed.Study(**keys)
     dataset, (column,) = load_dataset(study), [own for own in study.read().features if isinstance(own, Texts)]
     texts, private, test = np.array(column.values, object)[column.codes], dataset.splits.private, dataset.splits.test

@@ -13,6 +13,10 @@ PersonColumn = Annotated[str | None, Option(help="The column that names each row
 Task = Annotated[str | None, Option(help="classification (the default), or regression to predict a number.")]
 GroupColumn = Annotated[list[str] | None, Option(help="A column whose groups get their own figures; may be repeated.")]
 FreeText = Annotated[list[str] | None, Option(help="A column of prose to learn from; may be repeated.")]
+TextColumn = Annotated[list[str] | None, Option(help="A column to read as categories; may be repeated.")]
+Header = Annotated[bool | None, Option(help="Without one, the columns are named 1, 2, …")]
+Encoding = Annotated[str | None, Option(help="Of a text file that is not UTF-8, UTF-16 or Windows-1252.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if a file leaves it in doubt.")]
 Sheet = Annotated[str | None, Option(help="Of an Excel file, if several hold tables.")]
 ImageSize = Annotated[int | None, Option(min=1, max=4096, help="The side that a folder's images are resized to.")]
 
@@ -26,6 +30,10 @@ def init(
     task: Task = None,
     group_column: GroupColumn = None,
     free_text: FreeText = None,
+    text_column: TextColumn = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("study.toml"),
@@ -46,6 +54,10 @@ def inspect(
     task: Task = None,
     group_column: GroupColumn = None,
     free_text: FreeText = None,
+    text_column: TextColumn = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     as_json: AsJson = False,

@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from privfed.cli.datasets import ClientColumn, FreeText, GroupColumn, ImageSize, LabelColumn, PersonColumn, Sheet, Task
+from privfed.cli.datasets import (
+    ClientColumn,
+    Decimal,
+    Encoding,
+    FreeText,
+    GroupColumn,
+    Header,
+    ImageSize,
+    LabelColumn,
+    PersonColumn,
+    Sheet,
+    Task,
+    TextColumn,
+)
 from privfed.cli.output import Status, print_table, say
 from privfed.cli.progress import show_progress
 
@@ -28,6 +41,10 @@ def run(
     task: Task = None,
     group_column: GroupColumn = None,
     free_text: FreeText = None,
+    text_column: TextColumn = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
     sheet: Sheet = None,
     image_size: ImageSize = None,
     clients: Annotated[int | None, Option(help="By default 5, and up to 250 at client level.")] = None,

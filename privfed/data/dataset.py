@@ -35,6 +35,7 @@ class Dataset:
     target: TargetEncoding | None = None
     groups: tuple[Categories, ...] = ()
     class_type: ValueType = "str"
+    is_numbered: bool = False
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -83,6 +84,7 @@ def prepare(
         target,
         groups,
         class_type(labels),
+        source.is_numbered,
     )
 
 

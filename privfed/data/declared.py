@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from privfed.data.options import Options
-from privfed.data.source import Categories, Images, Numbers, Source, Texts
+from privfed.data.source import Categories, Images, Matching, Numbers, Source, Texts
 from privfed.data.tables.columns import categories
 from privfed.data.tables.text_column import TextColumn, find_name, same_name
 from privfed.errors import InputError
@@ -75,16 +75,20 @@ def _declared(column: Numbers | Categories, declaration: Any, notes: list[str]) 
 def _recoded(column: Categories, listed: Sequence[str | int]) -> Categories:
     """The listed names in their order, and then the others. They are matched as spellings in a file are."""
     names = [str(name) for name in listed]
-    together = categories(TextColumn.of(column.name, [*names, *column.names]), frozenset())
+    together = categories(TextColumn.of(column.name, [*names, *column.names]), frozenset(), _exact(column))
     keys = together.codes.tolist()
     places = {key: place for place, key in enumerate(keys[: len(names)])}
     if len(places) < len(names):
-        raise InputError(f"the list for {column.name!r} names one value twice. Keep one")
+        raise InputError(f'the list for {column.name!r} names one value twice. Keep one, or declare it a "code"')
     for key, name in zip(keys[len(listed) :], column.names, strict=True):
         if places.setdefault(key, len(names)) == len(names):
             names.append(name)
     lookup = np.array([*(places[key] for key in keys[len(listed) :]), -1])
     return replace(column, codes=lookup[column.codes], names=tuple(names), matching=together.matching)
+
+
+def _exact(column: Categories) -> Matching | None:
+    return "exact" if column.matching == "exact" else None
 
 
 def _note_outside(name: str, values: np.ndarray, bounds: dict[str, float], notes: list[str]) -> None:

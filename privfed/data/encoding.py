@@ -83,11 +83,12 @@ class NumberEncoding:
     flags_missing: bool
     reach: float = MOST_DEVIATIONS
     decimal: Decimal | None = field(default=None, compare=False)
+    unit: str | None = field(default=None, compare=False)
     kind: Literal["number"] = "number"
 
     @classmethod
     def fit(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
-        return replace(cls._scaling(column, public), decimal=column.decimal)
+        return replace(cls._scaling(column, public), decimal=column.decimal, unit=column.unit)
 
     @classmethod
     def _scaling(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":

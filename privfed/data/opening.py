@@ -1,5 +1,6 @@
 """Telling what a path or an object holds, by its content more than its name."""
 
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,17 +12,20 @@ from privfed.data.formats import cifar, idx
 from privfed.data.formats.delimited import read_delimited
 from privfed.data.formats.excel import read_excel
 from privfed.data.formats.frames import read_parquet
+from privfed.data.formats.grid import Reading
 from privfed.data.formats.image_folder import read_image_folder, visible
 from privfed.data.formats.npz import Archive
 from privfed.data.formats.objects import read_object
 from privfed.data.formats.stored import damaged_as, read_start, unpacked_start
-from privfed.data.options import IN_MEMORY, Given, InMemory, Options
+from privfed.data.options import IN_MEMORY, LABEL_NAMES, Given, InMemory, Options
 from privfed.data.source import Source
-from privfed.data.tables.text_column import TextColumn
+from privfed.data.tables.text_column import TextColumn, tidy
 from privfed.errors import InputError, unknown
 
 Content = list[TextColumn] | Mapping[str, np.ndarray] | Source
-_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet", ".npz")
+_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet", ".arff", ".npz")
+_HELD_OUT = {"test", "testing", "testset", "val", "valid", "validation", "eval", "holdout", "dev"}
+_TRAINING = {"train", "training", "trainset"}
 _PICKLE = "is pickled, and is never loaded. Save the data as CSV, Parquet or .npz"
 _REFUSED_SUFFIXES = {
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth", ".joblib"), _PICKLE),
@@ -43,14 +47,14 @@ def client_files(given: Given) -> list[Given]:
     files = [path for path in entries if path.name.lower().endswith(_DATA_SUFFIXES)]
     if not files or any(path.is_dir() for path in entries):
         return [given]
-    if held_out := [path for path in files if path.name.lower().partition(".")[0] in ("test", "val", "validation")]:
+    if held_out := _held_out(files):
         raise InputError(
             f"data: each file of a folder is a client, so move {held_out[0].name} out, and use --test-data"
         )
     return list(map(str, files))
 
 
-def open_data(field: str, given: Given, options: Options) -> Content:
+def open_data(field: str, given: Given, options: Options, notes: list[str]) -> Content:
     """Read a built-in data set, a file, a folder or data in memory. `field` is the study's key that gave it."""
     if isinstance(given, InMemory):
         return read_object(field, given.value)
@@ -63,13 +67,13 @@ def open_data(field: str, given: Given, options: Options) -> Content:
         if path.is_dir():
             return _open_folder(path, options)
         if path.is_file():
-            return _open_file(path, options)
+            return _open_file(path, options, notes)
     except OSError as error:
         raise InputError(f"can't read {error.filename or path}: {error.strerror}") from error
     raise InputError(f"{field}: {given} does not exist. As a name, it is an {unknown('data set', path.name, BUILT_IN)}")
 
 
-def read_table(path: Path, expected_name: str | None, sheet: str | None = None) -> list[TextColumn]:
+def read_table(path: Path, reading: Reading) -> list[TextColumn]:
     """Read the columns of a Parquet, Excel or delimited file, whichever its first bytes show it to be."""
     start = read_start(path)
     for magic, problem in _REFUSED_STARTS.items():
@@ -80,11 +84,11 @@ def read_table(path: Path, expected_name: str | None, sheet: str | None = None) 
     if start.startswith(b"PK\x03\x04"):
         if "xl/workbook.xml" not in _zipped_names(path):
             raise InputError(f"{path.name} is a zip archive. Unpack it, and give the file or folder in it")
-        return read_excel(path, expected_name, sheet)
-    return read_delimited(path, expected_name)
+        return read_excel(path, reading)
+    return read_delimited(path, reading)
 
 
-def _open_file(path: Path, options: Options) -> Content:
+def _open_file(path: Path, options: Options, notes: list[str]) -> Content:
     if problem := _REFUSED_SUFFIXES.get(path.suffix.lower()):
         raise InputError(f"{path.name} {problem}")
     start = unpacked_start(path)
@@ -96,7 +100,8 @@ def _open_file(path: Path, options: Options) -> Content:
         return idx.idx_arrays([path])
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         return cifar.read_cifar(path)
-    return read_table(path, options.label_column, options.sheet)
+    expected = LABEL_NAMES if options.label_column is None else frozenset({tidy(options.label_column).casefold()})
+    return read_table(path, Reading(expected, options.sheet, options.encoding, options.header, notes))
 
 
 def _open_folder(root: Path, options: Options) -> Content:
@@ -111,6 +116,16 @@ def _open_folder(root: Path, options: Options) -> Content:
             break
         folder = inner[0]
     return read_image_folder(root, options.image_size)
+
+
+def _held_out(files: list[Path]) -> list[Path]:
+    """Files named as test sets: alone, or beside a training file or one of the same name. Val-de-Marne is a place."""
+    words = {
+        path: {*map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", path.name.partition(".")[0]))} for path in files
+    }
+    has_training = any(own & _TRAINING for own in words.values())
+    rests = {path: own - _HELD_OUT for path, own in words.items() if own & _HELD_OUT}
+    return [path for path, rest in rests.items() if has_training or rest <= {"set", "data"} or rest in words.values()]
 
 
 def _listed(folder: Path) -> list[Path]:

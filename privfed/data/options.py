@@ -8,6 +8,7 @@ from typing import Any, Literal
 from privfed.errors import InputError
 
 BUILT_IN_NAMES = ("digits", "fashion-mnist", "mnist", "cifar10", "cifar100")
+LABEL_NAMES = frozenset({"label", "target", "class", "y"})
 IN_MEMORY = "(given in Python)"
 
 
@@ -39,6 +40,8 @@ class Options:
     task: Literal["classification", "regression"] = "classification"
     group_columns: Sequence[str] = ()
     free_text: Sequence[str] = ()
+    encoding: str | None = None
+    header: bool | None = None
     front_end: str | None = None
     front_end_size: int | None = None
 
@@ -50,7 +53,7 @@ class Options:
 
 def declared_kind(name: str, declaration: Any) -> str:
     """One of number, text and ignore."""
-    if isinstance(declaration, str) and declaration in ("number", "text", "ignore"):
+    if isinstance(declaration, str) and declaration in ("number", "text", "code", "ignore"):
         return declaration
     if isinstance(declaration, list) and declaration and all(isinstance(item, str | int) for item in declaration):
         return "text"
@@ -59,6 +62,6 @@ def declared_kind(name: str, declaration: Any) -> str:
         if isinstance(low, int | float) and isinstance(high, int | float) and 0 < high - low < math.inf:
             return "number"
     raise InputError(
-        f'{name!r} must be "number", "text", "ignore", a list of categories, or finite bounds such as '
+        f'{name!r} must be "number", "text", "code", "ignore", a list of categories, or finite bounds such as '
         f"{{ min = 0, max = 120 }}, not {declaration!r}"
     )

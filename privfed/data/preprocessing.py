@@ -37,13 +37,16 @@ class Preprocessing:
     classes: tuple[str, ...]
     class_type: ValueType = "str"
     target: TargetEncoding | None = None
+    is_numbered: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Preprocessing":
         encoding = dataset.encoding
         if isinstance(encoding, TableEncoding):
             encoding = TableEncoding(tuple(map(_without_spellings, encoding.columns)))
-        return cls(encoding, dataset.input_shape, dataset.classes, dataset.class_type, dataset.target)
+        return cls(
+            encoding, dataset.input_shape, dataset.classes, dataset.class_type, dataset.target, dataset.is_numbered
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dump`."""
@@ -64,6 +67,8 @@ class Preprocessing:
         """
         encoding = self.encoding
         if isinstance(encoding, TableEncoding):
+            if self.is_numbered and hasattr(data, "iloc") and data.columns.dtype.kind == "i":
+                data = data.rename(columns=lambda number: number + 1)  # pandas counts from 0, and --no-header from 1
             cells = _cells(encoding, data)
             return encoding.encode(list(map(_parsed, encoding.columns, cells)), len(cells[0].cells))
         if isinstance(encoding, ImageEncoding):
@@ -113,7 +118,7 @@ def _cells(encoding: TableEncoding, data: Any) -> list[TextColumn]:
 
 def _parsed(encoding: NumberEncoding | CategoryEncoding | TextEncoding, cells: TextColumn) -> Column:
     if isinstance(encoding, NumberEncoding):
-        return numbers(cells, encoding.decimal)
+        return numbers(cells, encoding.decimal, encoding.unit)
     if isinstance(encoding, CategoryEncoding):
         return categories(cells, matching="exact")
     return Texts(cells.name, cells.codes, tuple(cells.values))

@@ -9,13 +9,14 @@ import numpy as np
 from privfed.data import limits
 from privfed.data.arrays import from_arrays
 from privfed.data.builtin import BUILT_IN
+from privfed.data.cautions import on_label_sets, on_repeated_rows
 from privfed.data.declared import with_declarations
 from privfed.data.opening import Content, client_files, open_data
 from privfed.data.options import Given, InMemory, Options
 from privfed.data.several import Part, joined, part_names
 from privfed.data.source import Categories, Numbers, Source
 from privfed.data.table import from_tables
-from privfed.data.tables.numbers import MARKS, parse_number
+from privfed.data.tables.numbers import is_number
 from privfed.data.tables.text_column import find_name
 from privfed.errors import InputError
 
@@ -33,8 +34,12 @@ def read_source(
     if len(given) > 1 and client_column is not None:
         raise InputError("client_column: each file is already a client. Remove it, or join the files into one")
     given += [(field, own) for field in ("test_data", "public_data") if (own := getattr(options, field)) is not None]
+    notes: list[str] = []
     names = part_names([own for _, own in given])
-    parts = [Part(field, name, open_data(field, own, options)) for (field, own), name in zip(given, names, strict=True)]
+    parts = [
+        Part(field, name, open_data(field, own, options, notes))
+        for (field, own), name in zip(given, names, strict=True)
+    ]
     tables = [Part(part.field, part.name, part.content) for part in parts if isinstance(part.content, list)]
     if len(tables) == len(parts):
         source = from_tables(tables, options)
@@ -45,7 +50,9 @@ def read_source(
     else:
         source = joined([Part(part.field, part.name, _as_source(part, options)) for part in parts])
         source = _with_named_groups(source, options)
-    source = with_declarations(source, options)
+    source = with_declarations(replace(source, notes=[*notes, *source.notes]), options)
+    if not all(own in BUILT_IN for _, own in given):
+        source.notes.extend([*on_repeated_rows(source), *on_label_sets(source.labels)])
     if source.target is not None:
         if not np.ptp(source.target.values):
             raise InputError(f"label column {source.target.name!r} has only one value. Choose another column")
@@ -79,8 +86,7 @@ def _with_named_groups(source: Source, options: Options) -> Source:
 
 
 def _are_many_numbers(labels: Categories) -> bool:
-    marks_read = (all(parse_number(name, mark) is not None for name in labels.names) for mark in MARKS)
-    return len(labels.names) > _FEW_CLASSES and any(marks_read)
+    return len(labels.names) > _FEW_CLASSES and all(map(is_number, labels.names))
 
 
 def _check_labels(labels: Categories) -> None:

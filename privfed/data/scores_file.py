@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from privfed.data.formats.grid import Reading
 from privfed.data.opening import read_table
-from privfed.data.tables.numbers import Decimal, parse_number
+from privfed.data.tables.identifiers import is_index_name
+from privfed.data.tables.numbers import parse_number
+from privfed.data.tables.readings import Readings
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
@@ -34,7 +37,9 @@ class ScoresTable(NamedTuple):
 
 def read_scores(path: Path) -> ScoresTable:
     """Each row's score, whether it is a member, and any id. No row is dropped, since that could bias a bound."""
-    columns = {column.name.casefold(): column for column in read_table(path, "score")}
+    columns = {
+        column.name.casefold(): column for column in read_table(path, Reading(frozenset({"score"}), header=True))
+    }
     if missing := [name for name in ("score", "member") if name not in columns]:
         found = ", ".join(repr(column.name[:40]) for column in list(columns.values())[:20])
         raise InputError(f"{path.name} has no column {' or '.join(map(repr, missing))}. Its header holds {found}")
@@ -53,7 +58,8 @@ def read_scores(path: Path) -> ScoresTable:
 
 def read_candidate_table(path: Path) -> dict[str, np.ndarray]:
     """The arrays x, y and maybe member. Every other column is one of the model's inputs, in order."""
-    columns = {column.name.casefold(): column for column in read_table(path, None)}
+    table = read_table(path, Reading(frozenset({"y", "label"}), header=True))
+    columns = {column.name.casefold(): column for column in table if not _is_index(column)}
     label, member = columns.pop("y", None) or columns.pop("label", None), columns.pop("member", None)
     if label is None or not columns:
         raise InputError(f"{path.name} needs a column 'y' or 'label' with class numbers, and one for each input")
@@ -61,14 +67,25 @@ def read_candidate_table(path: Path) -> dict[str, np.ndarray]:
     return arrays if member is None else {**arrays, "member": _members(path, member)}
 
 
+def _is_index(column: TextColumn) -> bool:
+    """A column that is named as an index or an id, and holds whole numbers or names."""
+    is_named = is_index_name(column.name) or _CANARY_ID.fullmatch(column.name.casefold())
+    return column.role == "index" or bool(is_named and not any(re.search(r"\d[.,]\d", own) for own in column.values))
+
+
 def _numbers(path: Path, column: TextColumn) -> np.ndarray:
-    marks: tuple[Decimal, ...] = (",", ".") if any("," in value for value in column.values) else (".",)
-    readings = [[parse_number(value, mark) for value in column.values] for mark in marks]
-    numbers = min(readings, key=lambda reading: reading.count(None))
-    if None in numbers:
-        place = column.locate(column.values[numbers.index(None)])
-        raise InputError(f"{path.name}, {place} is not a number. Give every row one")
-    return np.array(numbers, dtype=np.float64)[column.codes]
+    readings = Readings(column, ())
+    if not readings.by_mark:
+        raise InputError(f"{path.name}, {readings.first_slip()} is not a number. Give every row one")
+    has_commas = any("," in value for value in column.values) if len(readings.marks) == 2 else False
+    # If every value has the mark, both readings put them in one order.
+    if readings.mixes_magnitudes() or (has_commas and not all("," in value for value in column.values)):
+        place = column.locate(next(value for value in column.values if re.search("[.,]", value)))
+        raise InputError(
+            f"{path.name}, {place} could have a decimal mark or a thousands mark. "
+            "Write the numbers without thousands marks, or with four decimals"
+        )
+    return readings.by_mark["," if has_commas else readings.marks[0]]
 
 
 def _ids(path: Path, column: TextColumn) -> np.ndarray:

@@ -18,6 +18,7 @@ class Numbers:
     values: np.ndarray
     bounds: tuple[float, float] | None = None
     decimal: Decimal | None = None
+    unit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,4 @@ class Source:
     left_out: tuple[str, ...] = ()
     target: Numbers | None = None  # of a regression, whose `labels` are nameless bins of it
     groups: tuple[Numbers | Categories, ...] = ()
+    is_numbered: bool = False  # its files have no header, so its columns are named 1, 2, …

@@ -1,5 +1,6 @@
 """From users' tables to a source: which column is the label, which the client, and what the others hold."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,20 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from privfed.data.formats.objects import PAIRED_LABELS
-from privfed.data.options import Options, declared_kind
+from privfed.data.options import LABEL_NAMES, Options, declared_kind
 from privfed.data.several import Layout, Part
-from privfed.data.source import Categories, Column, Numbers, Source, Texts
+from privfed.data.source import Categories, Column, Matching, Numbers, Source, Texts
 from privfed.data.tables.columns import MISSING, MISSING_LABEL, Skipped, categories, interpret, is_missing
 from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
+from privfed.data.tables.totals import total_rows
 from privfed.data.target import as_strata
 from privfed.errors import InputError
 
-_LABEL_NAMES = {"label", "target", "class", "y"}
 Table = Part[list[TextColumn]]
 
 
 def from_tables(tables: Sequence[Table], options: Options) -> Source:
     """They are joined as text, so that a column has one type in all."""
+    notes: list[str] = []
+    tables = [replace(table, content=_without_totals(table, notes)) for table in tables]
     layout = Layout(tables, [len(table.content[0].cells) for table in tables])
     names = [column.name for column in tables[0].content]
     roles = {key: find_name(names, key, name) for key, name in options.roles().items()}
@@ -36,7 +39,7 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         raise InputError(f"{key} and label_column are both {label!r}. {hint}")
     is_regression = options.task == "regression"
     fixed = {*roles.values()} if is_regression else {label, *roles.values()}
-    if taken := {find_name(names, "", name) for name in options.columns} & fixed:
+    if taken := {find_name(names, "", name) for name, own in options.columns.items() if own != "code"} & fixed:
         raise InputError(f"columns: {min(taken)!r} is no feature, so remove it. Declare a label's values as `classes`")
     prose = list(dict.fromkeys(find_name(names, "free_text column", name) for name in options.free_text))
     if taken := {label, *roles.values(), *kinds} & {*prose}:
@@ -44,7 +47,7 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     if is_regression and kinds.get(label, "number") != "number":
         raise InputError(f"columns: {label!r} is the target of a regression, so it can only have a min and a max")
 
-    labelled, notes = ~is_missing(columns[label], MISSING if is_regression else MISSING_LABEL), []
+    labelled = ~is_missing(columns[label], MISSING if is_regression else MISSING_LABEL)
     for name, rows in layout.rows.items():
         if not labelled[rows].any():
             raise InputError(f"label column {label!r} is empty in {name}")
@@ -53,7 +56,9 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         notes.append(f"{(~labelled).sum()} row(s) without a label were left out, the first on line {first}.")
     columns = {name: column.select(labelled) for name, column in columns.items()}
     wanted = [columns[name] for name in names if name not in fixed and name not in prose]
-    read = interpret(wanted, options.decimal, kinds, label if is_regression else None)
+    ends = np.cumsum([0, *(labelled[rows].sum() for rows in layout.rows.values())]).tolist()
+    files = list(map(slice, ends, ends[1:]))
+    read = interpret(wanted, options.decimal, kinds, label if is_regression else None, files, notes)
     by_name = {column.name: column for column in read}
     target = by_name[label] if is_regression else None
     assert target is None or isinstance(target, Numbers)
@@ -72,17 +77,21 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         )
 
     is_own = layout.is_in("data")[labelled]
-    holders = {key: _holders(key, columns[name], is_own) for key, name in roles.items()}
+    holders = {key: _holders(key, columns[name], is_own, kinds.get(name) == "code") for key, name in roles.items()}
     by_file = layout.clients and replace(layout.clients, codes=layout.clients.codes[labelled])
     is_test, is_public = (
         own[labelled] if own.any() else None for own in map(layout.is_in, ("test_data", "public_data"))
     )
+    matching: Matching | None = "exact" if kinds.get(label) == "code" else None
+    labels = categories(columns[label], MISSING_LABEL, matching) if target is None else as_strata(target)
+    named = [own for own in (labels, *holders.values(), *features) if isinstance(own, Categories) and own.names]
+    notes += [note for own in named if (note := _note_on_spellings(columns[own.name], own))]
     by_name |= {column.name: column for column in holders.values()}
     groups = (find_name(names, "group column", name) for name in options.group_columns)
     return Source(
         layout.title,
         features,
-        categories(columns[label], MISSING_LABEL) if target is None else as_strata(target),
+        labels,
         holders.get("client_column", by_file),
         is_test,
         notes=notes,
@@ -91,6 +100,25 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         left_out=tuple(column.name for column in skipped),
         target=target,
         groups=tuple(_group(columns[name], by_name.get(name), options) for name in dict.fromkeys(groups)),
+        is_numbered=options.header is False,
+    )
+
+
+def _without_totals(table: Table, notes: list[str]) -> list[TextColumn]:
+    if not (is_total := total_rows(table.content)).any():
+        return table.content
+    line = table.content[0].lines[is_total][0]
+    notes.append(f"{table.name}: {is_total.sum()} row(s) of totals were left out, the first on line {line}.")
+    return [column.select(~is_total) for column in table.content]
+
+
+def _note_on_spellings(column: TextColumn, read: Categories) -> str | None:
+    spellings = len({column.values[code] for code in np.unique(column.codes[read.codes >= 0]).tolist()})
+    if spellings == len(read.names):
+        return None
+    return (
+        f"Column {column.name!r} has {spellings} spellings of {len(read.names)} values, which differ only in case, "
+        'zeros or a full stop. To keep them apart, declare it a "code" in [columns].'
     )
 
 
@@ -117,10 +145,11 @@ def _notes_on(skipped: list[Skipped]) -> list[str]:
     return notes
 
 
-def _holders(key: str, column: TextColumn, is_needed: np.ndarray) -> Categories:
+def _holders(key: str, column: TextColumn, is_needed: np.ndarray, is_code: bool) -> Categories:
     """Clients or persons. An unknown person could be anyone, so a spelling of "missing" is not taken for a name."""
     who = key.removesuffix("_column")
-    found = categories(column, MISSING_LABEL if who == "person" else frozenset({""}))
+    is_code |= any(re.fullmatch(r"\d+\.\d*[1-9]\d*", value) for value in column.values)  # site 1.10 is not site 1.1
+    found = categories(column, MISSING_LABEL if who == "person" else frozenset({""}), "exact" if is_code else None)
     if (absent := (found.codes < 0) & is_needed).any():
         line = column.lines[np.argmax(absent)]
         raise InputError(f"{who} column {column.name!r} is empty on line {line}. Give every row a {who}")
@@ -148,13 +177,14 @@ def _stacked(tables: Sequence[Table], optional: set[str]) -> list[TextColumn]:
             lines,
             any(own[key].is_typed for own in by_name),
             first.stored_as,
+            first.role,
         )
         for key, first in by_name[0].items()
     ]
 
 
 def _obvious_label(title: str, names: list[str]) -> str:
-    named = [PAIRED_LABELS] if PAIRED_LABELS in names else [name for name in names if name.casefold() in _LABEL_NAMES]
+    named = [PAIRED_LABELS] if PAIRED_LABELS in names else [name for name in names if name.casefold() in LABEL_NAMES]
     if len(named) == 1:
         return named[0]
     shown = names if len(names) <= 30 else [*names[:15], "…", *names[-15:]]

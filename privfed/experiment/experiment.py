@@ -33,6 +33,7 @@ _FLAG_SPELLINGS = {
     "attack": "attacks",
     "corruption": "corruptions",
     "group_column": "group_columns",
+    "text_column": "text_columns",
 }
 
 
@@ -69,6 +70,8 @@ class Experiment(BaseModel):
     free_text: Annotated[list[str], BeforeValidator(as_list)] = []
     text_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: bool | None = None
     sheet: str | None = None
     image_size: Annotated[int, Field(ge=1, le=4096)] | None = None
     classes: Annotated[list[str | int], Field(min_length=2, max_length=limits.CLASSES)] | None = None

@@ -1,88 +1,126 @@
-"""CSV and TSV files, in the encodings and with the separators that people save them in."""
+"""Text files whose cells are separated by commas, semicolons, tabs, bars or spaces. Arrow parses them."""
 
-import codecs
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute, csv
 
 from privfed.data import limits
-from privfed.data.formats.rows import ROWS_TO_SNIFF, Row, columns_of
-from privfed.data.formats.stored import read_unpacked
+from privfed.data.formats import arff
+from privfed.data.formats.grid import Grid, Reading
+from privfed.data.formats.rows import columns_of
+from privfed.data.formats.separator import find_separator
+from privfed.data.formats.text_file import read_text
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
-_SEPARATORS = ",;\t|"
 
-
-def read_delimited(path: Path, expected_name: str | None) -> list[TextColumn]:
-    """Read the columns of a CSV or TSV file. `expected_name` is a column's name, which helps to find the header."""
-    content, skipped = _as_utf8(path.name, read_unpacked(path, limits.TABLE_BYTES)), 0
+def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
+    """The columns of a CSV, TSV or ARFF file, or of one that is laid out with spaces."""
+    content, attributes, quote = read_text(path, reading.encoding, reading.notes), None, '"'
+    if arff.is_arff(content):
+        attributes, content = arff.split(path.name, content)
+        quote = max(quote, "'", key=lambda mark: content.count(mark.encode()))
     start = content[: limits.LINE_CHARACTERS].decode(errors="ignore")
-    if start[:4].lower() == "sep=" and start[4:5] in tuple(_SEPARATORS):
-        separator, skipped = start[4], 1
-    else:
-        separator = max(_SEPARATORS, key=lambda candidate: _regularity(start, candidate))
-    line_ends = max(content.count(b"\n"), content.count(b"\r"))
-    limits.check(path.name, line_ends, 2 * limits.ROWS, "lines")
-    limits.check(path.name, content.count(separator.encode()) + line_ends, limits.TABLE_CELLS, "cells")
-    return columns_of(path.name, _rows(path.name, content, separator, skipped), expected_name, separator)
-
-
-def _as_utf8(name: str, content: bytes) -> bytes:
-    if content.isascii() and b"\0" not in content:
-        return content.rstrip(b"\x1a")
-    encodings = ["utf-8-sig", "cp1252", "latin-1"]
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif content[:200].count(0) > len(content[:200]) // 3:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.rstrip("\x1a").encode()
-        if text.count("\0") < len(text) / 1000:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise InputError(f"{name}, line {line}: it holds a NUL character. Remove it, or export the file again")
-    raise InputError(f"{name} is not text. Give a CSV, Excel (.xlsx), Parquet, .npz or IDX file, or a folder")
-
-
-def _regularity(text: str, separator: str) -> tuple[int, int]:
-    """How many early rows share one width above 1 under this separator, and that width."""
-    lines = islice(io.StringIO(text, newline=""), ROWS_TO_SNIFF)
-    # Line by line, so that one stray quote can't hide the separator.
-    widths = Counter(re.sub(r'"[^"]*"', "", line).count(separator) + 1 for line in lines)
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
-
-
-def _lines(name: str, content: bytes) -> Iterator[str]:
-    file = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    while line := file.readline(limits.LINE_CHARACTERS + 1):
-        limits.check(name, len(line), limits.LINE_CHARACTERS, "characters in a line", "Check its line endings")
-        yield line
-
-
-def _rows(name: str, content: bytes, separator: str, skipped: int) -> Iterator[Row]:
-    reader = csv.reader(islice(_lines(name, content), skipped, None), delimiter=separator, skipinitialspace=True)
-    line = 1 + skipped
+    separator, width = find_separator(re.sub("'[^'\n]*'", "_", start) if quote == "'" else start, reading.expected)
+    content = _evenly_spaced(content, width) if separator == " " else content
+    _check_size(path.name, content, separator, width)
+    # Arrow takes a quote after a space for text. No space is missed, since cells are tidied anyway.
+    content = re.sub(f"{re.escape(separator)} +{quote}".encode(), f"{separator}{quote}".encode(), content)
+    dialect = {"delimiter": separator, "quote_char": quote, "escape_char": attributes is not None and "\\"}
     try:
-        for row in reader:
-            if len(row) > limits.COLUMNS:
-                limits.check_table(name, 1, len(row))
-            spans_lines = reader.line_num + skipped > line
-            if spans_lines and any(_swallows_rows(cell, separator, len(row)) for cell in row):
-                raise csv.Error("a quote is not closed")
-            yield line, row
-            line = reader.line_num + 1 + skipped
-    except csv.Error as error:
-        raise InputError(f"{name}, line {line}: {error}. Check the quotes on that line") from error
+        grid = _parsed(path.name, content, width, dialect)
+    except _OpenQuote:
+        if separator != "\t":
+            raise
+        grid = _parsed(path.name, content, width, {**dialect, "quote_char": False})  # plain TSV has no quoting
+    if attributes is not None:
+        return arff.columns_of(path.name, grid, attributes)
+    return columns_of(path.name, grid, reading)
+
+
+class _OpenQuote(InputError):
+    def __init__(self, where: str) -> None:
+        super().__init__(f"{where}: a quote is not closed. Check the quotes on that line")
+
+
+def _evenly_spaced(content: bytes, width: int) -> bytes:
+    """One space between cells, and no comments but one that names each column, as numpy.savetxt writes it."""
+    content = re.sub(rb"[ \t]+", b" ", content).replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+    comments = re.match(rb"(#.*\n|\n)*", content)
+    assert comments is not None
+    last = comments[0].rstrip().rpartition(b"\n")[2].lstrip(b"# ")
+    header = last if len(last.split()) == width else b""
+    top = b"\n" * (comments[0].count(b"\n") - 1) + header + b"\n" if comments[0] else b""
+    return top + re.sub(rb"\n# .*", b"\n", content[comments.end() :])
+
+
+def _check_size(name: str, content: bytes, separator: str, width: int) -> None:
+    lines = content.count(b"\n")
+    limits.check(name, lines, 2 * limits.ROWS, "lines")
+    limits.check(name, content.count(separator.encode()) + lines, limits.TABLE_CELLS, "cells")
+    place, most = 0, limits.LINE_CHARACTERS
+    while place + most < len(content):
+        end = content.rfind(b"\n", place, place + most + 1)
+        limits.check(name, most + (end < 0), most, "characters in a line", "Check its line endings")
+        place = end + 1
+    limits.check_table(name, 1, width)
+    limits.check(name, lines * width, 2 * limits.TABLE_CELLS, "cells")
+
+
+def _parsed(name: str, content: bytes, width: int, dialect: dict[str, Any]) -> Grid:
+    """Arrow sets aside the rows of another `width`. They are padded to one, parsed, and put back in their places."""
+    separator, (table, odd) = dialect["delimiter"], _arrow(name, content, width, dialect)
+    widths = np.full(len(table) + len(odd), width)
+    if odd:
+        places, widest = np.array([row.number - 1 for row in odd]), max(width, *(row.actual_columns for row in odd))
+        limits.check_table(name, len(widths), widest)
+        padded = "".join(row.text + separator * (widest - row.actual_columns) + "\n" for row in odd)
+        others, unclosed = _arrow(name, padded.encode(), widest, dialect)
+        if unclosed:
+            raise _OpenQuote(f"{name}, line {odd[-1].number}")
+        widths[places] = [row.actual_columns for row in odd]
+        order = np.argsort(np.concatenate([np.flatnonzero(widths == width), places]))
+        table = pa.concat_tables([table, others], promote_options="default").take(order)
+    columns, breaks = [column.fill_null("") for column in table.columns], np.zeros(len(widths), np.int64)
+    if len(widths) < content.count(b"\n") + (not content.endswith(b"\n")):
+        breaks = sum((compute.count_substring(column, "\n").to_numpy() for column in columns), breaks)
+    grid = Grid(columns, np.cumsum(1 + breaks) - breaks, widths, separator)
+    for row in np.flatnonzero(breaks).tolist():
+        if any(_swallows_rows(cell, separator, width) for cell in grid.row(row) if "\n" in cell):
+            raise _OpenQuote(f"{name}, line {grid.lines[row]}")
+    return grid
+
+
+def _arrow(name: str, content: bytes, width: int, dialect: dict[str, Any]) -> tuple[pa.Table, list[Any]]:
+    odd, names = [], list(map(str, range(width)))
+
+    def set_aside(row: Any) -> str:
+        odd.append(row)
+        return "skip"
+
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(content or b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=4 * limits.LINE_CHARACTERS, column_names=names),
+            csv.ParseOptions(
+                **dialect, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:  # no line is longer than a block, so a quoted cell is
+        raise InputError(f"{name}: a quote is not closed. Check its quotes") from error
+    return table, odd
 
 
 def _swallows_rows(cell: str, separator: str, width: int) -> bool:
-    return any(line.count(separator) >= max(2, width - 1) for line in cell.splitlines()[1:-1])
+    """Whether a cell of several lines has the separators of as many rows. Those of prose have a space after them."""
+    expected = (width - 1) * (len([line for line in cell.split("\n") if line.strip()]) - 1)
+    is_prose = separator in ",;" and expected < 10 * (width - 1)
+    found = cell.count(separator) - is_prose * (
+        cell.count(f"{separator} ") + (width == 2) * cell.count(f"{separator}\n")
+    )
+    return expected >= (1 if separator == "\t" else 3) and 0.8 * expected <= found <= 1.2 * expected

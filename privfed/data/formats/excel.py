@@ -4,20 +4,25 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from privfed.data import limits
-from privfed.data.formats.rows import Row, columns_of
+from privfed.data.formats.grid import Grid, Reading
+from privfed.data.formats.rows import columns_of
 from privfed.data.formats.stored import damaged_as
-from privfed.data.tables.text_column import TextColumn, find_name, tidy
+from privfed.data.tables.text_column import TextColumn, as_arrow, find_name, tidy
 from privfed.errors import InputError
 
 _ROWS_TO_CHOOSE_BY, _ROWS_OF_A_SHEET = 30, 2**20
+_ROWS_AT_ONCE = 4096
 
 
-def read_excel(path: Path, expected_name: str | None, sheet: str | None) -> list[TextColumn]:
+def read_excel(path: Path, reading: Reading) -> list[TextColumn]:
     """Read the columns of one sheet. `expected_name` is a column's name, which helps to find the sheet and header."""
     import openpyxl  # slow to import
 
@@ -27,30 +32,45 @@ def read_excel(path: Path, expected_name: str | None, sheet: str | None) -> list
             limits.check_unpacked(path, archive, limits.TABLE_BYTES)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         sheets = {own.title: own for own in book.worksheets}
-        title = _choose(path, sheets, expected_name) if sheet is None else find_name(sheets, "sheet", sheet)
-        columns = columns_of(path.name, _rows(path, sheets[title]), expected_name, None)
-    return [replace(column, is_typed=True) for column in columns]
+        title = find_name(sheets, "sheet", reading.sheet) if reading.sheet else _choose(path, sheets, reading.expected)
+        grid = _grid(path, sheets[title])
+    return [replace(column, is_typed=True) for column in columns_of(path.name, grid, reading)]
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _grid(path: Path, sheet: Any) -> Grid:
+    rows, parts, lines, widths = (row for row in _rows(path, sheet) if row[1]), [], [], []
+    while part := list(islice(rows, _ROWS_AT_ONCE)):
+        lines += [line for line, _ in part]
+        widths += [len(cells) for _, cells in part]
+        limits.check_table(path.name, len(lines), max(widths))
+        columns = zip_longest(*(cells for _, cells in part), fillvalue="")
+        parts.append(pa.table({str(place): as_arrow(cells) for place, cells in enumerate(columns)}))
+    if not parts:
+        raise InputError(f"{path.name}: the sheet {sheet.title!r} is empty. Choose another with --sheet")
+    table = pa.concat_tables(parts, promote_options="default")
+    return Grid([column.fill_null("") for column in table.columns], np.array(lines), np.array(widths))
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[str]]]:
     sheet.reset_dimensions()  # some writers state them wrongly
     cells = 0
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
         cells += len(row)
         limits.check(path.name, cells, limits.TABLE_CELLS, "cells")
         limits.check(path.name, line, _ROWS_OF_A_SHEET, "rows in a sheet")
-        yield line, ["" if value is None else str(value) for value in row]
+        used = max((place + 1 for place, value in enumerate(row) if value is not None), default=0)
+        yield line, ["" if value is None else str(value) for value in row[:used]]
 
 
-def _choose(path: Path, sheets: dict[str, Any], expected_name: str | None) -> str:
+def _choose(path: Path, sheets: dict[str, Any], expected: frozenset[str]) -> str:
     """The one sheet that has the label column, or else the one that has a table."""
     starts = {
         title: [row for _, row in islice(_rows(path, sheet), _ROWS_TO_CHOOSE_BY) if sum(map(bool, row)) > 1]
         for title, sheet in sheets.items()
         if sheet.sheet_state == "visible"
     }
-    tables, wanted = [title for title, rows in starts.items() if rows], tidy(expected_name or "").casefold()
-    labelled = [t for t in tables if wanted and any(tidy(c).casefold() == wanted for row in starts[t] for c in row)]
+    tables = [title for title, rows in starts.items() if rows]
+    labelled = [t for t in tables if any(tidy(c).casefold() in expected for row in starts[t] for c in row)]
     if len(found := labelled or tables) > 1:
         raise InputError(f"{path.name} has tables on the sheets {', '.join(map(repr, found))}. Choose one with --sheet")
     if not found:

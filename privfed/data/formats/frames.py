@@ -1,6 +1,7 @@
 """Tables with typed columns: Parquet files and data frames."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ def read_parquet(path: Path) -> list[TextColumn]:
         with parquet.ParquetFile(path, read_dictionary=texts) as file:
             table = file.read([field.name for field in fields], use_threads=False)
         table.validate(full=True)
-        return _columns(path.name, list(zip(table.column_names, table.columns, strict=True)))
+        index = (about.schema.to_arrow_schema().pandas_metadata or {}).get("index_columns", [])
+        columns = _columns(path.name, list(zip(table.column_names, table.columns, strict=True)))
+        return [replace(column, role="index") if column.name in index else column for column in columns]
 
 
 def is_frame(value: Any) -> bool:

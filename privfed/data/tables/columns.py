@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
 from privfed.data.source import Categories, Matching, Numbers
-from privfed.data.tables.numbers import MARKS, Decimal, parse_number
-from privfed.data.tables.plain_numbers import holds, plain_numbers
+from privfed.data.tables.identifiers import doubt, holds_dates, why_left_out
+from privfed.data.tables.numbers import Decimal
+from privfed.data.tables.readings import Readings
 from privfed.data.tables.spelling import key_of, matching_for
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
@@ -18,13 +18,7 @@ from privfed.errors import InputError
 # "none" and "-" can be real classes, so labels have the shorter list.
 MISSING_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "\\n"})
 MISSING = MISSING_LABEL | {"none", "-", "--", "–", "—", ".", "missing", "#div/0!", "#value!", "#ref!", "#num!"}
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
-    r"|\d\d?[- ][a-z]{3,9}[- ,]+\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})"
-    r"([ t,]+\d\d?:\d\d.*)?",
-    re.IGNORECASE,
-)
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|no|nr)$|^(unnamed.*|column \d+|row)$)|[a-z](Id|ID)$")
+_WITH_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?((?:[^\W\d_]|°)(?:[^\W_]|[/^.]){0,9})?")
 _FEW_VALUES = 20
 
 
@@ -48,129 +42,115 @@ def categories(column: TextColumn, missing: frozenset[str] = MISSING, matching: 
     return Categories(column.name, lookup[column.codes], names, matching=matching, stored_as=column.stored_as)
 
 
-def numbers(column: TextColumn, decimal: Decimal | None) -> Numbers:
-    """A column that must be numeric."""
-    if column.stored_as == "bool":
-        flags = np.array([{"true": 1, "false": 0}.get(value.lower(), np.nan) for value in column.values])
-        return Numbers(column.name, flags[column.codes].astype(np.float64))
-    reading = _Reading(column, is_declared=True)
-    if not reading.numbers:
-        raise InputError(f"{reading.first_slip()} is not a number. Correct it, or leave it empty")
-    found = reading.interpret(decimal)
-    assert isinstance(found, Numbers)
-    return found
-
-
 def is_missing(column: TextColumn, missing: frozenset[str]) -> np.ndarray:
     """For each row, whether its cell is one of the `missing` spellings."""
     return np.array([value.casefold() in missing for value in column.values])[column.codes]
 
 
+def numbers(column: TextColumn, decimal: Decimal | None, unit: str | None = None) -> Numbers:
+    """A column that must be numeric."""
+    if column.stored_as == "bool":
+        flags = np.array([{"true": 1, "false": 0}.get(value.lower(), np.nan) for value in column.values])
+        return Numbers(column.name, flags[column.codes].astype(np.float64))
+    readings = Readings(column, MISSING, unit)
+    if not readings.by_mark:
+        raise InputError(f"{readings.first_slip()} is not a number. Correct it, or leave it empty")
+    return readings.numbers(decimal)
+
+
 def interpret(
-    columns: Sequence[TextColumn], decimal: Decimal | None, kinds: Mapping[str, str], target: str | None = None
+    columns: Sequence[TextColumn],
+    decimal: Decimal | None,
+    kinds: Mapping[str, str],
+    target: str | None = None,
+    files: Sequence[slice] = (slice(None),),
+    notes: list[str] | None = None,
 ) -> list[Numbers | Categories | Skipped]:
-    """`kinds` are declared ones, by column."""
-    numeric = (column for column in columns if kinds.get(column.name, "number") == "number")
-    readings = {column.name: _Reading(column, column.name in kinds or column.name == target) for column in numeric}
+    """Each column as numbers or categories, or why it is left out.
+
+    `kinds` are the declared ones, by column, and the `target` must be numeric. What is in doubt is added to `notes`.
+    """
+    notes = [] if notes is None else notes
+    kinds = {**{own.name: own.role for own in columns if own.role}, **kinds, **({target: "number"} if target else {})}
+    readings = {own.name: _readings(own) for own in columns if kinds.get(own.name, "number") == "number"}
     # A column that parses only one way tells how the file writes its numbers.
     evidence = {own.marks[0] for own in readings.values() if len(own.marks) == 1 and not own.column.is_typed}
     decimal = decimal or (evidence.pop() if len(evidence) == 1 else None)
-    if target is not None and not readings[target].numbers:
+    if target is not None and not readings[target].by_mark:
         raise InputError(
             f"{readings[target].first_slip()} is not a number, which the target of a regression must be. "
             "Correct it, leave it empty, or remove --task regression"
         )
 
     def one(column: TextColumn) -> Numbers | Categories | Skipped:
-        if column.name in readings:
-            return readings.pop(column.name).interpret(decimal)
-        return categories(column) if kinds[column.name] == "text" else Skipped(column.name, "the study ignores it")
+        name, kind = column.name, kinds.get(column.name)
+        if kind in ("ignore", "index"):
+            return Skipped(name, "the study ignores it" if kind == "ignore" else "it is the data frame's index")
+        if name not in readings:
+            return categories(column, matching="exact" if kind == "code" else None)
+        own = readings.pop(name)
+        if not own.by_mark:
+            return _as_text(own, kind is not None, notes)
+        found = own.numbers(decimal, notes)
+        if kind is None and (reason := _why_unused(found, files)):
+            return Skipped(name, reason)
+        if kind is None and (other := doubt(found.values, column is columns[0])):
+            notes.append(f'Column {name!r} is a feature, but may hold {other}. If so, "ignore" it in [columns].')
+        return found
 
     return list(map(one, columns))
 
 
-class _Reading:
-    """`numbers` has every row's value, for each decimal mark under which the whole column is numeric."""
+def _readings(column: TextColumn) -> Readings:
+    """Many numbers with one unit are numbers. A few, such as doses, serve as categories."""
+    readings = Readings(column, MISSING)
+    units = {} if readings.by_mark else _units(readings.present)
+    return Readings(column, MISSING, *units) if len(units) == 1 else readings
 
-    def __init__(self, column: TextColumn, is_declared: bool) -> None:
-        self.column, self._is_declared = column, is_declared
-        self.numbers = plain_numbers(column.cells, MISSING) or self._any_numbers()
-        if column.is_typed and len(self.numbers) == 2 and not holds(column.cells, ","):
-            del self.numbers[","]
 
-    @property
-    def marks(self) -> list[Decimal]:
-        return list(self.numbers)
+def _units(values: Sequence[str]) -> Counter[str]:
+    """The units after a column's many numbers, if it holds nothing else."""
+    if len(values) <= _FEW_VALUES // 2 or not all(map(_WITH_UNIT.fullmatch, values)):
+        return Counter()
+    matches = (match for value in values if (match := _WITH_UNIT.fullmatch(value)))
+    units = Counter(match[2] for match in matches if match[2])
+    return units if 2 * units.total() > len(values) else Counter()
 
-    @cached_property
-    def present(self) -> list[str]:
-        return [value for value in self.column.values if value.casefold() not in MISSING]
 
-    def interpret(self, decimal: Decimal | None) -> Numbers | Categories | Skipped:
-        name = self.column.name
-        if self.numbers:
-            found = self._as_numbers(self.numbers[self._mark(decimal)])
-            mark = self.marks[0] if len(self.marks) == 1 else decimal
-            return replace(found, decimal=mark) if isinstance(found, Numbers) else found
-        if not self._is_declared and sum(map(bool, map(_DATE.fullmatch, self.present))) >= 0.9 * len(self.present):
-            return Skipped(name, "it holds dates")
-        self._refuse_broken_numbers()
-        result = categories(self.column)
-        if len(result.names) > max(_FEW_VALUES, 0.9 * np.count_nonzero(result.codes >= 0)):
-            return Skipped(name, "nearly every row has its own value, as identifiers do. For prose, give --free-text")
-        return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result
+def _why_unused(column: Numbers, files: Sequence[slice]) -> str | None:
+    values = column.values
+    if np.isnan(values).all() or (values == values[0]).all():
+        return "it is empty" if np.isnan(values[0]) else "it is constant"
+    return why_left_out(column.name, values, files)
 
-    def _any_numbers(self) -> dict[Decimal, np.ndarray]:
-        found = {}
-        for mark in MARKS:
-            if all(parse_number(value, mark) is not None for value in self.present):
-                distinct = [None if v.casefold() in MISSING else parse_number(v, mark) for v in self.column.values]
-                found[mark] = np.array(distinct, dtype=np.float64)[self.column.codes]
-        return found
 
-    def _mark(self, decimal: Decimal | None) -> Decimal:
-        if len(self.marks) == 2 and decimal is not None:
-            return decimal
-        if len(self.marks) == 2 and holds(self.column.cells, ","):
-            doubtful = next(value for value in self.present if "," in value)
-            raise InputError(
-                f"{self.column.locate(doubtful)} could have a decimal comma or a thousands comma. "
-                'Set decimal = "," or decimal = "." in a study file'
-            )
-        return self.marks[0]
+def _as_text(readings: Readings, must_be_numeric: bool, notes: list[str]) -> Categories | Skipped:
+    column, name = readings.column, readings.column.name
+    if not must_be_numeric and holds_dates(readings.present):
+        return Skipped(name, "it holds dates")
+    if must_be_numeric or _has_slips(readings, notes):
+        raise InputError(
+            f"{readings.first_slip()} is not a number like the others in its column. Correct it, leave it empty, "
+            f"or give --text-column {name!r} (text_columns in a study file) to read them as categories"
+        )
+    if 1 < len(units := _units(readings.present)) <= 4:
+        shown = ", ".join(sorted(unit if count > 2 else "another" for unit, count in units.items()))
+        notes.append(f"Column {name!r} is not read as numbers, since it mixes units ({shown}). Convert them to one.")
+    result = categories(column)
+    if len(result.names) > max(_FEW_VALUES, 0.9 * np.count_nonzero(result.codes >= 0)):
+        return Skipped(name, "nearly every row has its own value, as identifiers do. For prose, give --free-text")
+    return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result
 
-    def _as_numbers(self, values: np.ndarray) -> Numbers | Skipped:
-        name = self.column.name
-        if np.isinf(values).any():
-            place = self.column.locate_row(int(np.argmax(np.isinf(values))))
-            raise InputError(f"{place} is infinite. Write a number, or leave the cell empty")
-        if self._is_declared:
-            return Numbers(name, values)
-        if np.isnan(values).all() or (values == values[0]).all():
-            return Skipped(name, "it is empty" if np.isnan(values[0]) else "it is constant")
-        is_whole = (values % 1 == 0).all()
-        if is_whole and len(np.unique(values)) == len(values):
-            if _IDENTIFIER_NAME.search(name) or (np.diff(values) == 1).mean() > 0.9:
-                return Skipped(name, "it looks like a row number or an identifier")
-        elif is_whole and _IDENTIFIER_NAME.search(name) and "index" not in name.lower() and len(set(values)) > 100:
-            return Skipped(name, "it looks like an identifier. If it names persons, give it as --person-column")
-        return Numbers(name, values)
 
-    @cached_property
-    def _slips(self) -> set[str]:
-        return min(({value for value in self.present if parse_number(value, mark) is None} for mark in MARKS), key=len)
-
-    def first_slip(self) -> str:
-        """Where the first value is that is no number."""
-        return self.column.locate(next(value for value in self.present if value in self._slips))
-
-    def _refuse_broken_numbers(self) -> None:
-        """A few slips in a column of numbers would otherwise turn it into hundreds of categories."""
-        broken, present = self._slips, set(self.present)
-        rows = Counter(self.column.values[code] for code in self.column.codes.tolist())
-        is_mostly_numeric = sum(rows[value] for value in present - broken) > sum(rows[value] for value in broken)
-        if self._is_declared or (len(present - broken) > _FEW_VALUES // 2 and is_mostly_numeric):
-            raise InputError(
-                f"{self.first_slip()} is not a number like the others in its column. Correct it, leave "
-                f'it empty, or set text_columns = ["{self.column.name}"] in a study file to read them as categories'
-            )
+def _has_slips(readings: Readings, notes: list[str]) -> bool:
+    """A few slips in a column of numbers would turn it into hundreds of categories. Many different ones are codes."""
+    column, slips, present = readings.column, readings.slips, set(readings.present)
+    rows = Counter(column.values[code] for code in column.codes.tolist())
+    sound, broken = (sum(rows[value] for value in values) for values in (present - slips, slips))
+    if len(present - slips) <= _FEW_VALUES // 2 or sound <= broken:
+        return False
+    codes = [value for value in slips if re.match(r"[^\W\d].*\d", value)]
+    if len(codes) <= _FEW_VALUES // 2 or 2 * len(codes) < len(slips) or 50 * broken < sound:
+        return True
+    notes.append(f"Column {column.name!r} mixes numbers with codes, and is read as text.")
+    return False

@@ -29,6 +29,11 @@ def parse_number(text: str, decimal: Decimal) -> float | None:
     return scale * float(text.translate({ord(mark): None for mark in f"{thousands} '’"}).replace(decimal, "."))
 
 
+def is_number(text: str) -> bool:
+    """Whether `text` is a number under either decimal mark."""
+    return any(parse_number(text, mark) is not None for mark in MARKS)
+
+
 @cache
 def _pattern(decimal: Decimal) -> re.Pattern[str]:
     point, thousands = (r"\.", ",") if decimal == "." else (",", r"\.")

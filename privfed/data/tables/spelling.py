@@ -7,6 +7,8 @@ from collections.abc import Collection
 from privfed.data.source import Categories, Matching, ValueType
 from privfed.data.tables.numbers import parse_number
 
+_MANY_LETTERS = 6
+
 
 def key_of(value: str, matching: Matching) -> str:
     """What is left of a value without the quirks of one spelling."""
@@ -18,7 +20,10 @@ def key_of(value: str, matching: Matching) -> str:
 
 
 def matching_for(values: Collection[str]) -> Matching:
-    """Numbers match by value, unless they are too long for a float to tell apart."""
+    """Numbers match by value, unless they are too long for a float to tell apart. An alphabet keeps its cases."""
+    letters = {value for value in values if len(value) == 1 and value.islower()}
+    if sum(value.lower() in letters for value in values if value.isupper()) >= _MANY_LETTERS:
+        return "exact"
     numbers = (parse_number(value, ".") for value in values)
     return "number" if all(number is not None and abs(number) < 2**53 for number in numbers) else "text"
 

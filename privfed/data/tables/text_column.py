@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ class TextColumn:
     lines: np.ndarray
     is_typed: bool = False
     stored_as: ValueType | None = None
+    role: Literal["nominal", "index"] | None = None  # if the file says so
 
     @classmethod
     def of(cls, name: str, cells: Sequence[str] | np.ndarray) -> "TextColumn":
