@@ -22,7 +22,7 @@ def on_repeated_rows(source: Source) -> list[str]:
     if (copies := _copies(columns)) < max(2, _LEAST_SHARE * len(labels)):
         return []
     generator = np.random.default_rng(0)
-    if not isinstance(source.features, Images) and copies < 3 * _copies(map(generator.permutation, columns)):
+    if not isinstance(source.features, Images) and copies <= 5 * (1 + _copies(map(generator.permutation, columns))):
         return []
     return [
         f"{copies:,} of the {len(labels):,} rows repeat another row. If they are copies, as after oversampling, then ε "

@@ -34,6 +34,8 @@ def with_declarations(source: Source, options: Options) -> Source:
             trained = target.values if source.is_test is None else target.values[~source.is_test]
             if count := np.count_nonzero((trained < bounds["min"]) | (trained > bounds["max"])):
                 notes.append(f"{count} target(s) lie outside the bounds, and are clamped unless they are test rows.")
+    roles = [own.name for own in (labels, source.clients, source.persons) if own is not None]
+    columns = {key: own for key, own in columns.items() if own != "code" or not any(same_name(key, n) for n in roles)}
     by_name = {name.casefold(): own for name, own in options.columns.items()}
     groups = tuple(_declared(column, by_name.get(column.name.casefold()), []) for column in source.groups)
     if isinstance(features, Images):

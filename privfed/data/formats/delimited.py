@@ -12,7 +12,7 @@ from privfed.data import limits
 from privfed.data.formats import arff
 from privfed.data.formats.grid import Grid, Reading
 from privfed.data.formats.rows import columns_of
-from privfed.data.formats.separator import find_separator
+from privfed.data.formats.separator import find_quote, find_separator
 from privfed.data.formats.text_file import read_text
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
@@ -20,12 +20,12 @@ from privfed.errors import InputError
 
 def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
     """The columns of a CSV, TSV or ARFF file, or of one that is laid out with spaces."""
-    content, attributes, quote = read_text(path, reading.encoding, reading.notes), None, '"'
+    content, attributes = read_text(path, reading.encoding, reading.notes), None
     if arff.is_arff(content):
         attributes, content = arff.split(path.name, content)
-        quote = max(quote, "'", key=lambda mark: content.count(mark.encode()))
     start = content[: limits.LINE_CHARACTERS].decode(errors="ignore")
-    separator, width = find_separator(re.sub("'[^'\n]*'", "_", start) if quote == "'" else start, reading.expected)
+    quote = max('"', "'", key=lambda mark: content.count(mark.encode())) if attributes else find_quote(start)
+    separator, width = find_separator(start.replace(quote, '"'), reading.expected)
     content = _evenly_spaced(content, width) if separator == " " else content
     _check_size(path.name, content, separator, width)
     # Arrow takes a quote after a space for text. No space is missed, since cells are tidied anyway.
@@ -117,10 +117,10 @@ def _arrow(name: str, content: bytes, width: int, dialect: dict[str, Any]) -> tu
 
 
 def _swallows_rows(cell: str, separator: str, width: int) -> bool:
-    """Whether a cell of several lines has the separators of as many rows. Those of prose have a space after them."""
-    expected = (width - 1) * (len([line for line in cell.split("\n") if line.strip()]) - 1)
-    is_prose = separator in ",;" and expected < 10 * (width - 1)
-    found = cell.count(separator) - is_prose * (
-        cell.count(f"{separator} ") + (width == 2) * cell.count(f"{separator}\n")
-    )
-    return expected >= (1 if separator == "\t" else 3) and 0.8 * expected <= found <= 1.2 * expected
+    """Whether a cell of several lines has the separators of as many rows, and is no prose."""
+    lines = cell.rstrip("\n").split("\n")
+    if len(lines) > 10:
+        return sum(line.count(separator) == width - 1 for line in lines) > 0.8 * len(lines)
+    is_prose = separator in ",;" and (f"{separator} " in cell or (width == 2 and f"{separator}\n" in cell))
+    expected = (width - 1) * (len(lines) - 1)
+    return not is_prose and cell.count(separator) == expected >= (1 if separator == "\t" else 3)

@@ -34,16 +34,16 @@ def looks_like_a_record(row: Sequence[str], others: Rows, expected: frozenset[st
     if "text among numbers" in fits.values() or _count_up(row):
         return False
     votes = [fits[place] for place in places if is_label[place]] or [own for own in fits.values() if own]
-    return 2 * votes.count("usual") > len(votes)
+    return 2 * (votes.count("usual") + votes.count("a number")) > len(votes)
 
 
 def fit(cell: str, column: Sequence[str]) -> str | None:
-    """How a cell stands to a column: usual, text among numbers, a new category, or None if nothing can be said."""
+    """How a cell stands to a column: a number, text among numbers, usual, a new category, or None if in doubt."""
     cell, values = tidy(cell).casefold(), [own for value in column if (own := tidy(value).casefold()) not in MISSING]
     if cell in MISSING or not values:
         return None
     if all(map(is_number, set(values))):
-        return "usual" if is_number(cell) else "text among numbers"
+        return "a number" if is_number(cell) else "text among numbers"
     if cell in values:
         return "usual"
     return "a new category" if 4 * len(set(values)) <= len(values) else None

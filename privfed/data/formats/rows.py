@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -107,18 +108,22 @@ def _with_row_names(titles: list[str], body: Grid) -> list[str]:
 
 
 def _past_more_headers(name: str, body: Grid, titles: list[str], notes: list[str]) -> tuple[Grid, list[str]]:
-    """Units or questions may stand below the names. They have words above numbers, and nothing that a record has."""
+    """Units or questions may stand below the names. They have words above numbers, and little that a record has."""
     early = [row[: len(titles)][:100] for row in _early(body)]
     columns, count = list(zip(*early[_MORE_HEADER_ROWS:], strict=True)), 0
     for row in early[:_MORE_HEADER_ROWS] if len(early) > 10 else ():
         fits = list(map(fit, row, columns))
-        if "usual" in fits or not ("text among numbers" in fits or fits.count("a new category") > 2):
+        strange = 3 * fits.count("text among numbers") + fits.count("a new category")
+        if "a number" in fits or strange < 3 or strange <= 3 * fits.count("usual"):
             break
         count += 1
     if not count:
         return body, titles
     notes.append(f"{name}: {count} row(s) from line {body.lines[0]} on were skipped as a second header.")
     # Under a title that spans several columns, the second row tells them apart.
-    repeats, below = Counter(titles), map(tidy, body.row(0))
-    titles = [t if t and repeats[t] == 1 else f"{t} {own}".strip() for t, own in zip(titles, below, strict=False)]
+    repeats, spans = Counter(titles), accumulate(titles, lambda last, title: title or last)
+    titles = [
+        title if title and repeats[title] == 1 else tidy(below) and f"{span} {tidy(below)}".strip()
+        for title, span, below in zip(titles, spans, body.row(0), strict=False)
+    ]
     return body.select(np.arange(len(body.lines)) >= count), titles

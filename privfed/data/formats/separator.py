@@ -1,4 +1,4 @@
-"""Which character separates the cells of a text file."""
+"""Which character separates the cells of a text file, and which quotes them."""
 
 import re
 from collections import Counter
@@ -21,6 +21,13 @@ def find_separator(start: str, expected: frozenset[str]) -> tuple[str, int]:
     fits = {separator: _fit(lines, separator, expected) for separator in SEPARATORS}
     separator = max(fits, key=fits.__getitem__)
     return separator, fits[separator][-1]
+
+
+def find_quote(start: str) -> str:
+    """Double quotes, unless there are none and every early line has a cell in single ones."""
+    lines = [line for line in start.split("\n", ROWS_TO_JUDGE_BY)[1:-1] if line.strip()]
+    is_single = lines and all(re.search(r"(^|[,;\t])'[^']*'([,;\t]|$)", line) for line in lines)
+    return "'" if is_single and '"' not in start else '"'
 
 
 def _fit(lines: list[str], separator: str, expected: frozenset[str]) -> tuple[bool, int, float, bool, int]:

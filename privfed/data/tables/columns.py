@@ -18,7 +18,9 @@ from privfed.errors import InputError
 # "none" and "-" can be real classes, so labels have the shorter list.
 MISSING_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "\\n"})
 MISSING = MISSING_LABEL | {"none", "-", "--", "–", "—", ".", "missing", "#div/0!", "#value!", "#ref!", "#num!"}
-_WITH_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?((?:[^\W\d_]|°)(?:[^\W_]|[/^.]){0,9})?")
+_WITH_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?(?![A-Z]{4})((?:[^\W\d_]|°)(?:[^\W_]|[/^.]){0,9})?")
+# These can be real categories, so they are missing only among many numbers.
+_NO_NUMBER = MISSING | {"unknown", "unk", "not known", "not available", "not applicable", "n/d", "nd", "..", "*", "**"}
 _FEW_VALUES = 20
 
 
@@ -52,7 +54,7 @@ def numbers(column: TextColumn, decimal: Decimal | None, unit: str | None = None
     if column.stored_as == "bool":
         flags = np.array([{"true": 1, "false": 0}.get(value.lower(), np.nan) for value in column.values])
         return Numbers(column.name, flags[column.codes].astype(np.float64))
-    readings = Readings(column, MISSING, unit)
+    readings = Readings(column, _NO_NUMBER, unit)
     if not readings.by_mark:
         raise InputError(f"{readings.first_slip()} is not a number. Correct it, or leave it empty")
     return readings.numbers(decimal)
@@ -102,10 +104,13 @@ def interpret(
 
 
 def _readings(column: TextColumn) -> Readings:
-    """Many numbers with one unit are numbers. A few, such as doses, serve as categories."""
+    """Many numbers with one unit, or beside "unknown", are numbers. A few, such as doses, serve as categories."""
     readings = Readings(column, MISSING)
-    units = {} if readings.by_mark else _units(readings.present)
-    return Readings(column, MISSING, *units) if len(units) == 1 else readings
+    if readings.by_mark or len(present := [v for v in readings.present if v.casefold() not in _NO_NUMBER]) <= 10:
+        return readings
+    units = _units(present)
+    lenient = Readings(column, _NO_NUMBER, next(iter(units)) if len(units) == 1 else None)
+    return lenient if lenient.by_mark else readings
 
 
 def _units(values: Sequence[str]) -> Counter[str]:

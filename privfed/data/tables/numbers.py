@@ -9,6 +9,7 @@ MARKS: tuple[Decimal, ...] = (".", ",")
 
 _UNIT = re.compile(r"^[$€£¥] ?|(?<=^-)[$€£¥] ?| ?[$€£¥%]$")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}
 _INFINITE = {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"}
 
 
@@ -20,6 +21,8 @@ def parse_number(text: str, decimal: Decimal) -> float | None:
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     scale = 0.01 if text.endswith("%") else 1.0
+    if text[-1:] in _MULTIPLES and _UNIT.match(text):  # without a currency, M could be metres or male
+        text, scale = text[:-1], _MULTIPLES[text[-1]]
     text = _UNIT.sub("", text)
     if text.endswith("-"):
         text = f"-{text[:-1]}"

@@ -1,0 +1,197 @@
+"""A table that could be misread gives the records of the clean file, or a message that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from privfed import InputError, Study
+from privfed.data.preprocessing import Preprocessing
+from privfed.data.reading import read_source
+from privfed.data.scores_file import read_candidate_table, read_scores
+from privfed.data.source import Numbers
+from privfed.experiment.planning import load_dataset
+from tests.privfed.tables import as_text, patients
+
+ROWS = patients(60)
+HEAD, BODY, TEXT = ROWS[0], ROWS[1:], as_text(ROWS)
+FILLED = [[cell or "NA" for cell in row] for row in ROWS]
+ATTRIBUTES = """% Patients
+@RELATION 'a ward'
+@attribute age integer
+@attribute "dose" REAL
+@ATTRIBUTE\t'région' string
+@attribute site{A,B,C}
+@attribute outcome {ill, well}
+@data
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, label="outcome", **options):
+        (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_source(str(tmp_path / "t.csv"), label, **options)
+
+    return read
+
+
+def records(source):
+    return [
+        np.nan_to_num(own.values, nan=-1).tolist() if isinstance(own, Numbers) else [own.names[c] for c in own.codes]
+        for own in (*source.features, source.labels)
+    ]
+
+
+def beside(name, cells):
+    return as_text([[name, *HEAD], *([str(cell), *row] for cell, row in zip(cells, BODY, strict=True))])
+
+
+def labelled(labels):
+    return as_text([HEAD, *([*row[:4], labels[place % len(labels)]] for place, row in enumerate(BODY))])
+
+
+def total(rows, word):
+    return [str(sum(int(row[0]) for row in rows)), f"{sum(float(row[1] or 0) for row in rows):.2f}", "", "", word]
+
+
+SAME = {
+    "utf-16 without a mark": (TEXT.encode("utf-16-be"), None),
+    "windows-1252": (TEXT.encode("cp1252"), "give --encoding"),
+    "carriage returns": (TEXT.replace("\n", "\r") + "\x1a", None),
+    "spaces": (as_text(FILLED, " ").replace(" ", "  ").replace("\n", " \n "), None),
+    "savetxt": ("# made by us\n# " + as_text(FILLED, " "), None),
+    "a space before quotes": (TEXT.replace(",", ", "), None),
+    "single quotes": (as_text([[f"'{cell}'" for cell in row] for row in ROWS], ";"), None),
+    "trailing separators": (as_text([HEAD, *([*row, *[""] * (n % 3)] for n, row in enumerate(BODY))]), None),
+    "arff": (ATTRIBUTES + as_text([[c or "?" for c in r] for r in BODY]).replace('"', "'") + "% end\n", None),
+    "row names": (as_text([HEAD, *([f"P{n}", *row] for n, row in enumerate(BODY))]), "own value"),
+    "an index that restarts": (beside("Unnamed: 0", np.arange(60) % 20), "row number"),
+    "a resampled index": (beside("", np.arange(60) ** 2 % 97), "row number"),
+    "excel dates": (beside("admission_date", 45000 + np.arange(60) ** 2 % 300), "dates as numbers"),
+    "dates as digits": (beside("visitDate", 20240101 + np.arange(60) % 28), "dates as numbers"),
+    "units row": (as_text([HEAD, ["years", "mg", "", "", "status"], *BODY]), "second header"),
+    "repeated header": (as_text([*ROWS[:30], HEAD, *ROWS[30:]]), None),
+    "footnote": (TEXT + "\nSource: our ward\n", "footnotes"),
+    "totals": (as_text([*ROWS, total(BODY, "TOTAL:")]), "totals"),
+    "totals by no known word": (as_text([*ROWS, total(BODY, "Razem")]), "totals"),
+    "subtotals": (as_text([*ROWS[:21], total(BODY[:20], "A total"), *BODY[20:], total(BODY[20:], "B total")]), "2 row"),
+    "unknown numbers": (as_text([[cell or "Unknown" for cell in row] for row in ROWS]), None),
+    "units": (as_text([HEAD, *([f"{row[0]} yr", *row[1:]] for row in BODY)]), "unit 'yr'"),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_the_records_are_those_of_the_clean_file(read, form):
+    content, words = SAME[form]
+    clean, found = read(TEXT), read(content)
+    assert records(found) == records(clean)
+    assert all("inferred" in note for note in clean.notes)
+    assert words is None or any(words in note for note in found.notes)
+
+
+@pytest.mark.parametrize("label", [None, "5", BODY[0][0], BODY[0][4], BODY[9][0]])
+def test_a_missing_header_is_named(read, label):
+    with pytest.raises(InputError, match="line 1 looks like a record. Give --no-header"):
+        read(as_text(BODY), label)
+
+
+def test_without_a_header_columns_are_numbered_from_one(read, tmp_path):
+    found = read(as_text([[row[0], row[1].replace(".", ","), *row[2:]] for row in BODY], ";"), "5", header=False)
+    assert (records(found), found.features[0].name) == (records(read(TEXT)), "1")
+    read(as_text(BODY), "5", header=False)
+    dataset = load_dataset(Study(data=tmp_path / "t.csv", label_column="5", header=False))
+    assert np.array_equal(Preprocessing.of(dataset).inputs(pd.read_csv(tmp_path / "t.csv", header=None)), dataset.x)
+
+
+@pytest.mark.parametrize(("names", "header"), [("0,1,2", None), ("2000,2010,2020", None), ("7,3,5", True)])
+def test_numbers_may_be_names(read, names, header):
+    body = as_text([[row[0], str(n * n % 13), str(n % 2)] for n, row in enumerate(BODY)])
+    assert len(read(f"{names}\n{body}", names.split(",")[2], header=header).labels.codes) == 60
+
+
+def test_a_second_header_tells_apart_the_columns_under_one_title(read):
+    rows = [["before", "", "after", "", "outcome"], ["low", "high", "low", "high", ""]]
+    found = read(as_text([*rows, *([row[0]] * 4 + [row[4]] for row in BODY)]))
+    assert [column.name for column in found.features] == ["before", "before high", "after", "after high"]
+
+
+def test_other_encodings_are_named_by_the_user(read):
+    content = labelled(["здоров", "болен"]).replace("é", "e").replace("î", "i").encode("cp1251")
+    assert read(content, encoding="cp1251").labels.names == ("болен", "здоров")
+    for encoding, message in (("utf-8", "not in utf-8"), ("klingon", "unknown"), ("hex", "unknown")):
+        with pytest.raises(InputError, match=message):
+            read(content, encoding=encoding)
+
+
+def test_prose_keeps_its_lines_and_a_stray_quote_swallows_none(read):
+    texts = [f"Well, no.\nDay {n}, late, again.\nThen, rest" for n in range(30)]
+    frame = pd.DataFrame({"note": texts, "outcome": [0, 1] * 15})
+    assert len(read(frame.to_csv(index=False), free_text=["note"]).labels.codes) == 30
+    with pytest.raises(InputError, match="line 92: 3 fields"):
+        read(frame.to_csv(index=False) + "a,1,2\n")
+    rows = [["outcome", "note"], *([str(n % 2), {3: '"so he', 5: 'said"'}.get(n, "fine")] for n in range(30))]
+    assert len(read(as_text(rows, "\t")).labels.codes) == 30
+
+
+def test_total_may_be_a_class(read):
+    assert np.bincount(read(labelled(["Partial", "Total"])).labels.codes).tolist() == [30, 30]
+
+
+def test_codes_that_differ_in_case_or_zeros(read):
+    assert len(read(labelled("abcdefABCDEF")).labels.names) == 12
+    assert any("3 spellings of 2 values" in note for note in read(labelled(["Aa", "aa", "b"])).notes)
+    kept = read(labelled(["2.1", "2.10", "3"]), columns={"outcome": "code"}, classes=["2.10", "2.1", "3"])
+    assert kept.labels.codes[:3].tolist() == [1, 0, 2]
+    assert read(beside("ward", ["2.1", "2.10"] * 30), client_column="ward").clients.names == ("2.1", "2.10")
+
+
+def test_a_point_that_may_mark_thousands_is_asked_about(read):
+    content = as_text([["cost", "outcome"], *([f"{700 + 37 * n:,}".replace(",", "."), "ab"[n % 2]] for n in range(60))])
+    with pytest.raises(InputError, match="'1.033' could have a decimal point or a thousands point.*--decimal"):
+        read(content)
+    assert read(content, decimal=",").features[0].values.max() == 2883
+
+
+def test_mixed_units_and_codes_are_named_and_amounts_are_read(read):
+    assert "mixes units (kg, lb)" in read(beside("w", [f"{n} {('kg', 'lb')[n % 2]}" for n in range(60)])).notes[0]
+    assert "numbers with codes" in read(beside("t", [f"{'' if n % 3 else 'PC '}{n % 50}" for n in range(60)])).notes[0]
+    assert read(beside("cost", ["$1.5M", "$20K", "$7"] * 20)).features[0].values[:3].tolist() == [1.5e6, 2e4, 7]
+
+
+def test_copied_rows_and_label_sets_get_a_note(read):
+    assert any("20 of the 80 rows repeat" in note for note in read(as_text([*ROWS, *BODY[:20]])).notes)
+    assert not any("repeat" in note for note in read(as_text([row[2:] for row in ROWS])).notes)
+    assert any("4 classes for 3 sets" in note for note in read(labelled(["a", "b", "a;b", "b; a"])).notes)
+    images = np.random.default_rng(0).random((30, 4, 4))[np.arange(40) % 30]
+    assert any("10 of the 40" in note for note in Study(data=(images, np.arange(40) % 2)).read().notes)
+
+
+def test_a_named_index_is_no_feature_but_may_name_persons(tmp_path):
+    frame = pd.DataFrame(BODY, columns=HEAD).set_index(pd.Index(np.arange(60) % 7, name="bed"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read_source(str(tmp_path / "t.parquet"), "outcome").left_out == ("bed",)
+    assert len(read_source(str(tmp_path / "t.parquet"), "outcome", person_column="bed").persons.names) == 7
+
+
+@pytest.mark.parametrize("names", [("wardTrain", "wardTest"), ("ward", "ward-holdout"), ("lyon", "val_de_marne")])
+def test_a_test_file_is_not_taken_for_a_client(tmp_path, names):
+    for name, rows in zip(names, (BODY[:30], BODY[30:]), strict=True):
+        numbered = [["seq", *HEAD], *([str(n), *row] for n, row in enumerate(rows))]
+        (tmp_path / f"{name}.csv").write_text(as_text(numbered), encoding="utf-8")
+    if names[0] == "lyon":
+        assert read_source(str(tmp_path), "outcome").left_out == ("seq",)
+    else:
+        with pytest.raises(InputError, match=f"move {names[1]}.csv out, and use --test-data"):
+            read_source(str(tmp_path), "outcome")
+
+
+def test_scores_and_candidates(tmp_path):
+    path = tmp_path / "t.csv"
+    for doubtful in ('"4,500"', "4.500"):
+        path.write_text(f"score,member\n{doubtful},1\n820,0\n")
+        with pytest.raises(InputError, match="thousands mark"):
+            read_scores(path)
+    path.write_text("score;member\n4,5;1\n820;0\n")
+    assert read_scores(path).scores.tolist() == [4.5, 820]
+    path.write_text(",a,y\n0,0.5,1\n1,0.25,0\n")
+    assert read_candidate_table(path)["x"].tolist() == [[0.5], [0.25]]
