@@ -1,7 +1,7 @@
 """From the cells of a text file or a sheet to named columns, past any title, blank row or repeated header."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -121,7 +121,8 @@ def _past_more_headers(name: str, body: Grid, titles: list[str], notes: list[str
         return body, titles
     notes.append(f"{name}: {count} row(s) from line {body.lines[0]} on were skipped as a second header.")
     # Under a title that spans several columns, the second row tells them apart.
-    repeats, spans = Counter(titles), accumulate(titles, lambda last, title: title or last)
+    repeats = Counter(titles)
+    spans: Iterable[str] = accumulate(titles, lambda last, title: title or last)
     titles = [
         title if title and repeats[title] == 1 else tidy(below) and f"{span} {tidy(below)}".strip()
         for title, span, below in zip(titles, spans, body.row(0), strict=False)

@@ -91,7 +91,7 @@ def test_the_records_are_those_of_the_clean_file(read, form):
 
 @pytest.mark.parametrize("label", [None, "5", BODY[0][0], BODY[0][4], BODY[9][0]])
 def test_a_missing_header_is_named(read, label):
-    with pytest.raises(InputError, match="line 1 looks like a record. Give --no-header"):
+    with pytest.raises(InputError, match=r"line 1 looks like a record. Give --no-header"):
         read(as_text(BODY), label)
 
 
@@ -147,7 +147,7 @@ def test_codes_that_differ_in_case_or_zeros(read):
 
 def test_a_point_that_may_mark_thousands_is_asked_about(read):
     content = as_text([["cost", "outcome"], *([f"{700 + 37 * n:,}".replace(",", "."), "ab"[n % 2]] for n in range(60))])
-    with pytest.raises(InputError, match="'1.033' could have a decimal point or a thousands point.*--decimal"):
+    with pytest.raises(InputError, match=r"'1.033' could have a decimal point or a thousands point.*--decimal"):
         read(content)
     assert read(content, decimal=",").features[0].values.max() == 2883
 
