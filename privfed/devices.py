@@ -1,7 +1,7 @@
 """Where computing happens: on one thread of the CPU, or on a GPU.
 
-Records, weights, messages and noise stay on the CPU, and networks and searches are sent over for each call. So a
-method never sees a device, and a seed gives the same noise and batches on any.
+On a GPU, records, weights, messages and noise all stay there. The CPU keeps the plans, ledgers, coins and byte counts,
+so a seed gives the same batches on any device.
 """
 
 import copy
@@ -13,37 +13,67 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from privfed.errors import InputError, unknown
 
 DEVICES = ("auto", "cpu", "cuda")
 Value = TypeVar("Value")
+_MOST_HALVINGS = 10
+_ASSUMED_BYTES = 2**33
+_WRITERS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__iand__", "__ior__")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Device:
-    """A GPU that computing is sent to.
+    """A GPU, by its name in torch.
 
-    With `takes_all`, it also gets small linear chains, which the CPU finishes sooner than they could be sent.
+    Attributes:
+        halvings: How often its share of the free memory has been halved, after running out.
+        strays: How many calls had tensors on both sides, which `computing_on` then brought together.
     """
 
     name: str
-    takes_all: bool = True
-
-    def send(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.name)
-
-    def fetch(self, tensor: Tensor) -> Tensor:
-        return tensor.cpu()
+    halvings: int = 0
+    strays: int = 0
 
     def there(self, value: Value) -> Value:
-        return _mapped(self.send, value)
+        """A copy of tensors, modules or containers of them, on this device."""
+        return _mapped(lambda tensor: tensor.to(self.name), value)
 
     def back(self, value: Value) -> Value:
-        return _mapped(self.fetch, value)
+        """The same, on the CPU."""
+        return _mapped(Tensor.cpu, value)
 
 
 _CURRENT: ContextVar[Device | None] = ContextVar("device", default=None)
+
+
+class _Together(TorchFunctionMode):
+    """Lets code that was written for the CPU run beside a device's tensors, by copying where the two meet."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function in (Tensor.numpy, Tensor.__array__) and not args[0].is_cpu:
+            self._device.strays += 1
+            return function(args[0].cpu(), *args[1:], **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            sides: set[bool] = set()
+            _on_tensors(lambda tensor: sides.add(tensor.is_cpu), (args, kwargs))
+            if len(sides) < 2 or isinstance(error, torch.cuda.OutOfMemoryError):
+                raise
+        self._device.strays += 1
+        name = function.__name__
+        written = args[0] if name in _WRITERS or (name.endswith("_") and not name.endswith("__")) else kwargs.get("out")
+        place = written.device if isinstance(written, Tensor) else self._device.name
+        args, kwargs = _on_tensors(lambda tensor: tensor.to(place), (args, kwargs))
+        return function(*args, **kwargs)
 
 
 def resolve_device(name: str) -> str:
@@ -59,7 +89,7 @@ def resolve_device(name: str) -> str:
 
 def device_named(name: str) -> Device | None:
     """None is the CPU."""
-    return None if resolve_device(name) == "cpu" else Device("cuda", takes_all=name == "cuda")
+    return None if resolve_device(name) == "cpu" else Device("cuda")
 
 
 def current_device() -> Device | None:
@@ -69,17 +99,46 @@ def current_device() -> Device | None:
 
 @contextmanager
 def computing_on(device: Device | None) -> Iterator[None]:
-    """For the networks that are built, and the searches that are run, inside the block."""
+    """For the networks that are built and the records that are taken inside the block."""
     token = _CURRENT.set(device)
     try:
         if device is None:
             yield
         else:
             # TF32 keeps three digits, so a clipped gradient could exceed its bound.
-            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False), _Together(device):
                 yield
     finally:
         _CURRENT.reset(token)
+
+
+def on_current_device(value: Value) -> Value:
+    """Tensors, modules or containers of them, where computing happens."""
+    return value if (device := current_device()) is None else device.there(value)
+
+
+def values_that_fit(device: torch.device) -> int:
+    """How many float32 values the device has room for now. It is halved after each time that memory ran out."""
+    free = _ASSUMED_BYTES
+    if device.type == "cuda":
+        free = (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    return free // 4 >> getattr(current_device(), "halvings", 0)
+
+
+def within_memory(work: Callable[[], Value]) -> Value:
+    """Call `work`, and again with half the `values_that_fit` whenever the device runs out of memory."""
+    while True:
+        try:
+            return work()
+        except torch.cuda.OutOfMemoryError:
+            if (device := current_device()) is None or device.halvings >= _MOST_HALVINGS:
+                raise
+        device.halvings += 1
+        torch.cuda.empty_cache()
 
 
 @contextmanager
@@ -98,6 +157,14 @@ def offloaded(function: Callable[..., Value], *arguments: Any, **options: Any) -
     if (device := current_device()) is None:
         return function(*arguments, **options)
     return device.back(function(*device.there(arguments), **device.there(options)))
+
+
+def _on_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _on_tensors(change, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_on_tensors(change, item) for item in value)
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def _mapped(move: Callable[[Tensor], Tensor], value: Any) -> Any:

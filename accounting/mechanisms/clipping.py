@@ -29,7 +29,8 @@ class Vectors:
         rows = rows.detach().to(torch.promote_types(rows.dtype, torch.float32))
         self._norms = _norms(rows) if order == 2 else rows.abs().sum(-1)
         finite = self._norms.isfinite()
-        self._rows = rows if finite.all() else torch.where(finite[..., None], rows, 0)
+        # Asking a GPU whether all are finite would wait for it.
+        self._rows = rows if rows.is_cpu and finite.all() else torch.where(finite[..., None], rows, 0)
 
     def norms(self) -> Tensor:
         return self._norms
@@ -96,6 +97,6 @@ class Contributed:
             raise InvalidValueError("groups", "must be given together with group_count")
         groups = range(check_count("group_count", group_count, least=1))
         if type(self.contributions) is Vectors:
-            belongs = self.groups[:, None] == torch.arange(len(groups))[:, None]
+            belongs = self.groups[:, None] == torch.arange(len(groups), device=factors.device)[:, None]
             return self.contributions.weighted_sums(factors[:, None] * belongs).flatten(1)
         return torch.cat([self.contributions.weighted_sum(factors * (self.groups == group)) for group in groups], 1)

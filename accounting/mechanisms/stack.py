@@ -9,9 +9,11 @@ from torch import Tensor
 
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
 from accounting.mechanisms.clipping import Contributed, OneHots
+from accounting.mechanisms.placement import placed, sent
 from accounting.mechanisms.sampling import draw_sample
 from accounting.mechanisms.tape import Entry, Tape
-from accounting.noise.processes import Noise, NoiseProcess, as_process
+from accounting.noise.on_device import DeviceNoise
+from accounting.noise.processes import Gaussian, Noise, NoiseProcess, as_process
 from accounting.noise.stream import NoiseStream
 from accounting.plan import Plan
 from accounting.samplers import POISSON, Sampler
@@ -55,6 +57,7 @@ class MechanismStack:
         self._sampler: Sampler = POISSON
         self._has_turn_rules = any(ledger.turn_rules for ledger in self.one_of_each_plan)
         self._noises: dict[str, Noise] = {}
+        self._device_noise: DeviceNoise | None = None
         self._canaries = None
         if any(party.tape is not None and len(party.tape.canaries) for party in parties):
             self._canaries = UnitLists.of([(party.tape or Tape()).canaries + _FIRST_CANARY for party in parties])
@@ -100,6 +103,23 @@ class MechanismStack:
     def draw_noise(self, out: np.ndarray, scales: np.ndarray, noise: Noise) -> None:
         """Overwrite each lane's row of `out` with fresh noise. A control overrides it to plant a fault."""
         as_process(noise).draw(out, [party.noise for party in self.parties], scales)
+
+    def fill_with_noise(self, name: str, out: Tensor, scales: np.ndarray, noise: Noise) -> None:
+        """A release's noise. On a device, Gaussian noise is drawn there, and any other is sent."""
+        states = [party.noise_states[name] for party in self.parties if name in party.noise_states]
+        is_gaussian = type(as_process(noise)).draw is Gaussian.draw and not states
+        if out.device.type != "cpu" and is_gaussian and type(self).draw_noise is MechanismStack.draw_noise:
+            self._device_noise = self._device_noise or DeviceNoise([party.noise for party in self.parties], out.device)
+            self._device_noise.fill(out, scales)
+            return
+        here = out if out.device.type == "cpu" else torch.empty_like(out, device="cpu")
+        rows = here.numpy()
+        # Correlated noise is scaled last, so that what a state remembers does not depend on the clip norm.
+        self.draw_noise(rows, np.ones_like(scales) if states else scales, noise)
+        for row, scale, state in zip(rows, scales, states, strict=False):
+            row[:] = scale * state.correlate(row.copy())
+        if here is not out:
+            out.copy_(sent(here, out.device))
 
     def noise_of(self, name: str) -> Noise:
         """The noise that every lane plans for a release, which must be a noisy sum."""
@@ -179,7 +199,7 @@ class StackedSample:
             return self._taped(name, clip, noise, multipliers, recording, out)
         planted = torch.zeros_like(out)
         for block in self._canaries.blocks(WHOLE):
-            vectors = OneHots(torch.from_numpy(block.units - _FIRST_CANARY), _CANARY_LENGTH * clip, out)
+            vectors = OneHots(placed(block, out.device).units - _FIRST_CANARY, _CANARY_LENGTH * clip, out)
             _add_clipped(Contributed(vectors), block, clip, None, planted)
         return self._taped(name, clip, noise, multipliers, recording, out.add_(planted)).sub_(planted)
 
@@ -196,15 +216,7 @@ class StackedSample:
         lanes = zip(self._parties, self._accounts, strict=True)
         multipliers = [party.ledger.charge(name, account) for party, account in lanes]
         self.was_used = True
-        rows, scales = out.numpy(), clip * np.array(multipliers)
-        if self._parties and name in self._parties[0].noise_states:
-            # It is scaled last, so that what a state remembers does not depend on the clip norm.
-            fresh = np.empty_like(rows)
-            self._stack.draw_noise(fresh, np.ones_like(scales), noise)
-            for lane, party in enumerate(self._parties):
-                rows[lane] = scales[lane] * party.noise_states[name].correlate(fresh[lane])
-        else:
-            self._stack.draw_noise(rows, scales, noise)
+        self._stack.fill_with_noise(name, out, clip * np.array(multipliers), noise)
         return multipliers
 
     def _taped(
@@ -236,11 +248,12 @@ def _add_clipped(
     contributed: Contributed, block: Block, clip: float, group_count: int | None, out: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Add a block's clipped sums to its lanes of `out`. Return the clipping factors and the sums."""
-    factors = contributed.factors(clip, torch.from_numpy(block.mask))
+    lanes, _, mask = placed(block, out.device)
+    factors = contributed.factors(clip, mask)
     sums = contributed.sum(factors, group_count).detach()
     if sums.shape[1:] != out.shape[1:]:
         raise InvalidValueError("contributions", f"have size {sums.shape[1]}, not {out.shape[1]}")
-    out.index_add_(0, torch.from_numpy(block.lanes), sums)
+    out.index_add_(0, lanes, sums)
     return factors, sums
 
 
@@ -261,7 +274,7 @@ class _Recording:
 
     def add(self, block: Block, sums: Tensor, contributed: Contributed, factors: Tensor, groups: int | None) -> None:
         if self.tapes:
-            self.sums.index_add_(0, torch.from_numpy(block.lanes), sums)
+            self.sums.index_add_(0, placed(block, sums.device).lanes, sums)
         if not self._watched:
             return
         wanted = np.zeros_like(block.mask)
@@ -272,6 +285,6 @@ class _Recording:
         # Each clipped vector is built as the sum that it would give alone, so that a wrong norm shows.
         for turn in range(1, int(turns.max()) + 1):
             chosen = turns == turn
-            vectors = contributed.sum(factors * torch.from_numpy(chosen), groups).detach()
+            vectors = contributed.sum(factors * sent(torch.from_numpy(chosen), sums.device), groups).detach()
             for row in np.flatnonzero(chosen.any(1)).tolist():
                 self.vectors[block.lanes[row]].append(vectors[row : row + 1].clone())

@@ -17,31 +17,39 @@ from accounting.streams import Streams
 
 _BLOCK_BYTES = 16
 _VALUES_IN_CACHE = 2**15
-_RARE_WORDS = 2**10
+RARE_WORDS = 2**10
+RARE_SHARE = (RARE_WORDS - 0.5) * 2.0**-31
 _RARE_UNIFORM = 2.0**-20
 _SPARE_BLOCKS = 2**127  # counters that the stream itself never reaches
 
 
 class NoiseStream:
-    """`position` counts the cipher blocks that have been used."""
+    """A party's secret bits. `position` counts the cipher blocks that have been used."""
 
     def __init__(self, streams: Streams) -> None:
-        self._key = streams.secret_bytes("noise")
+        self.key = streams.secret_bytes("noise")
         self.seek(0)
 
     def seek(self, position: int) -> None:
         self.position = position
-        self._cipher = self._cipher_at(position)
+        self._cipher: CipherContext | None = None
+
+    def skip(self, blocks: int) -> int:
+        """Hand the next blocks to someone who computes them from `key`, and return the first one's position."""
+        self.position += blocks
+        self._cipher = None
+        return self.position - blocks
 
     def read(self, zeros: bytes, out: memoryview) -> None:
+        (self._cipher or self._opened()).update_into(zeros, out)
         self.position += len(zeros) // _BLOCK_BYTES
-        self._cipher.update_into(zeros, out)
 
     def uniform(self, count: int) -> np.ndarray:
         """Float64 values strictly between 0 and 1."""
         blocks = -(-count // 2)
+        data = (self._cipher or self._opened()).update(bytes(blocks * _BLOCK_BYTES))
         self.position += blocks
-        return _uniform(self._cipher.update(bytes(blocks * _BLOCK_BYTES)))[:count]
+        return _uniform(data)[:count]
 
     def spare_exponential(self, word: int) -> float:
         """An exponential value with no upper limit, which belongs to one 32-bit word of the stream and to no other.
@@ -53,8 +61,12 @@ class NoiseStream:
             total -= math.log(_RARE_UNIFORM)
         return total - math.log(value)
 
+    def _opened(self) -> CipherContext:
+        self._cipher = self._cipher_at(self.position)
+        return self._cipher
+
     def _cipher_at(self, block: int) -> CipherContext:
-        return Cipher(algorithms.AES(self._key), modes.CTR(block.to_bytes(_BLOCK_BYTES, "big"))).encryptor()
+        return Cipher(algorithms.AES(self.key), modes.CTR(block.to_bytes(_BLOCK_BYTES, "big"))).encryptor()
 
 
 def _uniform(data: bytes) -> np.ndarray:
@@ -113,13 +125,12 @@ def _rare_places(sizes: np.ndarray) -> list[tuple[int, int]]:
 
     Near u = 0 it would end the tail. Near u = 1 float32 would round the radius to 0, and leave two values bare.
     """
-    if not sizes.size or (sizes.min() >= _RARE_WORDS and sizes.max() <= 2**31 - _RARE_WORDS):
+    if not sizes.size or (sizes.min() >= RARE_WORDS and sizes.max() <= 2**31 - RARE_WORDS):
         return []
-    places = np.flatnonzero((sizes < _RARE_WORDS) | (sizes > 2**31 - _RARE_WORDS))
+    places = np.flatnonzero((sizes < RARE_WORDS) | (sizes > 2**31 - RARE_WORDS))
     return [divmod(place, sizes.shape[1]) for place in places.tolist()]
 
 
 def _refined_log(log: float, exponential: float) -> float:
     """ln u for a fresh u among the rare values at the same end as this one."""
-    share = (_RARE_WORDS - 0.5) * 2.0**-31
-    return math.log(share) - exponential if log < -1 else math.log1p(-share * math.exp(-exponential))
+    return math.log(RARE_SHARE) - exponential if log < -1 else math.log1p(-RARE_SHARE * math.exp(-exponential))

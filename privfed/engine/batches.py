@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
+from accounting.mechanisms.placement import placed
 from accounting.mechanisms.sampling import Block
 from accounting.mechanisms.stack import StackedSample
 from privfed.engine.stack import Stack
@@ -34,7 +35,8 @@ class Batch:
     @classmethod
     def of(cls, stack: Stack, block: Block) -> "Batch":
         """The records that a block of a sample names."""
-        return cls(stack.tensor(block.lanes), *stack.inputs(block.units), stack.tensor(block.mask), block.units)
+        lanes, units, mask = placed(block, stack.device)
+        return cls(lanes, *stack.inputs(units), mask, block.units)
 
 
 Contribute = Callable[[Batch], Tensor | Contributions | Contributed]

@@ -51,8 +51,8 @@ class LocalData:
 
     def resampled(self, weights: Tensor, counts: np.ndarray) -> "LocalData":
         """`counts` draws with replacement for each client, in proportion to one weight for each record."""
-        counts, shares = counts * (self.rows.counts > 0), weights.double().nan_to_num(1, 1, 1).clamp(1e-9, 1e9).numpy()
-        owners = np.repeat(np.arange(len(counts)), counts)
+        counts, shares = counts * (self.rows.counts > 0), weights.double().nan_to_num(1, 1, 1).clamp(1e-9, 1e9)
+        owners, shares = np.repeat(np.arange(len(counts)), counts), shares.cpu().numpy()
         coins = self._coins(UnitLists(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners], counts))
         totals = np.bincount(self._positions, shares, len(counts))
         targets = (np.cumsum(totals > 0) - 1)[owners] + (coins >> np.uint64(34)) * 2.0**-30
@@ -67,7 +67,7 @@ class LocalData:
     @property
     def labels(self) -> Tensor:
         """Each record's target, in the order of `owners`."""
-        return self.stack.records.y[self.rows.ids]
+        return self.stack.records.y[self.stack.tensor(self.rows.ids)]
 
     def inputs(self, ids: np.ndarray) -> Tensor:
         """Those of the records with these ids, which are in `rows`."""
@@ -77,7 +77,9 @@ class LocalData:
         """One number for each record, in the order of `owners`."""
         found = self.stack.records.x.new_zeros(len(self.rows.ids))
         for block in UnitLists(np.arange(len(found)), self.rows.counts).blocks(self.network.limits):
-            found[block.units] = values(Batch.of(self.stack, replace(block, units=self.rows.ids[block.units])))
+            found[self.stack.tensor(block.units)] = values(
+                Batch.of(self.stack, replace(block, units=self.rows.ids[block.units]))
+            )
         return found
 
     def mean_gradient(self, network: Network, weights: Tensor) -> Tensor:
@@ -98,7 +100,9 @@ class LocalData:
         groups = self.network.task.classes if by_class else 1
         total = self.stack.records.x.new_zeros(len(self.lanes), groups, size)
         for batch in self.batches():
-            belongs = (batch.y[:, None] * by_class == torch.arange(groups)[:, None]) & batch.mask[:, None]
+            belongs = (batch.y[:, None] * by_class == torch.arange(groups, device=total.device)[:, None]) & batch.mask[
+                :, None
+            ]
             total.index_add_(0, batch.clients, torch.bmm(belongs.to(total.dtype), vectors(batch)))
         return total if by_class else total[:, 0]
 
@@ -110,8 +114,8 @@ class LocalData:
         ids = self.rows.ids[np.lexsort((self._coins(self.rows), self._cells))]
         sizes = self.class_counts
         starts, held = (sizes.flatten().cumsum(0).view_as(sizes) - sizes).gather(1, labels), sizes.gather(1, labels)
-        places = starts[..., None] + torch.arange(count) % held.clamp(min=1)[..., None]
-        x = self.inputs(np.r_[ids, 0][places.numpy()])
+        places = starts[..., None] + torch.arange(count, device=labels.device) % held.clamp(min=1)[..., None]
+        x = self.inputs(np.r_[ids, 0][places.cpu().numpy()])
         return x.masked_fill_((held == 0).view(*held.shape, *[1] * (x.dim() - 2)), 0)
 
     def epoch(self, batch_size: int, extra: int = 0) -> Iterator[tuple[Batch, Tensor]]:
@@ -142,7 +146,7 @@ class LocalData:
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        return self._positions * self.network.task.classes + self.labels.numpy()
+        return self._positions * self.network.task.classes + self.labels.cpu().numpy()
 
     def _coins(self, rows: UnitLists) -> np.ndarray:
         return self.stack.plain_coins(self.lanes, rows)

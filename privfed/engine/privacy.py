@@ -12,7 +12,7 @@ from torch import Tensor
 from accounting import Plan, Release, Stage, calibrate
 from accounting.guarantee import Covered, Unit
 from accounting.mechanisms.clipping import Contributed, Vectors
-from accounting.mechanisms.sampling import Block, BlockLimits
+from accounting.mechanisms.sampling import WHOLE, Block, BlockLimits
 from accounting.mechanisms.stack import MechanismStack
 from privfed.engine.batches import Batch, RecordGradients, RecordSample
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule, Work, even_turns
@@ -188,7 +188,7 @@ def noisy_mean(lanes: Lanes, name: str, values: Tensor, clip: float) -> Tensor:
         return Contributed(Vectors(stack.take(rows, positions.ravel()).unflatten(0, positions.shape)))
 
     total = rows.new_empty(stack.count, rows.shape[1])
-    limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1]))
+    limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1])) if rows.is_cpu else WHOLE
     lanes.sample.release(name, contribute, clip=clip, out=total, limits=limits)
     return total.view(len(total), *values.shape[1:]) / lanes.expected_count
 

@@ -1,6 +1,7 @@
 """Running a recipe on a list of federations, in stacks that fit the memory."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from accounting.ledger import Ledger
+from privfed.devices import values_that_fit, within_memory
 from privfed.engine.channel import Channel, Subscription
 from privfed.engine.federation import Federation
 from privfed.engine.holdings import Holding, Intervention, Records
@@ -19,6 +21,8 @@ from privfed.models.networks.network import Network
 
 # Fixed, and not taken from the machine, because a stack's size shows in the last digits of its results.
 _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
+_WEIGHTS_ON_A_DEVICE = 2**27  # more would be no faster
+COPIES_OF_THE_WEIGHTS = 32
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,31 @@ class Outcome:
     from_clients: tuple[tuple[str, type[Payload]], ...]
 
     def predict(self, model: int, x: Tensor) -> Tensor:
-        """One model's logits, [records, classes]."""
+        """One model's logits, [records, classes], on the device of `x`."""
         network = self.networks[model % len(self.networks)]
-        return network.predict(self.weights[model, : network.size], x)
+        return network.predict(self.weights[model, : network.size], x.to(self.weights.device)).to(x.device)
 
 
 def stack_capacity(recipe: Recipe) -> int:
-    facts = recipe.algorithm.facts
-    return max(
-        1, min(_WEIGHTS_IN_A_STACK // (facts.clients * recipe.network.size), _ROWS_IN_A_STACK // sum(facts.sizes))
-    )
+    """How many federations train at once: what suits the cache on the CPU, and what fits on another device."""
+    facts, device = recipe.algorithm.facts, recipe.network.initial_weights.device
+    weights, rows = _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK
+    if device.type != "cpu":
+        weights = min(_WEIGHTS_ON_A_DEVICE, values_that_fit(device) // COPIES_OF_THE_WEIGHTS)
+    return max(1, min(weights // (facts.clients * recipe.network.size), rows // sum(facts.sizes)))
 
 
 def simulate(recipe: Recipe, records: Records, holdings: Sequence[Holding]) -> Iterator[Outcome]:
     """One outcome for each holding, in order."""
-    size = stack_capacity(recipe)
-    for first in range(0, len(holdings), size):
-        yield from run_stack(recipe, records, holdings[first : first + size])
+    done = 0
+
+    def next_stack() -> list[Outcome]:
+        return run_stack(recipe, records, holdings[done : done + stack_capacity(recipe)])
+
+    while done < len(holdings):
+        outcomes = within_memory(next_stack)
+        done += len(outcomes)
+        yield from outcomes
 
 
 def run_stack(
@@ -68,7 +80,10 @@ def run_stack(
     channel = Channel(len(holdings), tuple(subscriptions))
     stack = Stack(records, holdings, facts.sizes, recipe.plans, intervention)
     federation, seed = Federation(recipe, facts, stack, channel), intervention.global_seed
-    with seeded_torch(holdings[0].streams.secret_word("dropout") if seed is None else seed):
+    with (
+        seeded_torch(holdings[0].streams.secret_word("dropout") if seed is None else seed),
+        _new_tensors_on(stack.device, recipe),
+    ):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
     networks = models.networks or (recipe.network,)
@@ -78,6 +93,12 @@ def run_stack(
         Outcome(own, models.personal, int(sent), tuple(party.ledger for party in parties), networks, from_clients)
         for own, sent, parties in zip(weights, channel.bytes_sent, stack.parties, strict=True)
     ]
+
+
+def _new_tensors_on(device: torch.device, recipe: Recipe) -> AbstractContextManager[object]:
+    """A built-in method makes its tensors on the device. A user's may count on the CPU, as for its own generator."""
+    is_built_in = type(recipe.algorithm).__module__.startswith("privfed.")
+    return device if is_built_in and device.type != "cpu" else nullcontext()
 
 
 def _keep_freed_memory() -> None:

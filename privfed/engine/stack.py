@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from accounting import OutsidePlanError, Plan, Release, Stage
+from accounting.mechanisms.placement import sent
 from accounting.mechanisms.sampling import UnitLists, poisson_sample, splitmix64
 from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
 from privfed.engine.holdings import Holding, Intervention, Records
@@ -41,18 +42,19 @@ class Stack:
         )
         self.parties: list[list[Party]] = [[] for _ in holdings]
         self.mechanism_type = MechanismStack
+        self._last_mechanisms: tuple[object, MechanismStack] | None = None
         self._holdings, self._plans = holdings, plans
         self._batches_drawn = np.zeros(len(self.rows.counts), dtype=np.int64)
 
     def tensor(self, values: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
         """The values on the stack's device. Real numbers get its number type, unless `dtype` names another."""
-        found = torch.as_tensor(values)
-        return found.to(self.device, dtype or (self.dtype if found.is_floating_point() else None))
+        found = values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements="CW"))
+        return sent(found.to(dtype or (self.dtype if found.is_floating_point() else found.dtype)), self.device)
 
     def take(self, values: Tensor, rows: np.ndarray) -> Tensor:
         return values.index_select(0, self.tensor(rows))
 
-    def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    def inputs(self, rows: np.ndarray | Tensor) -> tuple[Tensor, Tensor]:
         """The inputs and targets of these rows, in their shape."""
         index = self.tensor(rows).flatten()
         x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
@@ -101,7 +103,11 @@ class Stack:
 
     def mechanisms(self, lanes: np.ndarray) -> MechanismStack:
         """These clients' own mechanisms, whose units are their records."""
-        return self.mechanism_type([self._client_parties[lane] for lane in lanes], self.intervention.records)
+        wanted = self.mechanism_type, self.intervention.records, lanes.tobytes()
+        if self._last_mechanisms is None or self._last_mechanisms[0] != wanted:
+            parties = [self._client_parties[lane] for lane in lanes.tolist()]
+            self._last_mechanisms = wanted, self.mechanism_type(parties, self.intervention.records)
+        return self._last_mechanisms[1]
 
     def plain_batches(self, lanes: np.ndarray, rows: UnitLists, rates: np.ndarray) -> UnitLists:
         """Poisson batches that no ledger hears of, for clients that train without noise."""

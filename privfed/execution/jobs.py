@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from privfed.data.dataset import Dataset
-from privfed.devices import computing_on, device_named, one_thread
+from privfed.devices import computing_on, device_named, one_thread, within_memory
 from privfed.errors import DivergedError, ModelError
 from privfed.execution.bundles import Bundle, pinned
 
@@ -47,6 +47,6 @@ def run_job(work: Work, dataset: Dataset, setting: Setting) -> Any:
     """Run a job's work on one thread and on the chosen device. Return its product, or a `Failure` if it raises."""
     try:
         with one_thread(), pinned(setting.bundles), computing_on(device_named(setting.device)):
-            return work(dataset)
+            return within_memory(lambda: work(dataset))
     except (Exception, SystemExit) as error:  # one job's failure must not lose the others
         return Failure.of(error)

@@ -9,6 +9,7 @@ from accounting import Guarantee, Plan
 from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.partitions import Partition
+from privfed.devices import on_current_device
 from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
@@ -104,4 +105,4 @@ def build_network(model: str, input_shape: tuple[int, ...], task: Task, seed: in
 
 
 def records_of(dataset: Dataset) -> Records:
-    return Records(torch.from_numpy(dataset.x), torch.from_numpy(dataset.y), dataset.splits.public)
+    return on_current_device(Records(torch.from_numpy(dataset.x), torch.from_numpy(dataset.y), dataset.splits.public))

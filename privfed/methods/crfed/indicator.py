@@ -13,7 +13,7 @@ def confidence(excess: Tensor, regulariser: float) -> Tensor:
     """σ* = exp(−W₀(max(−1/e, (l − τ)/2λ))). SciPy gives NaN at the branch point, where σ* is e."""
     argument = (excess.detach().double() / (2 * regulariser)).nan_to_num(1e9, 1e9)
     inside = argument > -1 / math.e + 1e-12
-    lambert = special.lambertw(torch.where(inside, argument, 0).numpy(), tol=1e-10).real
+    lambert = special.lambertw(torch.where(inside, argument, 0).cpu().numpy(), tol=1e-10).real
     return torch.where(inside, argument.new_tensor(-lambert).exp(), math.e).to(excess.dtype)
 
 

@@ -54,7 +54,7 @@ class Offline:
 def offline_stage(network: Network, public: Records, classes: int, recipe: tuple[float, float, float, int]) -> Offline:
     """`recipe` is the learning rate, τ, λ and the number of Adam steps. Shadows of one cell share the result."""
     parts = (network.initial_weights, public.x, public.y)
-    key = hashlib.sha256(repr(recipe).encode() + b"".join(part.numpy().tobytes() for part in parts)).digest()
+    key = hashlib.sha256(repr((recipe, public.x.device)).encode() + b"".join(part.cpu().numpy().tobytes() for part in parts)).digest()
     if key not in _trained:
         if len(_trained) >= _MOST_KEPT:
             del _trained[next(iter(_trained))]
@@ -93,7 +93,7 @@ def _simulate(
     generator: np.random.Generator,
 ) -> tuple[Tensor, Tensor]:
     """Short FedAvg runs on pseudo-clients with Dirichlet class mixes: each round's fingerprint and clients' Ī."""
-    mixes = generator.dirichlet(np.full(classes, 0.5), _SIMULATIONS * _CLIENTS)[:, public.y.numpy()] + 1e-9
+    mixes = generator.dirichlet(np.full(classes, 0.5), _SIMULATIONS * _CLIENTS)[:, public.y.cpu().numpy()] + 1e-9
     weights, prints, indicators = network.initial_weights.repeat(_SIMULATIONS, 1), [], []
 
     def batch() -> tuple[Tensor, Tensor]:

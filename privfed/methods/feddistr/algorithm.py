@@ -91,7 +91,7 @@ class FedDistr(Method):
         distance = backbone.merge_distance if self.settings.merge_distance is None else self.settings.merge_distance
         rows, pools = self._labelled(sent), []
         for own, are_held in zip(cohort.together(rows), cohort.together(held), strict=True):
-            uploads = (slots[kept].double().numpy() for slots, kept in zip(own, are_held, strict=True))
+            uploads = (slots[kept].double().cpu().numpy() for slots, kept in zip(own, are_held, strict=True))
             pool, is_parallel = aligned(uploads, distance)
             pools.append(federation.tensor(pool[np.argsort(~is_parallel, kind="stable")]).view(-1, rows.shape[2]))
         return pools

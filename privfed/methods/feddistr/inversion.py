@@ -93,7 +93,7 @@ class Inversion:
         for draw in range(step * draws, (step + 1) * draws):
             keys = splitmix64(np.zeros(1, np.uint64), np.array([draw]))
             picks = self._federation.tensor(
-                (splitmix64(keys, batch.ids[batch.mask.numpy()]) % np.uint64(len(self._times))).astype(np.int64)
+                (splitmix64(keys, batch.ids[batch.mask.cpu().numpy()]) % np.uint64(len(self._times))).astype(np.int64)
             )
             for part in (slice(first, first + rows) for first in range(0, len(own), rows)):
                 leaf = own[part].requires_grad_()
@@ -130,7 +130,7 @@ class Inversion:
         centres = self._latents.new_full((*data.class_counts.shape, most, self._latents.shape[1]), torch.inf)
         centres[:, :, 0] = 0
         for client, label in (data.class_counts >= 2 * self._settings.least_cluster_size).nonzero().tolist():
-            ids = data.rows.ids[((data.owners == client) & (data.labels == label)).numpy()]
+            ids = data.rows.ids[((data.owners == client) & (data.labels == label)).cpu().numpy()]
             count = min(most, len(ids) // self._settings.least_cluster_size)
             centres[client, label, :count] = _centres(self._latents[np.searchsorted(self._ids, ids)], count)
         return centres
@@ -139,7 +139,7 @@ class Inversion:
 def _centres(latents: Tensor, count: int) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # an empty cluster is an empty slot
-        points = latents.double().nan_to_num(0).clamp(-1e6, 1e6).numpy()
+        points = latents.double().nan_to_num(0).clamp(-1e6, 1e6).cpu().numpy()
         return latents.new_tensor(
             kmeans2(points, count, minit="points" if len(points) >= count else "random", seed=0)[0]
         )

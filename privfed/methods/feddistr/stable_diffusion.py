@@ -52,13 +52,13 @@ class StableDiffusionBackbone(Backbone):
         shrinking = 2 ** (len(self._vae.config.block_out_channels) - 1)
         side = max(1, resolution // shrinking) if resolution else self._unet.config.sample_size
         self._resolution, self._latent_shape = side * shrinking, (self._vae.config.latent_channels, side, side)
-        self.latent_size, self.kept = torch.Size(self._latent_shape).numel(), scheduler.alphas_cumprod.to(public.dtype)
+        self.latent_size, self.kept = torch.Size(self._latent_shape).numel(), scheduler.alphas_cumprod.to(public)
         self._predicts = scheduler.config.prediction_type
         length = self._text.config.max_position_embeddings
         self._tokens = tokenizer(_PROMPT, padding="max_length", max_length=length, return_tensors="pt").input_ids
         self._place = len(tokenizer(_PROMPT).input_ids) - 2
-        table = self._text.get_input_embeddings().weight.cpu()
-        self.start = table[self._tokens[0, self._place]].to(public.dtype)
+        table = self._text.get_input_embeddings().weight.to(public.device)
+        self.start = table[self._tokens[0, self._place]].to(public)
         self.prompt_norm = float((table - self.start).norm(dim=1).quantile(0.9))
         self.merge_distance = float(torch.pdist(table[:: max(1, len(table) // 1000)]).quantile(0.1))
 
@@ -66,11 +66,11 @@ class StableDiffusionBackbone(Backbone):
         pixels = 2 * (x.float() - self._low) / (self._high - self._low or 1) - 1
         pixels = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)
         pixels = functional.interpolate(pixels, self._resolution, mode="bilinear", antialias=True)
-        latents = self._vae.encode(pixels.to(self._device)).latent_dist.mean.cpu()
+        latents = self._vae.encode(pixels.to(self._device)).latent_dist.mean.to(x.device)
         return (latents * self._vae.config.scaling_factor).flatten(1).to(self._dtype)
 
     def decode(self, latents: Tensor) -> Tensor:
-        pixels = self._vae.decode(self._shaped(latents) / self._vae.config.scaling_factor).sample.cpu()
+        pixels = self._vae.decode(self._shaped(latents) / self._vae.config.scaling_factor).sample.to(latents.device)
         pixels = functional.interpolate(pixels.clamp(-1, 1), self._shape[1:], mode="bilinear", antialias=True)
         pixels = pixels if self._shape[0] == 3 else pixels.mean(1, keepdim=True).expand(-1, self._shape[0], -1, -1)
         return ((pixels + 1) / 2 * (self._high - self._low) + self._low).to(self._dtype)
@@ -85,7 +85,7 @@ class StableDiffusionBackbone(Backbone):
         finally:
             hook.remove()
         output = (
-            self._unet(self._shaped(noisy), times.to(self._device), states).sample.flatten(1).to("cpu", self._dtype)
+            self._unet(self._shaped(noisy), times.to(self._device), states).sample.flatten(1).to(noisy.device, self._dtype)
         )
         kept = self.kept[times, None]
         if self._predicts == "v_prediction":

@@ -40,10 +40,10 @@ class TinyBackbone(Backbone):
     latent_size, rows_at_once = _LATENT, 4096
 
     def __init__(self, model: TinyModel, public: Tensor) -> None:
-        self.model, self._shape = model.to(public.dtype), public.shape[1:]
+        self.model, self._shape = model.to(public.device, public.dtype), public.shape[1:]
         self._low, self._high = public.flatten(1).aminmax(dim=0)
         self.kept, self.start = (
-            (1 - torch.linspace(0.001, 0.1, _TIMES)).cumprod(0).to(public.dtype),
+            (1 - torch.linspace(0.001, 0.1, _TIMES)).cumprod(0).to(public),
             public.new_zeros(_LATENT),
         )
         _, self.prompt_norm, self.merge_distance = model.figures.tolist()
@@ -64,12 +64,12 @@ class TinyBackbone(Backbone):
 
 def tiny_backbone(public: Tensor, width: int, steps: int) -> TinyBackbone:
     """The public rows must be in a fixed order, or every seed would pretrain its own model."""
-    records = public.float()
+    records = public.float().cpu()
     key = hashlib.sha256(
         f"{_RECIPE} {width} {steps} {records.shape} {torch.__version__}".encode() + records.numpy().tobytes()
     )
     path = cache_folder() / f"backbone-{key.hexdigest()[:24]}.safetensors"
-    with seeded_torch(0):
+    with seeded_torch(0), torch.device("cpu"):
         model = TinyModel(records[0].numel(), width).float()
         state = _remembered(path)
         try:

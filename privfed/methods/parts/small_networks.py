@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privfed.devices import on_current_device
 from privfed.models.building import seeded_torch
 from privfed.models.networks.dense import DenseNetwork
 from privfed.tasks import Classification
@@ -16,9 +17,9 @@ class SmallNetwork:
     """Some `copies` of a ReLU network, each trained by Adam. Inputs and outputs are [copies, rows, values]."""
 
     def __init__(self, widths: tuple[int, ...], copies: int = 1, rate: float = 3e-3) -> None:
-        with seeded_torch(sum(widths)):
+        with seeded_torch(sum(widths)), torch.device("cpu"):
             layers = [part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU())]
-        self.network = DenseNetwork(nn.Sequential(nn.Flatten(), *layers[:-1]), Classification(widths[-1]))
+        self.network = DenseNetwork(on_current_device(nn.Sequential(nn.Flatten(), *layers[:-1])), Classification(widths[-1]))
         self.weights = self.network.initial_weights.repeat(copies, 1)
         self._optimiser = torch.optim.Adam([self.weights], rate, fused=True)
 

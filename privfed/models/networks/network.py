@@ -58,6 +58,7 @@ class Network(ABC):
     def random_weights(self, generator: np.random.Generator) -> Tensor:
         """[1, size], drawn as PyTorch starts linear and convolutional layers. Other layers start as they did."""
         uniform = torch.from_numpy(generator.random((1, self.size), dtype=np.float32)).mul_(2).sub_(1)
+        uniform = uniform.to(self.initial_weights.device)
         return torch.where(self._random_bounds > 0, uniform * self._random_bounds, self.initial_weights)
 
     def gradient_tensors(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Sequence[Tensor]:
