@@ -13,7 +13,7 @@ from torch import Tensor
 
 from accounting.mechanisms.placement import sent
 from accounting.noise import aes
-from accounting.noise.stream import RARE_SHARE, RARE_WORDS, NoiseStream
+from accounting.noise.stream import RARE_WORDS, NoiseStream, rare_share
 
 _SEARCHED_TOGETHER = 1024
 _VALUES_AT_ONCE = 2**27
@@ -55,7 +55,7 @@ class DeviceNoise:
         least, places = margins.view(len(sizes), -1, _SEARCHED_TOGETHER).min(2)
         places = places + torch.arange(0, margins.shape[1], _SEARCHED_TOGETHER, device=self._device)
         spare = self._encrypt(keys, self._table, 4 * starts + places, True).long() & (2**32 - 1)
-        fresh = RARE_SHARE * 2.0**-52 * ((spare[..., 1] << 20 | spare[..., 0] >> 12).double() + 0.5)
+        fresh = rare_share() * 2.0**-52 * ((spare[..., 1] << 20 | spare[..., 0] >> 12).double() + 0.5)
         logs = sizes.add_(0.25).mul_(2.0**-31).log_().clamp_(max=-(2.0**-33))
         coarse = logs.gather(1, places)
         refined = torch.where(coarse < -1, fresh.log(), (-fresh).log1p()).float()

@@ -18,7 +18,6 @@ from accounting.streams import Streams
 _BLOCK_BYTES = 16
 _VALUES_IN_CACHE = 2**15
 RARE_WORDS = 2**10
-RARE_SHARE = (RARE_WORDS - 0.5) * 2.0**-31
 _RARE_UNIFORM = 2.0**-20
 _SPARE_BLOCKS = 2**127  # counters that the stream itself never reaches
 
@@ -131,6 +130,11 @@ def _rare_places(sizes: np.ndarray) -> list[tuple[int, int]]:
     return [divmod(place, sizes.shape[1]) for place in places.tolist()]
 
 
+def rare_share() -> float:
+    """The share of words that are rare at one end."""
+    return (RARE_WORDS - 0.5) * 2.0**-31
+
+
 def _refined_log(log: float, exponential: float) -> float:
     """ln u for a fresh u among the rare values at the same end as this one."""
-    return math.log(RARE_SHARE) - exponential if log < -1 else math.log1p(-RARE_SHARE * math.exp(-exponential))
+    return math.log(rare_share()) - exponential if log < -1 else math.log1p(-rare_share() * math.exp(-exponential))

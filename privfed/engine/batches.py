@@ -8,8 +8,9 @@ from torch import Tensor
 
 from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
 from accounting.mechanisms.placement import placed
-from accounting.mechanisms.sampling import Block
+from accounting.mechanisms.sampling import Block, BlockLimits, UnitLists
 from accounting.mechanisms.stack import StackedSample
+from accounting.noise.processes import Gaussian, NoiseProcess
 from privfed.engine.stack import Stack
 from privfed.models.networks.network import Network, Outputs
 
@@ -75,10 +76,36 @@ class RecordGradients:
         return self.weights.index_select(0, batch.clients), x, batch.y
 
 
+@dataclass(frozen=True)
+class PlainSample:
+    """A mechanism's sample for clients that add no noise: its releases are exact sums, and no ledger hears of them."""
+
+    units: UnitLists
+
+    def process_of(self, name: str) -> NoiseProcess:
+        return Gaussian()
+
+    def release(
+        self,
+        name: str,
+        contribute: Callable[[Block], Contributed],
+        *,
+        clip: float,
+        out: Tensor,
+        group_count: int | None,
+        limits: BlockLimits,
+    ) -> None:
+        out.zero_()
+        for block in self.units.blocks(limits):
+            contributed, (lanes, _, mask) = contribute(block), placed(block, out.device)
+            factors = mask.to(out.dtype) * (1 if contributed.weights is None else contributed.weights.clamp(0, 1))
+            out.index_add_(0, lanes, contributed.sum(factors, group_count).detach())
+
+
 class RecordSample:
     """A secret sample of each client's records, which can be read only on their way into a noisy sum."""
 
-    def __init__(self, stack: Stack, network: Network, sample: StackedSample) -> None:
+    def __init__(self, stack: Stack, network: Network, sample: StackedSample | PlainSample) -> None:
         self._stack, self._network, self._sample = stack, network, sample
 
     def noisy_sum(

@@ -20,7 +20,7 @@ from privfed.engine.messages import Payload, SparseUpdate, Update
 from privfed.engine.post import Post
 from privfed.engine.released.kinds import also_by_kind
 from privfed.engine.released.members import EarlierCohort
-from privfed.engine.schedule import GRADIENT, LocalSGD
+from privfed.engine.schedule import GRADIENT, LocalSGD, Schedule
 from privfed.engine.stack import Lanes
 from privfed.models.networks.network import Network
 
@@ -28,8 +28,10 @@ from privfed.models.networks.network import Network
 class Cohort(EarlierCohort):
     """The clients who take part in a round. A clients' tensor has one row for each of them, in their order."""
 
-    def __init__(self, lanes: Lanes, facts: PublicFacts, network: Network, post: Post) -> None:
-        self._lanes, self._stack = lanes, lanes.stack
+    def __init__(
+        self, lanes: Lanes, facts: PublicFacts, network: Network, post: Post, schedule: Callable[[], Schedule]
+    ) -> None:
+        self._lanes, self._stack, self._schedule = lanes, lanes.stack, schedule
         self._facts, self._network, self._post = facts, network, post
 
     def __len__(self) -> int:
@@ -59,7 +61,8 @@ class Cohort(EarlierCohort):
     def subset(self, keep: np.ndarray | Tensor) -> "Cohort":
         """Some of these clients, by a mask or by positions. At client level only the whole cohort can be averaged."""
         chosen = keep.cpu().numpy() if isinstance(keep, Tensor) else keep
-        return Cohort(Lanes(self._stack, self._lanes.numbers[chosen]), self._facts, self._network, self._post)
+        lanes = Lanes(self._stack, self._lanes.numbers[chosen])
+        return Cohort(lanes, self._facts, self._network, self._post, self._schedule)
 
     def apart(self) -> list["Cohort"]:
         """One cohort for each federation of the stack, for messages whose shape differs between them."""
@@ -133,7 +136,7 @@ class Cohort(EarlierCohort):
         return totals.index_add_(0, self._stack.tensor(self._lanes.federations), values)
 
     def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
-        """(Σ clip_C(value) + N(0, z²C²I)) / the expected count of clients, as the release `name`. Client level only."""
+        """The release `name`: (Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients. Client level only."""
         return privacy.noisy_mean(self._lanes, name, values, clip)
 
     # Sums over records
@@ -204,9 +207,12 @@ class Cohort(EarlierCohort):
         return Update(delta, start, sgd.learning_rate, len(self._stack.steps(sgd.steps)))
 
     def noisy_sum(self, name: str, contribute: Contribute, **options: Any) -> Tensor:
-        """`RecordSample.noisy_sum` on a fresh sample, at the rate that the schedule gives `name`. Record level only."""
-        with self.sample_records([stage.sample_rate for stage, _ in self._stack.planned(name)]) as sample:
-            return sample.noisy_sum(name, contribute, **options)
+        """`RecordSample.noisy_sum` on a fresh sample, at the rate that the schedule gives `name`.
+
+        Except at record level it is the exact sum over that sample, with no clipping and no noise.
+        """
+        with self._facts.privacy.sample_for(self._lanes, name, self._schedule) as sample:
+            return RecordSample(self._stack, self._network, sample).noisy_sum(name, contribute, **options)
 
     def noise_multipliers(self, name: str) -> Tensor:
         """Each client's z for a release, after calibration."""

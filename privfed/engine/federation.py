@@ -159,7 +159,7 @@ class Federation(EarlierFederation):
         self.channel.send(Messages("model", self.round, federations, senders, world, ModelWeights(models.weights)))
 
     def _cohort(self, lanes: Lanes) -> Cohort:
-        return Cohort(lanes, self.facts, self.network, self._post)
+        return Cohort(lanes, self.facts, self.network, self._post, self.recipe.algorithm.schedule)
 
     @cached_property
     def _public_rows(self) -> np.ndarray:

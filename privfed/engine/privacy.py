@@ -1,20 +1,20 @@
 """Who is protected, who adds the noise and who is trusted. Methods ask the cohort, and the cohort asks these."""
 
 import math
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
 from torch import Tensor
 
-from accounting import Plan, Release, Stage, calibrate
+from accounting import OutsidePlanError, Plan, Release, Stage, calibrate
 from accounting.guarantee import Covered, Unit
 from accounting.mechanisms.clipping import Contributed, Vectors
 from accounting.mechanisms.sampling import WHOLE, Block, BlockLimits
-from accounting.mechanisms.stack import MechanismStack
-from privfed.engine.batches import Batch, RecordGradients, RecordSample
+from accounting.mechanisms.stack import MechanismStack, StackedSample
+from privfed.engine.batches import Batch, PlainSample, RecordGradients, RecordSample
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule, Work, even_turns
 from privfed.engine.stack import Lanes, Stack
 from privfed.errors import InputError
@@ -61,6 +61,16 @@ class Privacy:
     def mechanisms(self, lanes: Lanes) -> MechanismStack:
         """The clients' own."""
         raise RuntimeError(f"clients have no mechanism at privacy level {self.level!r}")
+
+    def sample_for(
+        self, lanes: Lanes, name: str, schedule: Callable[[], Schedule]
+    ) -> AbstractContextManager[StackedSample | PlainSample]:
+        """A sample of each client's records, at the rate of the sums with this name."""
+        listed = [sums for sums in _record_sums(schedule().besides + schedule().each_round) if sums.name == name]
+        if not listed:
+            raise OutsidePlanError(f"release {name!r} is not in the plan. List it in the method's schedule")
+        rates = lanes.each(listed[0].sample_rates)
+        return nullcontext(PlainSample(lanes.stack.plain_batches(lanes.numbers, lanes.rows, rates)))
 
     def sum_gradients(
         self, lanes: Lanes, gradients: RecordGradients, name: str, rates: np.ndarray, clip: float, out: Tensor
@@ -110,6 +120,11 @@ class RecordPrivacy(Privacy):
 
     def mechanisms(self, lanes: Lanes) -> MechanismStack:
         return lanes.mechanisms
+
+    def sample_for(
+        self, lanes: Lanes, name: str, schedule: Callable[[], Schedule]
+    ) -> AbstractContextManager[StackedSample | PlainSample]:
+        return lanes.mechanisms.sample(lanes.each([stage.sample_rate for stage, _ in lanes.stack.planned(name)]))
 
     def sum_gradients(
         self, lanes: Lanes, gradients: RecordGradients, name: str, rates: np.ndarray, clip: float, out: Tensor

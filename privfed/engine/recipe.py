@@ -40,9 +40,13 @@ class Algorithm(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    """What all federations of a stack share. `plans` has one plan for each party that adds noise."""
+    """What all federations of a stack share. `plans` has one plan for each party that adds noise.
+
+    A method that `mixes_federations` is given one at a time.
+    """
 
     algorithm: Algorithm
     network: Network
     plans: tuple[Plan, ...]
     streams: Streams
+    mixes_federations: bool = False

@@ -1,6 +1,6 @@
 """Running a recipe on a list of federations, in stacks that fit the memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -23,6 +23,7 @@ from privfed.models.networks.network import Network
 _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
 _WEIGHTS_ON_A_DEVICE = 2**27  # more would be no faster
 COPIES_OF_THE_WEIGHTS = 32
+_TRIAL_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,26 @@ class Outcome:
 def stack_capacity(recipe: Recipe) -> int:
     """How many federations train at once: what suits the cache on the CPU, and what fits on another device."""
     facts, device = recipe.algorithm.facts, recipe.network.initial_weights.device
+    if recipe.mixes_federations:
+        return 1
     weights, rows = _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK
     if device.type != "cpu":
         weights = min(_WEIGHTS_ON_A_DEVICE, values_that_fit(device) // COPIES_OF_THE_WEIGHTS)
     return max(1, min(weights // (facts.clients * recipe.network.size), rows // sum(facts.sizes)))
+
+
+def mixes_federations(recipe: Callable[[], Recipe], records: Records, holdings: Sequence[Holding]) -> bool:
+    """Whether the first of three holdings fares differently beside the second and beside the third, or fails there.
+
+    A mean over the first axis is right for one federation. In a stack it would blend each target with its shadows, and
+    make every attack look weak.
+    """
+    brief = Intervention(rounds=_TRIAL_ROUNDS, local_steps=1)
+    try:
+        one, other = (run_stack(recipe(), records, [holdings[0], own], intervention=brief)[0] for own in holdings[1:])
+    except Exception:  # a fault of another kind shows again when it runs alone
+        return True
+    return not torch.allclose(one.weights, other.weights, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def simulate(recipe: Recipe, records: Records, holdings: Sequence[Holding]) -> Iterator[Outcome]:

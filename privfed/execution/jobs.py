@@ -4,12 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from accounting import OutsidePlanError
 from privfed.data.dataset import Dataset
 from privfed.devices import computing_on, device_named, one_thread, within_memory
 from privfed.errors import DivergedError, ModelError
 from privfed.execution.bundles import Bundle, pinned
+from privfed.models.faults import users_line
 
 WORKER_DIED = "its worker process died again and again, perhaps for lack of memory. Try fewer --workers"
+_BEYOND_THE_SCHEDULE = (
+    ". Its run must do no more than its schedule or plans list. Each step of a LocalSGD is a release 'gradient'"
+)
 
 Work = Callable[[Dataset], Any]
 # Yields each callable's position and what it returned, or a Failure, in the order in which they end.
@@ -32,7 +37,10 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        return cls(str(error) if isinstance(error, DivergedError | ModelError) else f"{type(error).__name__}: {error}")
+        if isinstance(error, DivergedError | ModelError):
+            return cls(str(error))
+        fix = _BEYOND_THE_SCHEDULE if isinstance(error, OutsidePlanError) else ""
+        return cls(f"{type(error).__name__}: {error}{users_line(error)}{fix}")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One planned cell, and how a worker turns it back into something that the engine runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,15 +12,16 @@ from privfed.data.partitions import Partition
 from privfed.devices import on_current_device
 from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
-from privfed.engine.holdings import Records
+from privfed.engine.holdings import Holding, Records
 from privfed.engine.recipe import Recipe
+from privfed.engine.simulation import mixes_federations
 from privfed.experiment.persons import Person
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
 from privfed.models.networks.architectures import named_network
 from privfed.models.networks.network import Network
 from privfed.tasks import Task
-from privfed.user_code import short_name
+from privfed.user_code import is_reference, short_name
 
 Key = tuple[str, str, str, float, int]
 
@@ -52,6 +53,7 @@ class PlannedCell:
     plans: tuple[Plan, ...] = ()
     guarantee: Guarantee = field(default_factory=Guarantee)
     notes: tuple[str, ...] = ()
+    mixes_federations: bool = False
     person: Person | None = None
     person_target: float | None = None
 
@@ -84,7 +86,16 @@ class PlannedCell:
 
     def recipe(self) -> Recipe:
         network = build_network(self.model, self.facts.input_shape, self.facts.task, self.seed)
-        return Recipe(self.algorithm(), network, self.plans, Streams.from_seed(self.seed))
+        return Recipe(self.algorithm(), network, self.plans, Streams.from_seed(self.seed), self.mixes_federations)
+
+    def checked_for_stacks(self, dataset: Dataset) -> "PlannedCell":
+        """The same cell, marked if its method is a user's and does not keep a stack's federations apart."""
+        if not is_reference(self.method):
+            return self
+        rows, owners = dataset.splits.private, self.partition.owners
+        parts = slice(None), slice(0, None, 2), slice(1, None, 2)
+        holdings = [Holding(rows[own], owners[own], self.secrets("stack trial", n)) for n, own in enumerate(parts)]
+        return replace(self, mixes_federations=mixes_federations(self.recipe, records_of(dataset), holdings))
 
     def secrets(self, *run: str | int) -> Streams:
         """No two private runs share noise. Runs without DP share batches, which makes methods easier to compare."""

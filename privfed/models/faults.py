@@ -31,9 +31,14 @@ def blamed_on_model(subject: str = "it") -> Iterator[None]:
     except (Exception, SystemExit) as error:
         cause = " ".join(str(error).split())[:_LONGEST_CAUSE]
         what = f"called sys.exit({cause})" if isinstance(error, SystemExit) else f"raised {type(error).__name__}"
-        place = _place(reversed(list(traceback.walk_tb(error.__traceback__))))
+        place = users_line(error)
         detail = "" if isinstance(error, SystemExit) or not cause else f": {cause}"
         raise ModelError(f"model: {subject} {what}{place}{detail}") from error
+
+
+def users_line(error: BaseException) -> str:
+    """Where in a user's own file an error arose, as the end of a sentence, or nothing."""
+    return _place(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
 def check_finite(module: nn.Module, x: Tensor, loss: Callable[[Tensor], Tensor] | None = None) -> None:

@@ -18,6 +18,7 @@ from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.run_folder import check_folder, held
 from privfed.study.assembly import describe_data
 from privfed.study.cells import run_cells
+from privfed.study.machines import device_for, workers_on
 from privfed.study.study import Study
 from privfed.study.tuning import Tuner, with_choice
 from privfed.threats.registry import chosen_attacks
@@ -72,22 +73,25 @@ def run(
     study = study.located()
     with computing_on(device_named(device if executor == "local" else "cpu")):
         dataset = load_dataset(study)
-    setting, workers = (
-        Setting(device, bundles_of([study.model, *study.methods, *study.attacks])),
-        workers or default_workers(),
-    )
-    execute: Execute = partial(run_locally, dataset=dataset, setting=setting, workers=workers)
-    if executor == "ray":
-        execute = partial(run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address)
-    with one_thread(), pinned(setting.bundles), ExitStack() as stack:
+    bundles = bundles_of([study.model, *study.methods, *study.attacks])
+    with one_thread(), pinned(bundles), ExitStack() as stack:
         chosen_attacks(study.attacks, study.attack_settings, study.shadows)
         planned = plan_cells(
             study, dataset, study.references, attacks=study.attacks, attacked_repeats=study.attacked_repeats
         )
+        if executor == "ray":
+            workers, setting = workers or default_workers(), Setting(device, bundles)
+            execute: Execute = partial(
+                run_on_ray, dataset=dataset, setting=setting, workers=workers, address=ray_address
+            )
+        else:
+            setting = Setting(device_for(device, planned), bundles)
+            workers = workers or workers_on(setting.device)
+            execute = partial(run_locally, dataset=dataset, setting=setting, workers=workers)
         tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
             stack.enter_context(held(folder))
-        store = Store(folder, dataset, setting.bundles, fresh)
+        store = Store(folder, dataset, bundles, fresh)
         tunings = tuner.run(store, execute, progress or _ignore) if tuner else {}
         planned = [with_choice(study, cell, tunings.get(cell.key)) for cell in planned]
         cells = run_cells(study, dataset, planned, store, execute, progress or _ignore)

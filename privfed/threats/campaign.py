@@ -1,7 +1,7 @@
 """All the attacks on one cell: the work that they need, and what they found and left out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -69,7 +69,7 @@ class Campaign:
 
     def _play(self, place: int, part: Any, dataset: Dataset) -> Played:
         game, match = list(self._matches().items())[place]
-        return Played(place, game.play(match, dataset, part))
+        return Played(place, game.play(replace(match, cell=match.cell.checked_for_stacks(dataset)), dataset, part))
 
 
 def _skipped(kind: type[Attack], findings: Findings) -> Iterator[SkippedAttack]:

@@ -54,7 +54,9 @@ class Offline:
 def offline_stage(network: Network, public: Records, classes: int, recipe: tuple[float, float, float, int]) -> Offline:
     """`recipe` is the learning rate, τ, λ and the number of Adam steps. Shadows of one cell share the result."""
     parts = (network.initial_weights, public.x, public.y)
-    key = hashlib.sha256(repr((recipe, public.x.device)).encode() + b"".join(part.cpu().numpy().tobytes() for part in parts)).digest()
+    key = hashlib.sha256(
+        repr((recipe, public.x.device)).encode() + b"".join(part.cpu().numpy().tobytes() for part in parts)
+    ).digest()
     if key not in _trained:
         if len(_trained) >= _MOST_KEPT:
             del _trained[next(iter(_trained))]

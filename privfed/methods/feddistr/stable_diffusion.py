@@ -85,7 +85,9 @@ class StableDiffusionBackbone(Backbone):
         finally:
             hook.remove()
         output = (
-            self._unet(self._shaped(noisy), times.to(self._device), states).sample.flatten(1).to(noisy.device, self._dtype)
+            self._unet(self._shaped(noisy), times.to(self._device), states)
+            .sample.flatten(1)
+            .to(noisy.device, self._dtype)
         )
         kept = self.kept[times, None]
         if self._predicts == "v_prediction":

@@ -19,7 +19,9 @@ class SmallNetwork:
     def __init__(self, widths: tuple[int, ...], copies: int = 1, rate: float = 3e-3) -> None:
         with seeded_torch(sum(widths)), torch.device("cpu"):
             layers = [part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), nn.ReLU())]
-        self.network = DenseNetwork(on_current_device(nn.Sequential(nn.Flatten(), *layers[:-1])), Classification(widths[-1]))
+        self.network = DenseNetwork(
+            on_current_device(nn.Sequential(nn.Flatten(), *layers[:-1])), Classification(widths[-1])
+        )
         self.weights = self.network.initial_weights.repeat(copies, 1)
         self._optimiser = torch.optim.Adam([self.weights], rate, fused=True)
 

@@ -125,7 +125,7 @@ class OuterProducts:
         # A tiny g can square to 0 beside a huge input, so add what may have underflowed.
         underflow = _TINY * max(gradient.shape[2] for gradient in gradients)
         self._norms = squares[: len(inputs)].add_(1).mul_(squares[len(inputs) :].add_(underflow)).sum(0).sqrt_()
-        if not (self._norms.is_cpu and math.isfinite(self._norms.max())):
+        if not math.isfinite(self._norms.max()):
             finite = self._norms.isfinite()[..., None]
             inputs, gradients = ([torch.where(finite, t, 0) for t in tensors] for tensors in (inputs, gradients))
         self._inputs, self._gradients = inputs, gradients

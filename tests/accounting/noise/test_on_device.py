@@ -22,7 +22,11 @@ def streams(*positions):
 @pytest.mark.parametrize("size", [1, 6, 4099])
 def test_a_device_draws_the_cpus_noise_and_either_goes_on_from_the_other(device, size):
     ours, theirs, scales = streams(0, 2**32 - 3, 7), streams(0, 2**32 - 3, 7), np.array([1, 20, 0.5])
-    noise, out, expected = DeviceNoise(ours, torch.device(device)), torch.empty(3, size, device=device), np.empty((3, size))
+    noise, out, expected = (
+        DeviceNoise(ours, torch.device(device)),
+        torch.empty(3, size, device=device),
+        np.empty((3, size)),
+    )
     for is_there in (True, False, True):
         fill_with_noise(expected, theirs, scales)
         if is_there:

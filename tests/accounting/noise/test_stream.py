@@ -37,13 +37,13 @@ def squared_radii(word):
 
 
 def test_beyond_the_words_reach_the_gaussian_tail_goes_on():
-    start = -math.log((noise._RARE_WORDS - 0.5) / 2**31)
+    start = -math.log((noise.RARE_WORDS - 0.5) / 2**31)
     assert stats.kstest(squared_radii(0) / 2 - start, "expon").pvalue > 0.01
 
 
 @pytest.mark.parametrize("word", [2**31 - 1, -(2**31)])
 def test_the_radius_is_never_rounded_to_zero(word):
-    assert stats.kstest(squared_radii(word) / 2 * 2**31 / noise._RARE_WORDS, "uniform").pvalue > 0.01
+    assert stats.kstest(squared_radii(word) / 2 * 2**31 / noise.RARE_WORDS, "uniform").pvalue > 0.01
 
 
 def test_the_laplace_tail_goes_on():
@@ -60,7 +60,7 @@ def test_a_spare_value_is_exponential_however_often_it_is_drawn_anew(monkeypatch
 
 @pytest.mark.parametrize(("fill", "law"), [(noise.fill_with_noise, "norm"), (noise.fill_with_laplace_noise, "laplace")])
 def test_refined_values_keep_the_law_and_depend_on_no_stack_and_no_resume(monkeypatch, fill, law):
-    monkeypatch.setattr(noise, "_RARE_WORDS", 2**28)
+    monkeypatch.setattr(noise, "RARE_WORDS", 2**28)
     monkeypatch.setattr(noise, "_RARE_UNIFORM", 0.2)
     monkeypatch.setattr(noise, "_VALUES_IN_CACHE", 2100)
     stack, first, second = streams(0, 1, 2, 3), np.empty((4, 1001)), np.empty((4, 1001))

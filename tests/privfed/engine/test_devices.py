@@ -144,7 +144,9 @@ def attacked(method, **fields):
     ("method", "fields"),
     [
         ("fedavg", {"attacks": ["lira", "rmia", "local-models", "fedmia-cosine", "analytic", "labels", "classes"]}),
-        pytest.param("fedavg", {"model": f"{MODELS}:tanh_cnn", "privacy": "record", "attacks": "loss"}, marks=pytest.mark.sweep),
+        pytest.param(
+            "fedavg", {"model": f"{MODELS}:tanh_cnn", "privacy": "record", "attacks": "loss"}, marks=pytest.mark.sweep
+        ),
         pytest.param("fedavg", {"attacks": ["cosine", "imprint", "trajectory"]}, marks=pytest.mark.sweep),
         *(pytest.param(method, {}, marks=pytest.mark.sweep) for method in ("desa", "fedlap", "feddistr", "fedl2g")),
     ],
