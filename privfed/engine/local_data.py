@@ -51,8 +51,9 @@ class LocalData:
 
     def resampled(self, weights: Tensor, counts: np.ndarray) -> "LocalData":
         """`counts` draws with replacement for each client, in proportion to one weight for each record."""
-        counts, shares = counts * (self.rows.counts > 0), weights.double().nan_to_num(1, 1, 1).clamp(1e-9, 1e9)
-        owners, shares = np.repeat(np.arange(len(counts)), counts), shares.cpu().numpy()
+        counts = counts * (self.rows.counts > 0)
+        shares = weights.double().nan_to_num(1, 1, 1).clamp(1e-9, 1e9).cpu().numpy()
+        owners = np.repeat(np.arange(len(counts)), counts)
         coins = self._coins(UnitLists(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners], counts))
         totals = np.bincount(self._positions, shares, len(counts))
         targets = (np.cumsum(totals > 0) - 1)[owners] + (coins >> np.uint64(34)) * 2.0**-30

@@ -48,7 +48,7 @@ class Stack:
 
     def tensor(self, values: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
         """The values on the stack's device. Real numbers get its number type, unless `dtype` names another."""
-        found = values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements="CW"))
+        found = values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
         return sent(found.to(dtype or (self.dtype if found.is_floating_point() else found.dtype)), self.device)
 
     def take(self, values: Tensor, rows: np.ndarray) -> Tensor:
