@@ -81,3 +81,9 @@ class Audit(BaseModel):
         """The first check's evidence of this name."""
         values = (check.evidence.get(name) for check in self.checks)
         return next((float(value) for value in values if value == "inf" or isinstance(value, int | float)), None)
+
+    def _repr_html_(self) -> str:
+        """The first screen of the audit's page, for a notebook."""
+        from reports import page
+
+        return page.build_audit(self, in_notebook=True)

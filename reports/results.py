@@ -1,11 +1,14 @@
 """The format of results.json. It is strict JSON: an infinite ε is "inf", and null means not computed."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from reports.audits import Audit, RiskBound
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT = 1
 
@@ -320,3 +323,17 @@ class Results(Part):
     @property
     def failed(self) -> list[Cell]:
         return [cell for cell in (*self.cells, *self.references) if cell.status == "failed"]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The rows and columns of results.csv: one row for each cell, and one for each reference, as `role` says."""
+        import pandas
+
+        from reports.spreadsheets import cell_rows
+
+        return pandas.DataFrame(cell_rows(self))
+
+    def _repr_html_(self) -> str:
+        """The report's first screen, for a notebook."""
+        from reports import page
+
+        return page.build(self, in_notebook=True)[0]

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from reports.results import AttackResult, Cell, Results
+from reports.results import AttackResult, Cell, Guarantee, PersonGuarantee, Results
 
 _KEY = ("role", "method", "variant", "method_control", "privacy", "target_epsilon", "seed", "clients")
 _GUARANTEE = ("basis", "unit", "neighbours", "epsilon", "epsilon_pld", "delta", "trusted", "covers")
@@ -20,20 +20,32 @@ _UTILITY = (
 )
 _ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "violation", "auc", "auc_ceiling")
 _INVERSION = ("psnr", "columns_recovered", "label_accuracy", "exact_share", "presence_auc", "share_error")
+_BOUND = ("caught_at_1_percent", "advantage", "auc", "mu")
 Row = dict[str, Any]
 
 
 def build(results: Results) -> dict[str, str]:
-    """Each table's text, by file name."""
-    cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
-    keyed = [({"role": role, **_pick(cell, _KEY[1:]), "method_control": cell.control}, cell) for role, cell in cells]
+    """Each CSV file's text, by its name."""
+    keyed = _keyed(results)
+    risks = ("clients", "classes", "groups")
     return {
-        "results.csv": _table([key | _cell_row(cell) for key, cell in keyed]),
+        "results.csv": _table(cell_rows(results)),
         "attacks.csv": _table([key | _attack_row(attack) for key, cell in keyed for attack in cell.attacks]),
-        "risk.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, "clients", "classes")]),
+        "risk.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, *risks)]),
         "exposed.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, "records")]),
         "clients.csv": _table([key | row for key, cell in keyed for row in _client_rows(cell)]),
+        "groups.csv": _table([key | group.model_dump() for key, cell in keyed for group in cell.groups]),
     }
+
+
+def cell_rows(results: Results) -> list[Row]:
+    """One flat row for each cell and each reference."""
+    return [key | _cell_row(cell) for key, cell in _keyed(results)]
+
+
+def _keyed(results: Results) -> list[tuple[Row, Cell]]:
+    cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
+    return [({"role": role, **_pick(cell, _KEY[1:]), "method_control": cell.control}, cell) for role, cell in cells]
 
 
 def _pick(source: object, fields: tuple[str, ...]) -> Row:
@@ -55,8 +67,17 @@ def _cell_row(cell: Cell) -> Row:
         | aucs
         | {"unread_messages": "; ".join(cell.unread_messages)}
         | {"skipped_attacks": "; ".join(skipped.name for skipped in cell.skipped_attacks)}
-        | _pick(cell, ("epsilon_for",))
+        | cell.metrics
+        | {f"{name}_error": error for name, error in cell.standard_errors.items()}
+        | _pick(cell, ("model_covered", "epsilon_for"))
+        | _bound("risk", cell.guarantee)
+        | _bound("person_risk", cell.guarantee.person if cell.guarantee else None)
     )
+
+
+def _bound(prefix: str, guarantee: Guarantee | PersonGuarantee | None) -> Row:
+    risk = guarantee and guarantee.risk
+    return {f"{prefix}_{name}": getattr(risk, name) for name in _BOUND} if risk else {}
 
 
 def _attack_row(attack: AttackResult) -> Row:
@@ -68,7 +89,7 @@ def _attack_row(attack: AttackResult) -> Row:
         row[f"{name}_low"], row[f"{name}_high"] = rate.interval or (None, None)
     guesses = {"psnr_class_mean": attack.class_mean, "psnr_nearest_public": attack.nearest_public}
     row |= _pick(attack, _INVERSION) | {name: guess and guess.psnr for name, guess in guesses.items()}
-    return row | _pick(attack, ("message",))
+    return row | _pick(attack, ("message", "succeeded"))
 
 
 def _client_rows(cell: Cell) -> Iterator[Row]:
@@ -81,7 +102,10 @@ def _client_rows(cell: Cell) -> Iterator[Row]:
 def _risk_rows(cell: Cell, *groups: str) -> Iterator[Row]:
     for group in groups if cell.risk else ():
         for entry in getattr(cell.risk, group):
-            yield _pick(cell.risk, ("attack", "observer")) | {"group": group} | entry.model_dump()
+            row = entry.model_dump()
+            if "auc_interval" in row:
+                row["auc_low"], row["auc_high"] = row.pop("auc_interval") or (None, None)
+            yield _pick(cell.risk, ("attack", "observer")) | {"group": group} | row
 
 
 def _table(rows: list[Row]) -> str:

@@ -2,44 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 
-from scipy import special
-
-from reports.audits import Audit, Verdict
-from reports.results import AttackResult, Cell, Curve, Interval, Level, Results
+from reports.audits import Audit, RiskBound, Verdict
+from reports.estimates import Comparison, Estimate
+from reports.metrics import METRICS, Metric
+from reports.results import AttackResult, Cell, Curve, Data, Level, Results
 
 LOCAL, PUBLIC = "local", "public"
+OBSERVERS = ("final-model", "participant", "server")
+# The fields of a cell that set one method's series apart, each with the value that a name leaves unsaid.
+_AXES: dict[str, object] = {"variant": "sound"}
+_MOST_EPSILONS = 4
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A mean, with its 95% interval if it has one."""
-
-    mean: float
-    interval: Interval | None = None
-
-    @classmethod
-    def over_repeats(cls, shares: Sequence[float]) -> "Estimate":
-        """With a 95% Student interval, if there are at least two."""
-        mean = fmean(shares)
-        if len(shares) < 2:
-            return cls(mean)
-        margin = float(special.stdtrit(len(shares) - 1, 0.975)) * stdev(shares) / math.sqrt(len(shares))
-        return cls(mean, (max(0.0, mean - margin), min(1.0, mean + margin)))
-
-    @classmethod
-    def averaged(cls, values: Sequence[tuple[float | None, Interval | None]]) -> "Estimate | None":
-        """Repeats attack the same records, so their intervals are averaged and not narrowed."""
-        means = [value for value, _ in values if value is not None]
-        intervals = [interval for _, interval in values if interval is not None]
-        if not means:
-            return None
-        lows, highs = [low for low, _ in intervals], [high for _, high in intervals]
-        return cls(fmean(means), (fmean(lows), fmean(highs)) if intervals else None)
+def headline(data: Data) -> str:
+    """The name of the metric that leads the report. Early results have accuracy alone."""
+    return data.metric or "accuracy"
 
 
 @dataclass(frozen=True)
@@ -59,8 +41,16 @@ class AttackSummary:
     def tpr(self, fpr: float) -> Estimate | None:
         return Estimate.averaged([(r.tpr, r.interval) for run in self.runs for r in run.rates if r.fpr == fpr])
 
-    def tpr_ceiling(self, fpr: float) -> float | None:
-        return next((rate.ceiling for rate in self.first.rates if rate.fpr == fpr), None)
+    @property
+    def succeeded(self) -> bool:
+        """Whether it clearly beat a guess: in half of its runs, or for an AUC, by as much as a control must."""
+        if (area := self.auc) and (band := self.first.chance_band):
+            return area.mean - 0.5 > 2 * (band[1] - 0.5)
+        return 2 * sum(run.succeeded for run in self.runs) >= len(self.runs)
+
+    @property
+    def violation(self) -> bool:
+        return any(run.violation for run in self.runs)
 
     def mean(self, field: str) -> float | None:
         values = [value for run in self.runs if (value := getattr(run, field)) is not None]
@@ -97,6 +87,7 @@ class Point:
     """One method at one ε, with its finished repeats."""
 
     cells: list[Cell]
+    data: Data
 
     @property
     def first(self) -> Cell:
@@ -107,11 +98,36 @@ class Point:
         return self.first.epsilon
 
     @property
+    def is_private(self) -> bool:
+        return self.first.privacy != "none"
+
+    @property
+    def is_claimed(self) -> bool:
+        return any(cell.guarantee and cell.guarantee.basis == "claimed" for cell in self.cells)
+
+    @property
     def audit(self) -> Audit | None:
         return next((cell.audit for cell in self.cells if cell.audit), None)
 
-    def utility(self, field: str = "accuracy") -> Estimate:
-        return Estimate.over_repeats([getattr(cell, field) or 0.0 for cell in self.cells])
+    def utility(self, metric: str | None = None) -> Estimate | None:
+        """One of METRICS over the repeats; by default the headline one."""
+        name = metric or headline(self.data)
+        return Estimate.over_repeats([(cell.value(name), self._error(cell, name)) for cell in self.cells])
+
+    def _error(self, cell: Cell, metric: str) -> float | None:
+        """Early results store none, but an accuracy's follows from the number of test rows (Agresti and Coull)."""
+        if metric != "accuracy" or metric in cell.standard_errors or cell.accuracy is None:
+            return cell.standard_errors.get(metric)
+        rows = self.data.test_rows + 4
+        share = (cell.accuracy * self.data.test_rows + 2) / rows
+        return math.sqrt(share * (1 - share) / rows)
+
+    def against(self, other: "Point | None") -> Comparison:
+        return Comparison.of(self.utility(), other and other.utility(), METRICS[headline(self.data)])
+
+    def mean(self, field: str) -> float | None:
+        values = [value for cell in self.cells if (value := getattr(cell, field)) is not None]
+        return fmean(values) if values else None
 
     @cached_property
     def attacks(self) -> list[AttackSummary]:
@@ -124,33 +140,27 @@ class Point:
     def family(self, family: str) -> list[AttackSummary]:
         return [attack for attack in self.attacks if attack.first.family == family]
 
-    @property
-    def strongest_membership(self) -> AttackSummary | None:
-        """On the final model, which every method has, if that was attacked."""
-        return self.strongest("final-model") or self.strongest("server") or self.strongest("participant")
-
-    def strongest(self, observer: str) -> AttackSummary | None:
-        """Chosen on shadows, and not by the figure that is shown. With too few shadows for that, the first."""
-        attacks = [attack for attack in self.family("membership") if attack.first.observer == observer]
-        return max(attacks, key=lambda attack: attack.mean("auc_on_shadows") or 0, default=None)
+    def strongest(self, observer: str, family: str = "membership") -> AttackSummary | None:
+        """A membership attack is chosen on shadows, and not by the figure that is shown. With too few, the first."""
+        attacks = [attack for attack in self.family(family) if attack.first.observer == observer]
+        return max(attacks, key=lambda attack: attack.mean("auc_on_shadows") or attack.recovery or 0, default=None)
 
     @property
     def strongest_reconstructions(self) -> list[AttackSummary]:
         """The best one for each observer."""
-        ranked = sorted(self.family("reconstruction"), key=lambda attack: attack.recovery or 0)
-        best = {attack.first.observer: attack for attack in ranked}
-        return [best[observer] for observer in sorted(best, reverse=True)]
-
-    @property
-    def bytes_sent(self) -> float:
-        return fmean(cell.bytes_sent or 0 for cell in self.cells)
+        return [attack for observer in reversed(OBSERVERS) if (attack := self.strongest(observer, "reconstruction"))]
 
 
 @dataclass(frozen=True)
 class Series:
-    """One method's points in order of ε, and its run and its ablations without DP on the same clients."""
+    """One method's points in order of ε, and its run and its ablations without DP on the same clients.
+
+    `hue` numbers the study's methods, each of which keeps one colour, and `form` the series of one method.
+    """
 
     name: str
+    hue: int
+    form: int
     private: list[Point]
     plain: Point | None
     ablations: list[Point]
@@ -158,6 +168,43 @@ class Series:
     @property
     def points(self) -> list[Point]:
         return [*self.private, *([self.plain] if self.plain else [])]
+
+    @property
+    def first(self) -> Cell:
+        return self.points[0].first
+
+    @property
+    def focus(self) -> Point:
+        """The point that sentences quote. It is the middle ε whatever its result, so that none is cherry-picked."""
+        return self.points[max(0, len(self.private) - 1) // 2]
+
+    @property
+    def few_points(self) -> list[Point]:
+        """For narrow tables: the ends of its range of ε, the focus, and the run without DP."""
+        if len(self.private) <= _MOST_EPSILONS:
+            return self.points
+        return [self.private[0], self.focus, *self.points[len(self.private) - 1 :]]
+
+    @cached_property
+    def has_violation(self) -> bool:
+        return any(attack.violation for point in self.private for attack in point.attacks)
+
+    @property
+    def flaw(self) -> str | None:
+        """Why its ε says nothing about its model, if that is so."""
+        if self.verdict == "refuted" or self.has_violation:
+            return "refuted"
+        if any(point.is_claimed for point in self.private):
+            return "only claimed"
+        return None if all(point.first.model_covered for point in self.private) else "model not covered"
+
+    def bound(self, point: Point, for_person: bool = False) -> RiskBound | None:
+        """The worst over repeats of the risk in what the guarantee covers. A claimed or refuted ε gives none."""
+        if self.flaw in ("refuted", "only claimed"):
+            return None
+        holders = [cell.guarantee and (cell.guarantee.person if for_person else cell.guarantee) for cell in point.cells]
+        risks = [holder.risk for holder in holders if holder and holder.risk]
+        return max(risks, key=lambda risk: risk.caught_at_1_percent) if len(risks) == len(holders) else None
 
     @property
     def verdict(self) -> Verdict | None:
@@ -185,17 +232,18 @@ class Series:
             names[reason, tuple(epsilons) if len(epsilons) < len(self.points) else ()].append(name)
         return names
 
+    @property
+    def attack_rows(self) -> list[tuple[AttackSummary, list[AttackSummary | None]]]:
+        """Each attack where it first ran, and at each point."""
+        keyed = [{(a.first.name, a.first.observer): a for a in point.attacks} for point in self.points]
+        firsts = {key: attack for attacks in reversed(keyed) for key, attack in attacks.items()}
+        return [(first, [attacks.get(key) for attacks in keyed]) for key, first in firsts.items()]
+
     def reconstructions_with(self, field: str) -> list[tuple[Point, AttackSummary]]:
         """Each observer's best attack at each ε, from no DP to the smallest ε, where it has this field."""
         pairs = [(point, attack) for point in reversed(self.points) for attack in point.strongest_reconstructions]
         kept = [(point, attack) for point, attack in pairs if getattr(attack.first, field) is not None]
         return sorted(kept, key=lambda pair: pair[1].first.observer, reverse=True)
-
-    def cost(self, point: Point) -> float | None:
-        """The accuracy that DP gives up."""
-        if self.plain is None or point is self.plain:
-            return None
-        return self.plain.utility().mean - point.utility().mean
 
 
 @dataclass(frozen=True)
@@ -204,18 +252,45 @@ class Section:
 
     level: Level
     clients: int
+    data: Data
     series: list[Series]
     local: Point | None
     public: Point | None
 
     @property
-    def epsilons(self) -> list[float]:
-        return sorted({point.epsilon for series in self.series for point in series.private})
-
-    @property
     def unit(self) -> str:
         """Whose ε the targets are."""
-        return next((p.first.epsilon_for for s in self.series for p in s.private if p.first.epsilon_for), self.level)
+        return self.lead.first.epsilon_for or self.level
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[headline(self.data)]
+
+    @property
+    def baseline(self) -> Estimate | None:
+        """The headline metric of a model that ignores its input."""
+        value = self.data.baseline.get(headline(self.data), None if self.data.metric else self.data.majority_accuracy)
+        return None if value is None else Estimate(value, (value, value))
+
+    @cached_property
+    def ranked(self) -> list[Series]:
+        """By mean score over ε. Those whose ε holds for their model come first, and then those that miss no ε."""
+
+        def rank(series: Series) -> tuple[bool, bool, bool, int, float]:
+            scores = [score.mean for point in series.private or series.points if (score := point.utility())]
+            mean = fmean(scores or [0]) * (-1 if self.metric.higher_is_better else 1)
+            is_reference = series.first.method in (LOCAL, PUBLIC)
+            return series.flaw == "refuted", series.flaw is not None, is_reference, -len(scores), mean
+
+        return sorted(self.series, key=rank)
+
+    @property
+    def lead(self) -> Series:
+        return self.ranked[0]
+
+    @property
+    def epsilons(self) -> list[float]:
+        return sorted({point.epsilon for series in self.series for point in series.private})
 
     @property
     def attacks(self) -> list[AttackSummary]:
@@ -232,34 +307,47 @@ class Section:
 
 
 def sections(results: Results) -> list[Section]:
-    """The report's sections: one for each privacy level, and one for runs without DP that no other shows."""
-    asked = [cell for cell in results.cells if cell.status == "ok"]
+    """One for each privacy level, and one for runs without DP that no other section shows."""
+    asked, data = [cell for cell in results.cells if cell.status == "ok"], results.data
     plain = [cell for cell in (*results.cells, *results.references) if cell.status == "ok" and cell.privacy == "none"]
+    methods = list(dict.fromkeys(cell.method for cell in results.cells))
     found: list[Section] = []
     levels: tuple[Level, ...] = ("record", "client", "none")
     for level in levels:
         shown = {id(cell) for section in found for s in section.series if s.plain for cell in s.plain.cells}
-        cells = [cell for cell in asked if cell.privacy == level and id(cell) not in shown]
-        if cells:
+        if cells := [cell for cell in asked if cell.privacy == level and id(cell) not in shown]:
             peers = [cell for cell in plain if cell.clients == cells[0].clients]
-            series = [_series(key, cells, peers) for key in dict.fromkeys((c.method, c.variant) for c in cells)]
-            local, public = (_point(c for c in peers if c.method == name) for name in (LOCAL, PUBLIC))
-            found.append(Section(level, cells[0].clients, series, local, public))
+            series: list[Series] = []
+            for own in _grouped(cells, "method", *_AXES):
+                hue = methods.index(own[0].method)
+                series.append(_series(own, peers, hue, sum(other.hue == hue for other in series), data))
+            local, public = (_point((c for c in peers if c.method == name), data) for name in (LOCAL, PUBLIC))
+            found.append(Section(level, cells[0].clients, data, series, local, public))
     return found
 
 
-def _series(key: tuple[str, str], cells: list[Cell], plain: list[Cell]) -> Series:
-    method, variant = key
-    own = [cell for cell in cells if (cell.method, cell.variant) == key and cell.privacy != "none"]
-    points = [Point([c for c in own if c.epsilon == epsilon]) for epsilon in sorted({c.epsilon for c in own})]
-    name = method if variant == "sound" else f"{method} ({variant})"
-    plain = [cell for cell in plain if cell.method == method]
-    ablations = [
-        Point([c for c in plain if c.control == label]) for label in dict.fromkeys(c.control for c in plain) if label
-    ]
-    return Series(name, points, _point(cell for cell in plain if not cell.control), ablations)
+def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Data) -> Series:
+    method = cells[0].method
+    marks = [str(value) for axis, usual in _AXES.items() if (value := getattr(cells[0], axis)) not in (usual, None)]
+    private = sorted((cell for cell in cells if cell.privacy != "none"), key=lambda cell: cell.epsilon)
+    plain = [cell for cell in peers if cell.method == method]
+    return Series(
+        name=f"{method} ({', '.join(marks)})" if marks else method,
+        hue=hue,
+        form=form,
+        private=[Point(own, data) for own in _grouped(private, "epsilon")],
+        plain=_point((cell for cell in plain if not cell.control), data),
+        ablations=[Point(own, data) for own in _grouped(plain, "control") if own[0].control],
+    )
 
 
-def _point(cells: Iterable[Cell]) -> Point | None:
+def _grouped(cells: Iterable[Cell], *fields: str) -> list[list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[tuple(getattr(cell, field) for field in fields)].append(cell)
+    return list(groups.values())
+
+
+def _point(cells: Iterable[Cell], data: Data) -> Point | None:
     found = list(cells)
-    return Point(found) if found else None
+    return Point(found, data) if found else None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from privfed.cli.output import print_table, say
+from privfed.cli.output import say
 from privfed.errors import InputError
 
 
@@ -32,8 +32,8 @@ def attack(
 ) -> None:
     """Attack one client's update from your own run: inversion, and membership of candidate records."""
     options = dict(locals())
+    from privfed.cli.summaries import print_recorded
     from privfed.threats.recorded import runner
-    from reports import summary, wording
 
     try:
         options["input_shape"] = input_shape and [int(side) for side in input_shape.replace("x", ",").split(",")]
@@ -42,11 +42,5 @@ def attack(
             f"input_shape: write whole numbers with commas, such as 1,28,28, not {input_shape!r}"
         ) from None
     results = runner.attack(**options)
-    rows = [
-        (wording.attack_name(found), wording.outcome(found), found.first.control)
-        for found in summary.Point(results.cells).attacks
-    ]
-    print_table(("attack", "result", "control on an undefended update"), rows)
-    for note in results.cells[0].notes:
-        say(note)
+    print_recorded(results)
     say(f"Report: {out / 'report.html'}")

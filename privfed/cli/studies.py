@@ -1,7 +1,7 @@
 """`privfed run` and `privfed report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -20,11 +20,8 @@ from privfed.cli.datasets import (
     Task,
     TextColumn,
 )
-from privfed.cli.output import Status, print_table, say
+from privfed.cli.output import Status, say
 from privfed.cli.progress import show_progress
-
-if TYPE_CHECKING:
-    from reports import Results
 
 
 def run(
@@ -89,6 +86,7 @@ def run(
     --data, --corruption, --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
     """
     flags = {name: value for name, value in locals().items() if value is not None and value != []}
+    from privfed.cli.summaries import print_study
     from privfed.study import runner
     from privfed.study.study import Study
 
@@ -101,7 +99,7 @@ def run(
     except KeyboardInterrupt:
         say("Stopped. Finished cells are kept, and the same command goes on from there.", stderr=True)
         raise typer.Exit(Status.INTERRUPTED) from None
-    _print_summary(results, "attacks" in study.model_fields_set)
+    print_study(results, "attacks" in study.model_fields_set)
     say(f"Report: {out / 'report.html'}")
     if results.failed:
         raise typer.Exit(Status.CELLS_FAILED)
@@ -113,40 +111,3 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `
 
     page = reports.render(reports.load(folder), folder.parent if folder.is_file() else folder)
     say(f"Report: {page}")
-
-
-def _print_summary(results: "Results", names_attacks: bool) -> None:
-    from reports import summary, wording
-
-    for section in summary.sections(results):
-        rows = []
-        for series in section.series:
-            for point in series.points:
-                attack, guarantee = point.strongest_membership, point.first.guarantee
-                auc = (
-                    f"{attack.mean('auc'):.3f}{' inconclusive' if attack.first.inconclusive else ''}" if attack else "–"
-                )
-                if attack and point.first.privacy != "none" and not attack.first.covered:
-                    auc += " (not covered)"
-                covers = ", ".join(guarantee.covers) if guarantee and guarantee.covers else "nothing"
-                accuracy, verdict = wording.percent(point.utility().mean), point.audit.verdict if point.audit else "–"
-                rows.append((series.name, wording.epsilon_label(point), covers, accuracy, auc, verdict))
-        delta = "" if section.level == "none" else f", δ = {results.study['delta']:g}"
-        title = f"{wording.LEVELS[section.level]}, {section.clients} clients{delta}"
-        print_table(("method", "privacy", "covers", "accuracy", "model AUC", "audit"), rows, title)
-    cells = (*results.cells, *results.references)
-    problems = [f"{c.method} ({c.privacy}) {c.status}: {c.reason}" for c in cells if c.status != "ok"]
-    audits = [(cell.method, check) for cell in results.cells if cell.audit for check in cell.audit.checks]
-    problems += {
-        (name, c.name): f"{name} is refuted: {c.findings[0].text}" for name, c in audits if c.findings
-    }.values()
-    problems += [f"{c.method}: violation by {a.name}, {a.observer}" for c in cells for a in c.attacks if a.violation]
-    notes = [f"{cell.method}: {note}" for cell in results.cells for note in cell.notes]
-    notes += [text for section in summary.sections(results) for text in map(wording.unread, section.series) if text]
-    skipped = [(cell.method, attack) for cell in results.cells for attack in cell.skipped_attacks if names_attacks]
-    notes += [f"{method}: {attack.name} did not apply. {attack.reason}" for method, attack in skipped]
-    notes += ["Settings were tuned on private rows, and no ε here covers that."] * bool(results.study.get("grid"))
-    persons = ((c, c.guarantee.person) for c in results.cells if c.guarantee and c.guarantee.person)
-    notes += [f"{c.method}, {c.privacy} level, target ε = {c.epsilon:g}: {person.statement}" for c, person in persons]
-    for line in dict.fromkeys([*results.data.assumptions, *notes, *problems]):
-        say(line, stderr=True)

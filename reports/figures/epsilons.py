@@ -6,24 +6,25 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from reports.audits import Audit
-from reports.figures.style import GREY, add_legend, colour, panels
+from reports.figures.style import GREY, INK, WIDTH, add_legend, panels
 from reports.summary import Section
-from reports.wording import epsilon_label
+from reports.wording import epsilon_label, short
 
+_AUDITED = "#b3261e"
 _MEASURES: dict[str, tuple[str, dict[str, Any]]] = {
-    "claimed_epsilon": ("claimed", {"color": "black", "marker": "|", "markersize": 13}),
+    "claimed_epsilon": ("claimed", {"color": INK, "marker": "|", "markersize": 13}),
     "rdp_epsilon": (
         "RDP (upper bound)",
-        {"color": colour(0), "marker": "o", "markerfacecolor": "none", "markersize": 6},
+        {"color": GREY, "marker": "o", "markerfacecolor": "none", "markersize": 6},
     ),
-    "supported_epsilon": ("PLD, or the tightest upper bound", {"color": colour(0), "marker": "<", "markersize": 6}),
-    "curve_epsilon": ("audited: curve bound", {"color": colour(1), "marker": ">", "markersize": 6}),
+    "supported_epsilon": ("PLD, or the tightest upper bound", {"color": GREY, "marker": "<", "markersize": 6}),
+    "curve_epsilon": ("audited: curve bound", {"color": _AUDITED, "marker": ">", "markersize": 6}),
     "lower_epsilon": (
         "audited: no assumption",
-        {"color": colour(1), "marker": ">", "markerfacecolor": "none", "markersize": 6},
+        {"color": _AUDITED, "marker": ">", "markerfacecolor": "none", "markersize": 6},
     ),
-    "ceiling_epsilon": ("its ceiling with these canaries", {"color": colour(1), "marker": "|", "markersize": 9}),
-    "epsilon_at_measured_noise": ("at the measured noise", {"color": colour(2), "marker": "D"}),
+    "ceiling_epsilon": ("its ceiling with these canaries", {"color": _AUDITED, "marker": "|", "markersize": 9}),
+    "epsilon_at_measured_noise": ("at the measured noise", {"color": _AUDITED, "marker": "D"}),
 }
 
 
@@ -32,8 +33,8 @@ def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
     rows = [_figures(audit) for _, audit in audits]
     if not any(len(row) > 1 for row in rows):
         return None
-    figure, (axes,) = panels(1, height=1.25 + 0.28 * len(rows))
-    figure.set_figwidth(7.2)
+    figure, (axes,) = panels(1, height=0.8 + 0.22 * len(rows))
+    figure.set_figwidth(WIDTH)
     for name, (label, style) in _MEASURES.items():
         if places := [place for place, row in enumerate(rows) if name in row]:
             axes.plot(
@@ -41,15 +42,17 @@ def epsilon_figure(audits: list[tuple[str, Audit]]) -> Figure | None:
             )
     axes.set_yticks(range(len(rows)), [f"{title}: {audit.verdict}" if title else "" for title, audit in audits])
     axes.set(xlabel="ε", ylim=(len(rows) - 0.4, -0.6), xlim=(0, None))
-    axes.grid(axis="y", linewidth=0.4, alpha=0.5, color=GREY)
-    add_legend(figure, [axes, axes], columns=3)
+    axes.grid(axis="y")
+    add_legend(figure, [axes])
     return figure
 
 
 def section_epsilon_figure(section: Section) -> Figure | None:
     """The same for the audits of a section's cells."""
     pairs = ((series, point) for series in section.series for point in series.private)
-    return epsilon_figure([(f"{s.name}, {epsilon_label(point)}", point.audit) for s, point in pairs if point.audit])
+    return epsilon_figure(
+        [(f"{short(s.name)}, {epsilon_label(point)}", point.audit) for s, point in pairs if point.audit]
+    )
 
 
 def _figures(audit: Audit) -> dict[str, float]:

@@ -7,6 +7,7 @@ from matplotlib.patches import Rectangle
 
 from reports.figures.style import WIDTH
 from reports.summary import Point, Section
+from reports.wording import short
 
 _OBSERVERS = {"final-model": "final\nmodel", "participant": "partici-\npant", "server": "server"}
 
@@ -28,9 +29,9 @@ def leak_figure(section: Section) -> Figure | None:
                     _draw_cell(panel, point, observer, column, row)
         panel.set_title("no DP" if epsilon == float("inf") else f"ε = {epsilon:g}")
         panel.set_xticks(range(len(_OBSERVERS)), _OBSERVERS.values())
-        panel.set_yticks(range(len(section.series)), [series.name for series in section.series])
+        panel.set_yticks(range(len(section.series)), [short(series.name, 20) for series in section.series])
         panel.set(xlim=(-0.5, len(_OBSERVERS) - 0.5), ylim=(len(section.series) - 0.5, -0.5), frame_on=False)
-        panel.tick_params(length=0)
+        panel.tick_params(length=0, labelsize=8)
     return figure
 
 
@@ -47,7 +48,7 @@ def _draw_cell(panel: Axes, point: Point, observer: str, column: int, row: int) 
     found += "!" * any(attack.violation for attack in attacks)
     shade = 0.0 if area is None else min(1.0, max(0.0, 2 * area - 1)) ** 0.6
     is_outside = point.first.privacy != "none" and bool(attacks) and not any(attack.covered for attack in attacks)
-    fill = "#f2f2f2" if area is None else colormaps["OrRd"](0.85 * shade)
+    fill = "#f2f2f2" if area is None else colormaps["Reds"](0.85 * shade)
     panel.add_patch(
         Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, facecolor=fill, edgecolor="black", linewidth=1.1 * is_outside)
     )
@@ -58,6 +59,6 @@ def _draw_cell(panel: Axes, point: Point, observer: str, column: int, row: int) 
         f"{text} {found}".strip(),
         ha="center",
         va="center",
-        fontsize=7,
+        fontsize=6.5,
         color="white" if shade > 0.7 else "black",
     )

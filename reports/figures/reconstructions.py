@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import image
 from matplotlib.figure import Figure
 
-from reports.figures.style import WIDTH
+from reports.figures.style import NARROW
 from reports.results import Data
 from reports.summary import Series
 from reports.wording import epsilon_label, recovery
@@ -64,16 +64,16 @@ def extraction_figure(series: Series, data: Data, labelled: bool = True) -> Figu
 
 
 def _strips(rows: list[tuple[str, str]], data: Data) -> Figure:
-    figure = Figure((WIDTH * 0.8, 0.52 * len(rows)))
-    panel = figure.add_axes((0.3, 0, 0.7, 1), frameon=False, xticks=[], yticks=[])
+    """Each strip as one image, since drawing an image takes as long whatever its size."""
+    figure = Figure((NARROW * 1.2, 0.5 * len(rows)))
+    panel = figure.add_axes((0.31, 0, 0.69, 1), frameon=False, xticks=[], yticks=[])
     most = 1
     for row, (label, encoded) in enumerate(rows):
         strip = image.imread(io.BytesIO(base64.b64decode(encoded)), format="png")
         count = strip.shape[1] // data.input_shape[-1]
         most = max(most, count)
-        for column, picture in enumerate(np.split(strip, count, axis=1)):
-            extent = (column + _GAP, column + 1, row + 1 - _GAP / 2, row + _GAP / 2)
-            panel.imshow(picture, extent=extent, interpolation="none")
-        panel.text(-0.05, row + 0.5, label, ha="right", va="center")
+        panel.imshow(strip, extent=(0, count, row + 1 - _GAP / 2, row + _GAP / 2), interpolation="none")
+        panel.text(-0.1, row + 0.5, label, ha="right", va="center", fontsize=8.5)
+    panel.vlines(range(1, most), 0, len(rows), "white", linewidth=2.5)
     panel.set(xlim=(0, most), ylim=(len(rows), 0), anchor="W")
     return figure

@@ -1,45 +1,52 @@
 """Log-log ROC curves, under the ceiling that the guarantee implies."""
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from reports.figures.style import GREY, add_legend, colour, panels
-from reports.summary import Series
-from reports.wording import attack_name, epsilon_label
+from reports.figures.style import GREY, INK, add_legend, colour, log_axis, panels
+from reports.results import Curve
+from reports.summary import AttackSummary, Point, Series
+from reports.wording import OBSERVERS, epsilon_label
+
+_DASHES = {"final-model": "-", "participant": "-.", "server": "--"}
+_RATES = {1e-5: "0.001%", 1e-3: "0.1%", 0.01: "1%", 0.1: "10%", 1: "100%"}
 
 
 def roc_figure(series: Series, labelled: bool = True) -> Figure | None:
-    """The ROC curves of one method's strongest membership attacks, at each ε."""
+    """Each observer's strongest membership attack on one method, at each ε."""
     points = [point for point in series.points if point.family("membership")]
     if not points:
         return None
-    strongest = (p.strongest(observer) for observer in ("final-model", "participant", "server") for p in points)
-    shown = list(dict.fromkeys((attack.first.name, attack.first.observer) for attack in strongest if attack))
-    figure, axes = panels(len(points), height=2.9, sharex=True, sharey=True)
+    figure, axes = panels(len(points), height=2.3, sharex=True, sharey=True)
+    lowest = min([0.1, *(a.roc.fpr[0] for point in points for a in point.family("membership") if a.roc)])
+    axes[0].set(xscale="log", yscale="log", xlim=(lowest, 1.5), ylim=(lowest, 1.1), ylabel="members found")
+    for axis in (axes[0].xaxis, axes[0].yaxis):
+        log_axis(axis, {rate: label for rate, label in _RATES.items() if rate >= lowest})
     for panel, point in zip(axes, points, strict=True):
-        attacks = [
-            attack for attack in point.family("membership") if (attack.first.name, attack.first.observer) in shown
-        ]
-        lowest = min([0.1, *(attack.roc.fpr[0] for attack in attacks if attack.roc)])
+        attacks = [attack for observer in _DASHES if (attack := point.strongest(observer))]
         for attack in attacks:
-            index = shown.index((attack.first.name, attack.first.observer))
             if curve := attack.roc:
+                observer, is_outside = attack.first.observer, series.private and not _is_covered(series, attack)
+                label = OBSERVERS[observer] + " (outside the guarantee)" * bool(is_outside)
                 tpr = [max(value, lowest / 10) for value in curve.tpr]
-                observer = attack.first.observer
-                label = attack_name(attack) + ("" if observer == "final-model" else f" ({observer})")
-                is_outside = point is not series.plain and not attack.first.covered
-                panel.plot(curve.fpr, tpr, "-." if is_outside else "-", color=colour(index), linewidth=1, label=label)
-        if ceiling := attacks[0].first.roc_ceiling:
-            panel.plot(ceiling.fpr, ceiling.tpr, color="black", linewidth=1, linestyle="--", label="ceiling")
-            panel.fill_between(ceiling.fpr, ceiling.tpr, 1, color=GREY, alpha=0.15, lw=0, label="ruled out by ε")
-        panel.plot([lowest, 1], [lowest, 1], color=GREY, linestyle=":", linewidth=1, label="chance")
-        outside = "" if attacks[0].first.covered or point is series.plain else "\n(outside the guarantee)"
-        panel.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.1), xlabel="False-positive rate")
-        panel.set_title(epsilon_label(point) + outside if labelled else "")
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:g}%"))
-            axis.set_minor_formatter(NullFormatter())
+                panel.plot(curve.fpr, tpr, _DASHES[observer], color=colour(series), linewidth=1.1, label=label)
+        if ceiling := _ceiling(series, point, attacks):
+            label = f"ceiling that the ε {'would set' if series.flaw in ('refuted', 'only claimed') else 'sets'}"
+            panel.plot(ceiling.fpr, ceiling.tpr, color=INK, linewidth=1, label=label)
+        panel.plot([lowest, 1], [lowest, 1], color=GREY, linestyle=":", linewidth=1, label="guessing")
+        panel.set(xlabel="false alarms", title=epsilon_label(point) if labelled else "")
         panel.tick_params(labelsize=7)
-    axes[0].set_ylabel("True-positive rate")
-    add_legend(figure, axes, columns=3)
+    add_legend(figure, axes)
     return figure
+
+
+def _is_covered(series: Series, attack: AttackSummary) -> bool:
+    seen = (own.first for point in series.private for own in point.family("membership"))
+    return all(own.covered for own in seen if (own.name, own.observer) == (attack.first.name, attack.first.observer))
+
+
+def _ceiling(series: Series, point: Point, attacks: list[AttackSummary]) -> Curve | None:
+    """The mechanism's own curve, if it is for a record as these attacks are. A client's would be too low for one."""
+    covered = [attack.first for attack in attacks if attack.first.covered]
+    if covered and point.first.privacy == "record" and (bound := series.bound(point)) and bound.curve:
+        return Curve(fpr=[fpr for fpr, _ in bound.curve], tpr=[tpr for _, tpr in bound.curve])
+    return covered[0].roc_ceiling if covered else None

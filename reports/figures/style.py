@@ -9,24 +9,38 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from reports.summary import Estimate
+from reports.estimates import Estimate
+from reports.metrics import Metric
+from reports.summary import Series
 
 WIDTH = 7.2
-GREY = "#666666"
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito
+NARROW = 4.7  # still legible on a phone
+INK = "#1c2229"
+GREY = "#59636e"
+# Okabe and Ito's colours, and then two of Tol's.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255")
+_DASHES = ("-", "--", ":", "-.")
 _MARKERS = "os^DvP<X>"
 _SETTINGS: Any = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
+    "font.size": 9,
+    "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "axes.edgecolor": GREY,
+    "grid.color": "#e3e7eb",
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "pdf.fonttype": 42,
+    "svg.fonttype": "none",
     "svg.hashsalt": "privfed",
     "text.parse_math": False,  # users' names are text
 }
@@ -40,9 +54,9 @@ def paper_style() -> Iterator[None]:
         yield
 
 
-def colour(index: int) -> str:
-    """The colour of a series."""
-    return _COLOURS[index % len(_COLOURS)]
+def colour(series: Series) -> str:
+    """The colour of a series' method, in every figure and table."""
+    return _COLOURS[series.hue % len(_COLOURS)]
 
 
 def panels(count: int, height: float = 2.7, columns: int = 4, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -57,51 +71,57 @@ def panels(count: int, height: float = 2.7, columns: int = 4, **options: Any) ->
 
 
 class EpsilonAxis:
-    """A logarithmic axis of ε, with "no DP" set apart on the right."""
+    """An axis with each ε in order and "no DP" after them. They are evenly spaced, so that no labels collide."""
 
     def __init__(self, epsilons: Sequence[float], unit: str) -> None:
-        self._epsilons = list(epsilons)
+        self._epsilons = [*epsilons, math.inf]
         self._unit = unit
-        self._step = max(2.0, (epsilons[-1] / epsilons[0]) ** 0.4) if epsilons else 2.0
-        self.no_dp = epsilons[-1] * self._step if epsilons else 1.0
 
     def position(self, epsilon: float, series: int = 0, of: int = 1) -> float:
         """Series are nudged apart, so that their intervals don't hide each other."""
-        return min(epsilon, self.no_dp) * self._step ** (0.3 * (series - (of - 1) / 2) / max(of, 3))
+        return self._epsilons.index(epsilon) + 0.45 * (series - (of - 1) / 2) / max(of, 3)
 
-    def apply(self, axes: Axes) -> None:
-        ticks = [*self._epsilons, self.no_dp]
-        axes.set_xscale("log")
-        axes.set_xticks(ticks, [*(f"{epsilon:g}" for epsilon in self._epsilons), "no DP"])
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_xlim(ticks[0] / self._step**0.35, ticks[-1] * self._step**0.35)
-        axes.set_xlabel(f"ε for one {self._unit}" if self._epsilons else "")
-        axes.grid(axis="y", linewidth=0.4, alpha=0.5)
+    def apply(self, axes: Axes, most_labels: int = 4) -> None:
+        count = len(self._epsilons)
+        ticks = range(count - 1, -1, -math.ceil(count / most_labels))
+        axes.set_xticks(ticks, [f"{self._epsilons[tick]:.3g}".replace("inf", "no DP") for tick in ticks])
+        axes.set(xlim=(-0.45, count - 0.55), xlabel=f"ε for one {self._unit}" if count > 1 else "")
+        axes.grid(axis="y")
+
+
+def score_axis(axes: Axes, metric: Metric) -> None:
+    """Make the vertical axis a metric's."""
+    scale, unit = (100, "%") if metric.is_share else (1, "")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value * scale, 12):,g}{unit}"))
+
+
+def log_axis(axis: Axis, ticks: dict[float, str]) -> None:
+    """Give a logarithmic axis these ticks alone. Minor ones take most of the time that a figure is drawn in."""
+    axis.set_ticks(list(ticks), list(ticks.values()))
+    axis.set_minor_locator(NullLocator())
 
 
 def plot_estimates(
-    axes: Axes, xs: Sequence[float], estimates: Sequence[Estimate], series: int, label: str, covered: bool = True
+    axes: Axes, series: Series, at: Sequence[tuple[float, Estimate]], label: str, covered: bool = True, **style: Any
 ) -> None:
     """Markers with their intervals; hollow where no guarantee covers them."""
-    means = [estimate.mean for estimate in estimates]
-    spans = [estimate.interval or (estimate.mean, estimate.mean) for estimate in estimates]
-    axes.vlines(xs, [low for low, _ in spans], [high for _, high in spans], colour(series), linewidth=0.9)
-    axes.plot(
-        xs,
-        means,
-        color=colour(series),
-        marker=_MARKERS[series % len(_MARKERS)],
-        markerfacecolor=colour(series) if covered else "white",
-        linestyle="-" if covered else "-.",
-        label=label,
-    )
+    xs, spans = [x for x, _ in at], [own.interval or (own.mean, own.mean) for _, own in at]
+    style = {"color": colour(series), "linestyle": _DASHES[series.form % len(_DASHES)], **style}
+    axes.vlines(xs, [low for low, _ in spans], [high for _, high in spans], style["color"], linewidth=0.9)
+    marker, face = _MARKERS[series.hue % len(_MARKERS)], style["color"] if covered else "white"
+    axes.plot(xs, [own.mean for _, own in at], marker=marker, markerfacecolor=face, label=label, **style)
 
 
-def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 4) -> None:
-    """Give a figure one legend for all its axes."""
-    pairs = (zip(*panel.get_legend_handles_labels(), strict=True) for panel in axes)
-    entries = {label: handle for pair in pairs for handle, label in pair}
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns if len(axes) > 1 else 2)
+def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    """One legend below all panels, in as many columns as fit. The figure grows by its height."""
+    lines = (line for panel in axes for line in panel.lines)
+    entries = {label: line for line in lines if (label := str(line.get_label())) and not label.startswith("_child")}
+    if not entries:
+        return
+    columns = max(1, int(figure.get_figwidth() / (0.45 + 0.062 * max(map(len, entries)))))
+    figure.legend(entries.values(), entries, loc="outside lower left", ncols=columns, fontsize=8.5, columnspacing=1)
+    figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(len(entries) / columns))
 
 
 def export(figure: Figure) -> dict[str, bytes]:

@@ -1,35 +1,33 @@
-"""Accuracy against bytes sent."""
+"""Utility against bytes sent."""
+
+import math
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-from reports.figures.style import GREY, add_legend, panels, plot_estimates
+from reports.figures.style import add_legend, log_axis, panels, plot_estimates, score_axis
 from reports.summary import Section
-from reports.wording import size
+from reports.wording import at_epsilons, short, size
 
 
 def traffic_figure(section: Section) -> Figure | None:
-    """Accuracy against bytes sent, or nothing for a single method, whose bytes hardly change with ε."""
-    sending = [
-        (index, series) for index, series in enumerate(section.series) if all(p.bytes_sent for p in series.points)
-    ]
+    """The headline metric against bytes sent, or nothing for one method, whose bytes hardly change with ε."""
+    sending = [series for series in section.series if all(point.mean("bytes_sent") for point in series.points)]
     if len(sending) < 2:
         return None
-    epsilons = [*section.epsilons[-3:], float("inf")]
-    figure, axes = panels(len(epsilons), height=2.8, sharex=True, sharey=True)
+    epsilons = list(dict.fromkeys((section.lead.focus.epsilon, math.inf)))
+    figure, axes = panels(len(epsilons), height=2.4, sharex=True, sharey=True)
+    sizes = [math.log10(point.mean("bytes_sent") or 1) for series in sending for point in series.points]
+    low, high = math.floor(min(sizes) - 0.1), math.ceil(max(sizes) + 0.1)
     for panel, epsilon in zip(axes, epsilons, strict=True):
-        for index, series in sending:
+        for series in sending:
+            plot_estimates(panel, series, [], short(series.name))
             for point in (point for point in series.points if point.epsilon == epsilon):
-                label = series.name if point is series.points[0] or point is not series.plain else ""
-                covered = point.first.model_covered or not series.private
-                plot_estimates(panel, [point.bytes_sent], [point.utility()], index, label, covered)
-        panel.set(title="no DP" if epsilon == epsilons[-1] else f"ε = {epsilon:g}", xscale="log", xlabel="bytes sent")
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
-        panel.xaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.grid(axis="y", linewidth=0.4, alpha=0.5, color=GREY)
-    low, high = axes[0].get_xlim()
-    axes[0].set_xlim(low / 4, high * 4)
-    axes[0].set_ylabel("accuracy")
-    add_legend(figure, axes, columns=6)
+                at = [(point.mean("bytes_sent") or 1, score)] if (score := point.utility()) else []
+                plot_estimates(panel, series, at, "", point.is_private and not series.flaw)
+        panel.set(title=at_epsilons((epsilon,)), xscale="log", xlabel="bytes sent", xlim=(10**low, 10**high))
+        log_axis(panel.xaxis, {10**power: size(10**power) for power in range(low, high, 1 + (high - low) // 5)})
+        score_axis(panel, section.metric)
+        panel.grid(axis="y")
+    axes[0].set_ylabel(section.metric.label)
+    add_legend(figure, axes)
     return figure

@@ -1,0 +1,91 @@
+"""The warnings that change how a study's figures should be read, gravest first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from reports import wording as words
+from reports.estimates import Comparison
+from reports.results import Results
+from reports.summary import Section, Series, headline
+
+_DOMINANT_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning in one sentence, and in the two or three words that stand for it where room is short."""
+
+    tag: str
+    text: str
+    is_grave: bool = False
+
+
+def cautions(results: Results, sections: list[Section]) -> list[Caution]:
+    """Every warning that applies to a study."""
+    return [*_on_guarantees(results, sections), *_on_utility(results, sections), *_on_attacks(results, sections)]
+
+
+def _names(sections: list[Section], applies: Callable[[Series], object]) -> str:
+    return words.listed(series.name for section in sections for series in section.ranked if applies(series))
+
+
+def _on_guarantees(results: Results, sections: list[Section]) -> Iterator[Caution]:
+    if names := _names(sections, lambda series: series.has_violation):
+        yield Caution("a violation", f"Violation: a membership attack on {names} beats its guarantee.", True)
+    if failed := results.failed:
+        methods = words.listed(cell.method for cell in failed)
+        yield Caution("failed runs", f"{words.counted(len(failed), 'run')} of {methods} failed, left out here.", True)
+    if names := _names(sections, lambda series: any(point.is_claimed for point in series.private)):
+        yield Caution("claimed ε", f"The ε of {names} is only claimed, and bounds nothing.")
+    for point in (section.lead.focus for section in sections[:1]):
+        people = [cell.guarantee.person for cell in point.cells if cell.guarantee and cell.guarantee.person]
+        if (worst := max(people, key=lambda person: person.epsilon, default=None)) and worst.epsilon > point.epsilon:
+            rows, epsilon = words.counted(worst.rows, "row"), words.rounded_up(worst.epsilon)
+            yield Caution("weaker for people", f"For a person with {rows}, ε = {point.epsilon:g} becomes {epsilon}.")
+    if any(cell.tuning for cell in results.cells):
+        yield Caution("tuned settings", "Settings were tuned on private rows, and no ε here covers that.")
+    if names := _names(sections, lambda series: not all(point.first.model_covered for point in series.private)):
+        yield Caution("uncovered models", f"The models of {names} are outside the guarantee.")
+
+
+def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
+    for section in sections[:1]:
+        lead, majority = section.lead, results.data.majority_accuracy or 0
+        outcomes = {p.epsilon: Comparison.of(p.utility(), section.baseline, section.metric) for p in lead.few_points}
+        if useless := tuple(at for at, own in outcomes.items() if own.outcome in ("worse", "no difference")):
+            where = "At any ε" if len(useless) == len(outcomes) > 1 else f"With {words.at_epsilons(useless)}"
+            yield Caution("no better than guessing", f"{where}, the model is not clearly better than guessing.")
+        if lead.first.learns_from_public_data and lead.focus.against(section.public).outcome != "better":
+            yield Caution("public data suffices", f"{words.short(lead.name)} is not shown to beat public data alone.")
+        if headline(results.data) == "accuracy" and majority >= _DOMINANT_SHARE:
+            yield Caution("a rare outcome", f"{majority:.0%} of rows share one class, so accuracy can hide a loss.")
+        if len(lead.focus.cells) == 1:
+            yield Caution("one repeat", "With one repeat, intervals leave out the luck of training.")
+    if unsupported := [cell.method for cell in results.cells if cell.status == "unsupported"]:
+        yield Caution("unsupported runs", f"Some runs of {words.listed(unsupported)} are not supported.")
+
+
+def _on_attacks(results: Results, sections: list[Section]) -> Iterator[Caution]:
+    def leaks_outside(series: Series) -> bool:
+        return any(a.succeeded and not a.first.covered for point in series.private for a in point.attacks)
+
+    def is_powerless(series: Series) -> bool:
+        return any(
+            (attack := point.strongest("final-model")) and attack.first.control == "failed" for point in series.points
+        )
+
+    if names := _names(sections, leaks_outside):
+        yield Caution("leaks outside the guarantee", f"Attacks on {names} succeed outside the guarantee.")
+    if results.study.get("references") is False:
+        text = "Without reference runs, training alone is not compared, and attacks may lack their controls."
+        yield Caution("no reference runs", text)
+    if not any(section.attacks for section in sections):
+        yield Caution("no attacks", "No attack was run, so nothing here measures what leaks.")
+        return
+    if names := _names(sections, is_powerless):
+        text = f"Membership attacks on the model of {names} are inconclusive: they fail without DP too."
+        yield Caution("inconclusive attacks", text)
+    if names := _names(sections, lambda series: series.unread_messages):
+        yield Caution("unread messages", f"No attack read some messages of {names}.")
+    if names := _names(sections, lambda series: not any(point.attacks for point in series.points)):
+        yield Caution("unattacked methods", f"No attack applied to {names}.")

@@ -1,0 +1,157 @@
+"""What a reader should take from a study, in sentences that the page and the terminal share."""
+
+from reports import wording as words
+from reports.audits import RiskBound
+from reports.results import Results
+from reports.summary import Point, Section, Series
+from reports.who_pays import group_rows, joining
+
+_PLURALS = {"person": "people", "client": "clients"}
+_COVERED = {"messages": "clients' messages", "releases": "released sums", "global-model": "the model"}
+_NO_BOUND = {
+    "refuted": "Its guarantee is refuted, so nothing bounds the risk.",
+    "only claimed": "Its ε is only claimed, so nothing bounds the risk.",
+    "model not covered": "Its model is outside the guarantee, so nothing bounds what the model reveals.",
+}
+
+
+def cost(section: Section) -> tuple[str, str]:
+    """What the lead method gives up at its middle ε: a headline, and the figures behind it."""
+    series, metric = section.lead, section.metric
+    point, name = series.focus, words.short(series.name)
+    reached, change = words.score(point.utility(), metric), point.against(series.plain)
+    opening = f"At {words.epsilon_label(point)}," if point.is_private else "Without privacy,"
+    if not point.is_private or series.flaw or series.plain is None or change.margin is None:
+        return f"{opening} the {metric.label} of {name} is {reached}.", ""
+    figures = f"The model scores {reached}, against {words.score(series.plain.utility(), metric)} without DP."
+    if change.outcome == "no difference":
+        doubt = f"The true loss could be up to {words.gap(change.margin - change.gain, metric)}."
+        return f"{opening} privacy has no measurable cost in {metric.label}.", f"{figures} {doubt}"
+    verb = "costs" if change.outcome == "worse" else "gains"
+    return f"{opening} privacy {verb} {words.gap(change.gain, metric)} of {metric.label}.", figures
+
+
+def risk(section: Section) -> str:
+    """The risk that remains there, with what it covers and whom it trusts."""
+    series = section.lead
+    guarantee, bound = series.focus.first.guarantee, model_bound(series, series.focus)
+    if not series.private or guarantee is None:
+        return "Nothing limits what the model or the messages reveal about a record."
+    if series.flaw:
+        return _NO_BOUND[series.flaw]
+    statement = bound.statement if bound else "The most that an attacker could find was not computed."
+    covers = " and ".join(_COVERED[item] for item in guarantee.covers if item in _COVERED)
+    trust = f"trusts the {' and '.join(guarantee.trusted)}" if guarantee.trusted else "trusts no server"
+    return f"{statement} The guarantee covers {covers}, and {trust}."
+
+
+def model_bound(series: Series, point: Point) -> RiskBound | None:
+    """The risk that the model and all else that is covered leave: for a person, if that is known."""
+    return None if series.flaw else series.bound(point, for_person=True) or series.bound(point)
+
+
+def risk_unit(section: Section) -> str:
+    """Those who are counted in the section's risks, in the plural."""
+    bound = model_bound(section.lead, section.lead.focus)
+    return _PLURALS.get(bound.unit if bound else section.level, "records")
+
+
+def at_most(series: Series, point: Point) -> str:
+    """How many members in 100 an attacker can find, or why there is no such figure."""
+    if not point.is_private or series.flaw:
+        return "no bound"
+    bound = model_bound(series, point)
+    return f"≤{words.of_100(bound.caught_at_1_percent)}" if bound else words.NOT_COMPUTED
+
+
+def audit(sections: list[Section]) -> tuple[str, str]:
+    """The worst verdict on any method, and a sentence on the audits."""
+    private = [series for section in sections for series in section.series if series.private]
+    names = {
+        verdict: [s.name for s in private if s.verdict == verdict] for verdict in ("refuted", "inconclusive", None)
+    }
+    if refuted := names["refuted"]:
+        return "refuted", f"The audit refutes the claim of {words.listed(refuted)}: do not rely on its ε."
+    if len(names[None]) == len(private):
+        return "not run", "No audit checked the code." if private else "There is no guarantee to check."
+    missing = f" Not audited: {words.listed(names[None])}." if names[None] else ""
+    if doubtful := names["inconclusive"]:
+        return "inconclusive", f"The claim of {words.listed(doubtful)} could not be checked in full.{missing}"
+    return "not refuted", f"No violation was found, which is no proof.{missing}"
+
+
+def ranking(section: Section) -> str:
+    """Whether the lead method is really ahead of the others whose ε holds."""
+    lead, at = section.lead, section.lead.focus
+    rivals = [(s.name, p) for s in section.ranked[1:] if not s.flaw for p in s.points if p.epsilon == at.epsilon]
+    if lead.flaw or not rivals:
+        return ""
+    outcomes = [(name, point.against(at).outcome) for name, point in rivals]
+    ahead, level = (words.listed(n for n, own in outcomes if own == kind) for kind in ("better", "no difference"))
+    parts = [f"{ahead} did better"] * bool(ahead) + [f"it shows no difference from {level}"] * bool(level)
+    is_clear = all(own == "worse" for _, own in outcomes)
+    ending = "; ".join(parts) or ("it beats every other sound method" if is_clear else "no comparison was computed")
+    return f"{words.short(lead.name)} has the best mean score. With {words.epsilon_label(at)}, {ending}."
+
+
+def gainers(section: Section, point: Point) -> str:
+    """How many clients gain and how many lose by joining, for a table."""
+    counts = joining(section, point)
+    if counts["not computed"] == counts.total():
+        return words.NOT_COMPUTED
+    parts = [f"{counts[kind]} {verb}" for kind, verb in (("better", "gain"), ("worse", "lose")) if counts[kind]]
+    return ", ".join(parts) or "can't tell"
+
+
+def clients(section: Section) -> str:
+    """Whether joining beats training alone, at the lead method's middle ε."""
+    point = section.lead.focus
+    counts = joining(section, point)
+    if counts["not computed"] == counts.total():
+        return "Whether joining beats training alone was not computed."
+    unclear = counts.total() - counts["better"] - counts["worse"]
+    if unclear == counts.total():
+        return f"With {words.epsilon_label(point)}, one can't tell for any client whether joining beats training alone."
+    parts = [(counts["better"], "joining beats training alone for"), (counts["worse"], "training alone is better for")]
+    parts.append((unclear, "one can't tell for"))
+    said = "; ".join(f"{text} {count}" for count, text in parts if count)
+    return f"With {words.epsilon_label(point)}, {said} of the {words.counted(counts.total(), 'client')}."
+
+
+def groups(section: Section) -> str:
+    """Which group loses most at the lead method's middle ε."""
+    point = section.lead.focus
+    changes = [(row.name, row.scores[0][1]) for row in group_rows(section, section.lead, [point])]
+    if not point.is_private or all(change.margin is None for _, change in changes):
+        return ""
+    opening = f"At {words.epsilon_label(point)},"
+    if losses := [(change.gain, name) for name, change in changes if change.outcome == "worse"]:
+        gain, name = min(losses)
+        return f"{opening} the largest measurable loss is {words.gap(gain, section.metric)}, for “{words.short(name)}”."
+    return f"{opening} no group has a measurable loss. A small group's wide interval can hide one."
+
+
+def notes(results: Results) -> list[str]:
+    """What the methods say of their own runs."""
+    return list(dict.fromkeys(f"{cell.method}: {note}" for cell in results.cells for note in cell.notes))
+
+
+def unfinished(results: Results) -> list[str]:
+    """Each distinct reason for which a method's runs gave no result, with where that was. Failures come first."""
+    places: dict[tuple[str, str, str, str | None], set[float]] = {}
+    for cell in (cell for cell in (*results.cells, *results.references) if cell.status != "ok"):
+        places.setdefault((cell.status, cell.method, cell.privacy, cell.reason), set()).add(cell.epsilon)
+    return [
+        f"{method} ({f'{level} level, ' * (level != 'none')}{words.at_epsilons(tuple(sorted(at)))}) {status}: {reason}"
+        for (status, method, level, reason), at in sorted(places.items(), key=lambda item: item[0][0])
+    ]
+
+
+def recorded(results: Results) -> str:
+    """Whether a recorded update leaks."""
+    attacks = Point(results.cells, results.data).attacks
+    if won := [words.attack_name(attack) for attack in attacks if attack.succeeded]:
+        return f"It leaks: {words.listed(won)} clearly beat a guess."
+    if results.study.get("candidates"):
+        return "No attack clearly beat a guess, which is no evidence of privacy."
+    return "Without candidates nothing can be scored. Compare reconstructions.npz with the client's records."
