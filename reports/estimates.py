@@ -11,6 +11,7 @@ from scipy import special
 from reports.metrics import Metric
 from reports.results import Interval
 
+_NORMAL = 1.96
 Outcome = Literal["better", "worse", "no difference", "not computed"]
 
 
@@ -30,17 +31,17 @@ class Estimate:
     def over_repeats(cls, runs: Sequence[tuple[float | None, float | None]]) -> "Estimate | None":
         """The mean of repeats, each with the standard error from sampling the test rows.
 
-        Repeats share those rows, so only their own spread shrinks with their number. The two variances add, with
-        Welch and Satterthwaite's degrees of freedom. Without the standard errors there is no interval.
+        Repeats share those rows, so only their own spread shrinks with their number. The two variances add, and weight
+        their critical values as in Cochran and Cox's test. Without the standard errors there is no interval.
         """
         values = [value for value, _ in runs if value is not None]
         errors = [error for value, error in runs if value is not None and error is not None]
         if not errors:
             return cls(fmean(values)) if values else None
-        spread = variance(values) / len(values) if len(values) > 1 else 0.0
-        total = fmean(errors) ** 2 + spread
-        freedom = (len(values) - 1) * (total / max(spread, total * 1e-6)) ** 2 if spread else 1e12
-        mean, margin = fmean(values), float(special.stdtrit(freedom, 0.975)) * math.sqrt(total)
+        sampling, spread = fmean(errors) ** 2, variance(values) / len(values) if len(values) > 1 else 0.0
+        student = float(special.stdtrit(max(1, len(values) - 1), 0.975))
+        mean, total = fmean(values), sampling + spread
+        margin = (_NORMAL * sampling + student * spread) / math.sqrt(total) if total else 0.0
         return cls(mean, (mean - margin, mean + margin))
 
     @classmethod

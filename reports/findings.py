@@ -91,7 +91,8 @@ def ranking(section: Section) -> str:
     parts = [f"{ahead} did better"] * bool(ahead) + [f"it shows no difference from {level}"] * bool(level)
     is_clear = all(own == "worse" for _, own in outcomes)
     ending = "; ".join(parts) or ("it beats every other sound method" if is_clear else "no comparison was computed")
-    return f"{words.short(lead.name)} has the best mean score. With {words.epsilon_label(at)}, {ending}."
+    opening = f"{words.short(lead.name)} has the best mean score on the test rows, which flatters it a little."
+    return f"{opening} With {words.epsilon_label(at)}, {ending}."
 
 
 def gainers(section: Section, point: Point) -> str:
@@ -99,7 +100,8 @@ def gainers(section: Section, point: Point) -> str:
     counts = joining(section, point)
     if counts["not computed"] == counts.total():
         return words.NOT_COMPUTED
-    parts = [f"{counts[kind]} {verb}" for kind, verb in (("better", "gain"), ("worse", "lose")) if counts[kind]]
+    sides = ((counts["better"], "gain"), (counts["worse"], "lose"))
+    parts = [f"{count} {verb}{'s' * (count == 1)}" for count, verb in sides if count]
     return ", ".join(parts) or "can't tell"
 
 

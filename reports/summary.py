@@ -123,7 +123,7 @@ class Point:
         return math.sqrt(share * (1 - share) / rows)
 
     def against(self, other: "Point | None") -> Comparison:
-        return Comparison.of(self.utility(), other and other.utility(), METRICS[headline(self.data)])
+        return Comparison.of(self.utility(), other.utility() if other else None, METRICS[headline(self.data)])
 
     def mean(self, field: str) -> float | None:
         values = [value for cell in self.cells if (value := getattr(cell, field)) is not None]

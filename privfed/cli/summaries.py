@@ -38,7 +38,7 @@ def print_study(results: Results, names_attacks: bool) -> None:
     for place, note in enumerate(notes):
         if (room := room - len(note)) < 0:
             tags = ", ".join(caution.tag for caution in warnings[max(0, place - first_warning) :])
-            say("\n".join(_wrapped(f"The report has {len(notes) - place} more notes. {tags}".strip())), stderr=True)
+            say("\n".join(_wrapped(f"More in the report: {tags or 'notes'}.")), stderr=True)
             break
         say("\n".join(note), stderr=True)
 

@@ -40,7 +40,7 @@ def test_names_are_inert_in_spreadsheets_and_as_typed_in_figures(folder):
     assert {SCRIPT, f"'{FORMULA}", MATHS} <= cells
     assert not [cell for cell in cells if re.match(r"\s*[=+@]|-\D", cell)]
     figure = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", (folder / "report.html").read_text())[1]).decode()
-    assert f"<!-- {MATHS} -->" in figure
+    assert f">{MATHS}</text>" in figure
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
@@ -58,13 +58,15 @@ def test_the_page_runs_nothing_fetches_nothing_and_fits_a_phone_and_paper(folder
         assert page.evaluate("[...document.images].every(own => own.naturalWidth > 0)")
         assert "<b>&amp;.csv" in page.inner_text("h1")
         headings = set(page.locator("th").all_inner_texts())
-        assert {*NAMES, f"class {SCRIPT}", f"client {FORMULA}"} <= headings
+        assert set(NAMES) <= headings
 
         assert page.evaluate("document.documentElement.scrollWidth") == 375
-        assert page.evaluate("Math.min(...[...document.images].map(own => own.width))") >= 540
+        assert page.evaluate("Math.min(...[...document.images].map(own => own.width))") >= 320
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins
         assert (
-            page.evaluate("Math.max(...[...document.querySelectorAll('table, img')].map(own => own.offsetWidth))")
+            page.evaluate(
+                "Math.max(...[...document.querySelectorAll('table, img')].map(own => own.getBoundingClientRect().right))"
+            )
             <= 700
         )

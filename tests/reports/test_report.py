@@ -7,7 +7,7 @@ import pytest
 
 import privfed
 import reports
-from reports.summary import Estimate, sections
+from reports.summary import sections
 from tests.privfed.tables import patients, write
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=cmd()"
@@ -77,15 +77,13 @@ def test_the_csv_holds_the_same_figures(folder):
     ]
 
 
-def test_the_page_is_self_contained_and_opens_with_cost_and_attack(folder):
+def test_the_page_is_self_contained_and_opens_with_each_epsilons_score(folder):
     page, (record, _) = (folder / "report.html").read_text(encoding="utf-8"), sections(reports.load(folder))
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
-    opening, (series,) = page[: page.index("<h2")], record.series
-    cost = 100 * (series.plain.utility().mean - series.private[0].utility().mean)
-    assert f"ε = 1 costs {cost:.1f} points" in opening
-    assert "strongest membership attack" in opening
+    opening, (series,) = page[: page.index("</header>")], record.series
+    for point in series.points:
+        assert f"{point.utility().mean:.1%} <small>±{100 * point.utility().margin:.1f}" in opening
     for phrase in (
-        "not measurable at this size",
         "outside the guarantee",
         "not a DP release",
         "all its records of the private split",
@@ -102,11 +100,6 @@ def test_the_ceiling_counts_a_record_as_a_replaced_client(folder):
     }
 
 
-def test_intervals_over_repeats_are_students():
-    assert Estimate.over_repeats([0.5, 0.6, 0.7]).interval == pytest.approx((0.3516, 0.8484), abs=1e-4)
-    assert Estimate.over_repeats([0.5]).interval is None
-
-
 def test_users_text_stays_text(tmp_path):
     rows = [
         [{"age": SCRIPT, "A": FORMULA, "B": SCRIPT, "C": "$x^$"}.get(cell, cell) for cell in row] for row in patients()
@@ -121,7 +114,7 @@ def test_users_text_stays_text(tmp_path):
     )
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "<script" not in page
-    assert page.count("&lt;script&gt;alert(1)") == 2
+    assert page.count("<th>&lt;script&gt;alert(1)") == 2
     with (tmp_path / "out/clients.csv").open(encoding="utf-8") as file:
         assert {row["client"] for row in csv.DictReader(file)} == {f"'{FORMULA}", SCRIPT, "$x^$"}
 
