@@ -26,7 +26,13 @@ def cautions(results: Results, sections: list[Section]) -> list[Caution]:
 
 
 def _names(sections: list[Section], applies: Callable[[Series], object]) -> str:
-    return words.listed(series.name for section in sections for series in section.ranked if applies(series))
+    """The methods that something applies to. The first screen shows the first level, so any other is named."""
+    first = [series.name for section in sections[:1] for series in section.ranked if applies(series)]
+    groups = [words.listed(first)]
+    for section in sections[1:]:
+        if names := words.listed(own.name for own in section.ranked if applies(own) and own.name not in first):
+            groups.append(f"{names} {'without DP' if section.level == 'none' else f'at {section.level} level'}")
+    return " and ".join(filter(None, groups))
 
 
 def _on_guarantees(results: Results, sections: list[Section]) -> Iterator[Caution]:
@@ -45,7 +51,7 @@ def _on_guarantees(results: Results, sections: list[Section]) -> Iterator[Cautio
     if any(cell.tuning for cell in results.cells):
         yield Caution("tuned settings", "Settings were tuned on private rows, and no ε here covers that.")
     if names := _names(sections, lambda series: not all(point.first.model_covered for point in series.private)):
-        yield Caution("uncovered models", f"The models of {names} are outside the guarantee.")
+        yield Caution("uncovered models", f"No guarantee covers the models of {names}.")
 
 
 def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
@@ -55,8 +61,9 @@ def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
         if useless := tuple(at for at, own in outcomes.items() if own.outcome in ("worse", "no difference")):
             where = "At any ε" if len(useless) == len(outcomes) > 1 else f"With {words.at_epsilons(useless)}"
             yield Caution("no better than guessing", f"{where}, the model is not clearly better than guessing.")
-        if lead.first.learns_from_public_data and lead.focus.against(section.public).outcome != "better":
-            yield Caution("public data suffices", f"{words.short(lead.name)} is not shown to beat public data alone.")
+        if section.public and lead.private and lead.focus.against(section.public).outcome != "better":
+            score = words.score(section.public.utility(), section.metric)
+            yield Caution("public rows suffice", f"A model of the public rows alone already scores {score}.")
         if headline(results.data) == "accuracy" and majority >= _DOMINANT_SHARE:
             yield Caution("a rare outcome", f"{majority:.0%} of rows share one class, so accuracy can hide a loss.")
         if len(lead.focus.cells) == 1:
@@ -75,7 +82,7 @@ def _on_attacks(results: Results, sections: list[Section]) -> Iterator[Caution]:
         )
 
     if names := _names(sections, leaks_outside):
-        yield Caution("leaks outside the guarantee", f"Attacks on {names} succeed outside the guarantee.")
+        yield Caution("leaks outside the guarantee", f"Outside the guarantee, attacks succeed against {names}.")
     if results.study.get("references") is False:
         text = "Without reference runs, training alone is not compared, and attacks may lack their controls."
         yield Caution("no reference runs", text)
