@@ -64,9 +64,5 @@ def test_the_page_runs_nothing_fetches_nothing_and_fits_a_phone_and_paper(folder
         assert page.evaluate("Math.min(...[...document.images].map(own => own.width))") >= 320
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins
-        assert (
-            page.evaluate(
-                "Math.max(...[...document.querySelectorAll('table, img')].map(own => own.getBoundingClientRect().right))"
-            )
-            <= 700
-        )
+        edges = "[...document.querySelectorAll('table, img')].map(own => own.getBoundingClientRect().right)"
+        assert max(page.evaluate(edges)) <= 700
