@@ -6,12 +6,14 @@ from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
 from attacks.inversion.matching import Reconstruction, match_by_cosine
 from attacks.inversion.quality import psnr
+from attacks.inversion.residuals import invert_without_targets
 
 __all__ = [
     "Reconstruction",
     "imprint_model",
     "invert_by_cosine",
     "invert_linear_layer",
+    "invert_without_targets",
     "match_by_cosine",
     "psnr",
     "read_imprint",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
 from accounting.statistics import rate_upper_limit
 
@@ -96,6 +96,18 @@ def evaluate(
 def auc(scores: np.ndarray, members: np.ndarray) -> float:
     """The chance that a member outscores a non-member, with ties counted as half."""
     return float(_share_below(np.sort(scores[~members]), scores[members]).mean())
+
+
+def auc_with_interval(scores: ArrayLike, members: ArrayLike, units: ArrayLike) -> tuple[float, tuple[float, float]]:
+    """The AUC and its 95% interval. The scores of one of the `units`, a record or a person, are one observation."""
+    scores, members = _checked(scores, members)
+    groups = np.unique(np.ravel(units), return_inverse=True)[1]
+    area, spread = _auc_and_error(scores, members, groups)
+    count = min(int(members.sum()), int((~members).sum()), int(groups.max()) + 1)
+    if count < 2:
+        return area, (0.0, 1.0)
+    # With few units the standard error is itself uncertain.
+    return area, _auc_interval(area, spread * float(special.stdtrit(count - 1, 1 - ALPHA / 2)) / _Z, count)
 
 
 def _checked(scores: ArrayLike, members: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from privfed.engine import messages as payloads
 from privfed.engine.channel import SERVER, Messages, Observer, ObserverName, Subscription
 from privfed.engine.messages import Descent, Opaque, Payload, UnsignedUpdate
 from privfed.errors import InputError
+from privfed.tasks import NeedsClassesError
 from privfed.threats.attack import Attack, Findings, Heard, Match, NotApplicableError
 from privfed.threats.guesses import AttackError
 from privfed.threats.signs import signs_of
@@ -159,13 +160,17 @@ class Router:
         try:
             return call()
         except (NotApplicableError, InputError) as reason:  # a task without classes raises the second
-            self.findings.reasons.setdefault((kind.name, observer), str(reason))
+            self.findings.reasons.setdefault((kind.name, observer), _as_sentence(reason))
             return if_declined
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename == inspect.getfile(kind.finish)] or frames
             place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
             raise AttackError(f"{kind.name} raised {type(error).__name__} at {place}: {error}") from error
+
+
+def _as_sentence(reason: Exception) -> str:
+    return f"{str(reason).capitalize()}." if isinstance(reason, NeedsClassesError) else str(reason)
 
 
 def _fits(payload: Payload, view: View) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from attacks.membership.metrics import auc
 from privfed.data.dataset import Dataset
@@ -65,22 +64,13 @@ def _scored(name: str, guess: Any, match: Match, dataset: Dataset) -> dict[str, 
         raise AttackError(f"{name} must say whom each row of its guess is about: give `clients` from 0 to {count - 1}")
     if isinstance(guess, GuessedRecords):
         x = shaped(name, "records", guess.x, len(clients), *dataset.input_shape)
-        return {"family": "extraction", **_records_scored(np.nan_to_num(x), clients, match, dataset)}
+        judge = Judge(dataset, match.show_records)
+        return {"family": "extraction", **judge.nearest(x, clients, match.cell.partition.owners)}
     evidence = shaped(name, "evidence", guess.evidence, len(clients), match.cell.facts.classes).astype(float)
     return {
         "family": "classes",
         **_classes_scored(np.nan_to_num(evidence, posinf=0, neginf=0), clients, match, dataset),
     }
-
-
-def _records_scored(x: np.ndarray, clients: np.ndarray, match: Match, dataset: Dataset) -> dict[str, Any]:
-    """Each guess is scored against the nearest record of its client."""
-    rows, records = np.empty(len(x), dtype=np.int64), records_of(dataset).x
-    for client in np.unique(clients):
-        own, guesses = dataset.splits.private[match.cell.partition.owners == client], x[clients == client]
-        distances = torch.cdist(torch.from_numpy(guesses).to(records.dtype).flatten(1), records[own].flatten(1))
-        rows[clients == client] = own[distances.argmin(1).numpy()]
-    return Judge(dataset, rows, match.show_records).batches(x[:, None])
 
 
 def _classes_scored(evidence: np.ndarray, clients: np.ndarray, match: Match, dataset: Dataset) -> dict[str, Any]:

@@ -113,17 +113,18 @@ class VictimsBatch(Game):
 
     def scored(self, name: str, guess: Any, match: Match, dataset: Dataset, rows: np.ndarray) -> Iterator[dict]:
         """The fields of each result that comes of a guess."""
-        judge = Judge(dataset, rows.ravel(), match.show_records)
+        judge = Judge(dataset, match.show_records, self.gives_labels)
         if isinstance(guess, GuessedLabels):
-            yield {"name": name, "family": "labels", **judge.labels(shaped(name, "labels", guess.y, *rows.shape))}
+            y = shaped(name, "labels", guess.y, *rows.shape)
+            yield {"name": name, "family": "labels", **judge.labels(y, rows)}
         elif not isinstance(guess, GuessedRecords):
             raise wrong_guess(name, guess, GuessedRecords, GuessedLabels)
         else:
             x = shaped(name, "records", guess.x, *rows.shape, *dataset.input_shape)
             if self._is_shown_beside_originals:
-                yield {"name": name, "family": "reconstruction", **judge.inputs(x[:, 0])}
+                yield {"name": name, "family": "reconstruction", **judge.batches(x, rows), "originals": None}
             else:
-                yield {"name": name, "family": "extraction", **judge.batches(x)}
+                yield {"name": name, "family": "extraction", **judge.batches(x, rows)}
 
     @property
     def _is_shown_beside_originals(self) -> bool:

@@ -1,6 +1,8 @@
 """Rebuilding records by searching for inputs whose gradient points the way that the update does."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +13,7 @@ from attacks import inversion
 from privfed.devices import offloaded
 from privfed.engine.channel import ObserverName
 from privfed.methods.base import Count, Settings
+from privfed.tasks import Classification
 from privfed.threats.attack import NotApplicableError
 from privfed.threats.games.victims import VictimsBatch
 from privfed.threats.guesses import GuessedRecords
@@ -35,32 +38,41 @@ class Cosine(OnFirstUpdate):
     _dense_steps, _other_steps, _restarts = 200, 1000, 1
 
     def finish(self) -> GuessedRecords:
-        return self._matched(self.labels(), 1)
+        return self._matched(self.labels() if self._has_classes else None, 1)
 
-    def _matched(self, labels: Tensor, local_steps: int, note: str | None = None) -> GuessedRecords:
-        """Trials that start from the same weights run as one batch. Each keeps the restart that matches best."""
+    @property
+    def _has_classes(self) -> bool:
+        return isinstance(self.view.facts.task, Classification)
+
+    def _matched(self, labels: Tensor | None, local_steps: int, note: str | None = None) -> GuessedRecords:
+        """Trials that start from the same weights run as one batch. Each keeps the restart that matches best.
+
+        Without `labels`, a regression's residuals are searched too, and each restart is made with both signs.
+        """
         view, network, update = self.view, self.view.network, self.update()
-        restarts, bases = self.settings.restarts or self._restarts, update.start()
-        shape = (len(labels) * restarts, view.records, *view.facts.input_shape)
+        restarts, bases = (self.settings.restarts or self._restarts) * (2 if labels is None else 1), update.start()
+        shape = (len(bases) * restarts, view.records, *view.facts.input_shape)
         noise = torch.from_numpy(view.streams.public("inversion").standard_normal(shape, dtype=np.float32))
-        trials = torch.arange(len(labels)).repeat_interleave(restarts)
+        trials = torch.arange(len(bases)).repeat_interleave(restarts)
         is_image = view.facts.has_images and min(view.facts.input_shape[1:]) > 1
+        invert: Callable[..., inversion.Reconstruction] = inversion.invert_without_targets
+        targets = 1.0 - 2 * ((torch.arange(len(trials))[:, None] + torch.arange(view.records)) % 2)
+        if labels is not None:
+            training = {"local_steps": local_steps, "local_rate": update.step_size, "losses": network.task.losses}
+            invert, targets = partial(inversion.invert_by_cosine, **training), labels[trials]  # type: ignore[arg-type]
         best, module = [], copy.deepcopy(network.module)
         for rows in torch.arange(len(trials)).split(len(trials) if (bases == bases[0]).all() else restarts):
             module.load_state_dict(network.unflatten(bases[trials[rows[0]]]), strict=False)
             try:
                 found = offloaded(
-                    inversion.invert_by_cosine,
+                    invert,
                     module,
                     network.unflatten(-update.delta[trials[rows]]),
-                    labels[trials[rows]],
+                    targets[rows],
                     noise[rows],
                     view.bounds,
                     self.settings.steps or (self._dense_steps if network.is_linear_chain else self._other_steps),
                     total_variation=_TOTAL_VARIATION * is_image,
-                    local_steps=local_steps,
-                    local_rate=update.step_size,
-                    losses=network.task.losses,
                 )
             except RuntimeError as error:
                 raise NotApplicableError(f"The model could not be differentiated twice: {str(error)[:200]}") from error
@@ -78,6 +90,8 @@ class Batch(Cosine):
 
     def finish(self) -> GuessedRecords:
         view, update = self.view, self.update()
+        if not self._has_classes:
+            return self._matched(None, 1, f"{view.records} records, without their targets")
         last = self.output_layer(-update.delta / (update.step_size or 1))
         predicted = None
         if last.dim() == 2 and view.facts.privacy.unit != "record":  # clipping each record hides the true scale

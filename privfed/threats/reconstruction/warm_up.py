@@ -51,8 +51,9 @@ class _InWarmUp(VictimsBatch):
         return Intervention(rounds=min(self.warm_up.rounds, _MOST_ROUNDS))
 
     def scored(self, name: str, guess: Any, match: Match, dataset: Dataset, rows: np.ndarray) -> Iterator[dict]:
+        judge = Judge(dataset, match.show_records, self.gives_labels)
         for place, role in enumerate(self.warm_up.roles):
-            scores = Judge(dataset, rows[:, place], match.show_records).batches(guess.x[:, place, None].numpy())
+            scores = judge.batches(guess.x[:, place, None].numpy(), rows[:, place, None])
             yield {"name": f"{name}-{role}", "family": "extraction", **scores}
 
 
