@@ -69,8 +69,8 @@ class Judge:
             rows = np.empty(len(clients), np.int64)
             for client in np.unique(clients):
                 own, aimed = private[owners == client], guesses[0, clients == client]
-                flat = (torch.from_numpy(side).flatten(1).float() for side in (aimed, x[own]))
-                rows[clients == client] = own[torch.cdist(*flat).argmin(1).numpy()]
+                first, second = (torch.from_numpy(side).flatten(1).float() for side in (aimed, x[own]))
+                rows[clients == client] = own[torch.cdist(first, second).argmin(1).numpy()]
             return x[rows], guesses[0]
 
         return self._fields(found[None], paired, None)

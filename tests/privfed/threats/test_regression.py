@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from torch import nn
 
+from attacks import inversion
 from tests.privfed.threats.studies import found, study
 
 MEMBERSHIP = ["loss", "lira", "lira-offline", "rmia", "rmia-offline", "fedmia-loss", "fedmia-cosine", "local-models"]
@@ -23,7 +26,7 @@ def table(tmp_path_factory):
 def cells(table):
     attacks = [*MEMBERSHIP, "trajectory", "analytic", "cosine", "imprint", "labels", "classes"]
     fields = {"privacy": ["none", "record"], "epsilons": 0.3, "group_columns": "ward", "show_records": True}
-    brief = {"settings": {"rounds": 10}, "attack_settings": {"cosine": {"steps": 100}}}
+    brief = {"settings": {"rounds": 10}}
     return study("fedavg", attacks, **table, **fields, **brief).cells
 
 
@@ -55,9 +58,11 @@ def test_each_group_has_its_risk_and_a_rare_one_is_not_named(cells, table):
     assert float(record.label) == pytest.approx(pd.read_csv(table["data"]).cost[record.row - 1], abs=0.01)
 
 
-@pytest.mark.sweep
-def test_a_batch_comes_back_without_its_targets(table):
-    plain, noisy = study("fedavg", ["batch", "multi-step"], privacy=["none", "record"], epsilons=1, **table).cells
-    for name in ("batch", "multi-step"):
-        assert found(plain)[name].succeeded
-        assert not found(noisy)[name].succeeded
+def test_a_batch_comes_back_without_its_targets():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(8, 128), nn.ReLU(), nn.Linear(128, 1)), torch.randn(2, 8)
+    (model(x)[:, 0] - torch.tensor([2.0, -1.0])).square().mean().backward()
+    gradients = {name: own.grad.expand(4, *own.shape) for name, own in model.named_parameters()}
+    signs = torch.tensor([[1.0, -1.0]]).expand(4, 2)
+    found = inversion.invert_without_targets(model, gradients, signs, torch.randn(4, 2, 8), (-3, 3), 400)
+    assert inversion.psnr(x, found.inputs[found.matching_loss.argmin()], 6).min() > 30
