@@ -1,5 +1,6 @@
 """Taking hold of a run's folder."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from privfed.files import check_writable
 from reports.folder import RESULTS, is_from_later_version
 
 MARK = ".privfed"
+RECONSTRUCTIONS, CANDIDATES = "reconstructions.npz", "candidates.csv"
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")
 
 
@@ -27,6 +29,21 @@ def check_folder(folder: Path) -> None:
             ) from None
     elif (folder / RESULTS).exists() and is_from_later_version(folder / RESULTS):
         raise InputError(f"out: a later version of privfed wrote {folder}. Upgrade, or choose another folder")
+
+
+def note_on_records(names: list[str]) -> str:
+    """The warning on the files that `privfed attack` writes."""
+    holds = {RECONSTRUCTIONS: "holds private records and labels", CANDIDATES: "holds records' membership scores"}
+    files = ", and ".join(f"{name} {holds[name]}" for name in names)
+    return f"In this folder, {files}. Remove such files before you share it."
+
+
+def warnings_on_records(folder: Path) -> list[str]:
+    """Log and return a warning if `privfed attack` has left its files in a study's folder."""
+    if not (names := [name for name in (RECONSTRUCTIONS, CANDIDATES) if (folder / name).exists()]):
+        return []
+    logging.getLogger("privfed").warning(note := note_on_records(names))
+    return [note]
 
 
 @contextmanager

@@ -18,29 +18,36 @@ from privfed.version import code_version, versions
 from reports.folder import write_file
 
 Stored = TypeVar("Stored", bound=BaseModel)
-_WITH_RECORDS = "-with-records"
+_WITH_RECORDS, _WITHOUT_RECORDS = "-with-records.json", "-without-records.json"
 
 
 class Store:
     """The finished results in a run's folder, from which a later run resumes.
 
-    Without a folder it keeps nothing. With `fresh` it finds nothing.
+    Without a folder it keeps nothing. With `fresh` it finds nothing. `has_records` says that the study shows records.
     """
 
-    def __init__(self, folder: Path | None, dataset: Dataset, bundles: Sequence[Bundle], fresh: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path | None,
+        dataset: Dataset,
+        bundles: Sequence[Bundle],
+        fresh: bool = False,
+        has_records: bool = False,
+    ) -> None:
         self._folder = None if folder is None else folder / MARK
-        self._fresh = fresh
+        self._fresh, self._ending = fresh, _WITH_RECORDS if has_records else _WITHOUT_RECORDS
         self._code = {bundle.path: bundle.digest for bundle in bundles}
         self._common = code_version(), versions(), "" if folder is None else _fingerprint(dataset)
 
-    def name(self, kind: str, cell: PlannedCell, *others: object, has_records: bool = False) -> str:
+    def name(self, kind: str, cell: PlannedCell, *others: object) -> str:
         """Paths are left out, so that a study can move."""
         named = cell.method, cell.model, *cell.attacks
         code = [(short_name(own), self._code.get(own.rpartition(":")[0])) for own in named]
         partition = replace(cell.partition, owners=np.empty(0))
         plain = replace(cell, method="", model="", attacks=(), is_reference=False, partition=partition)
         digest = _digest((self._common, code, plain, others), cell.partition.owners)
-        return f"{kind}-{digest[:32]}{_WITH_RECORDS * has_records}.json"
+        return f"{kind}-{digest[:32]}{self._ending}"
 
     def load(self, name: str, kind: type[Stored]) -> Stored | None:
         """A damaged file is as good as none."""
@@ -59,9 +66,13 @@ class Store:
         return type(value).model_validate_json(content)
 
     def forget_records(self) -> None:
-        """A folder whose report hides the records may be passed on, so it must not keep them here."""
-        for path in self._folder.glob(f"*{_WITH_RECORDS}.json") if self._folder else ():
-            path.unlink()
+        """A folder whose report hides the records may be passed on, so it must not keep them here.
+
+        Older versions kept labels and ids in every file, and theirs have neither ending.
+        """
+        for path in self._folder.glob("*.json") if self._folder else ():
+            if not path.name.endswith(_WITHOUT_RECORDS):
+                path.unlink()
 
 
 def _fingerprint(dataset: Dataset) -> str:

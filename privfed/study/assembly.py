@@ -16,6 +16,7 @@ from privfed.experiment.utility import Utility
 from privfed.methods.registry import find_method
 from privfed.study.jobs import Product, campaign_for
 from privfed.study.study import Study
+from privfed.study.withholding import withhold
 from privfed.tasks import Classification, task_of
 from privfed.threats.campaign import Played
 from privfed.threats.scoring.reconstructions import victims
@@ -53,6 +54,8 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
     _add_utility(cell, planned, utility, [epsilons[plan] for plan in planned.plans])
     played = [product for product in products if isinstance(product, Played)]
     campaign_for(planned, study).record(cell, dataset, played, utility.from_clients)
+    if not study.shows_records:
+        withhold(cell)
     return cell
 
 

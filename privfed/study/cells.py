@@ -40,7 +40,7 @@ def run_cells(
 
 def _pending_cell(study: Study, dataset: Dataset, cell: PlannedCell, store: Store) -> Pending:
     attack_options = (study.shadows, study.attack_settings) if cell.attacks else None
-    name = store.name("cell", cell, attack_options, has_records=study.shows_records)
+    name = store.name("cell", cell, attack_options)
     return Pending(name, jobs_for(cell, study), store.load(name, Cell), partial(finished_cell, study, cell, dataset))
 
 

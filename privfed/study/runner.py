@@ -15,12 +15,13 @@ from privfed.execution.local import default_workers, run_locally
 from privfed.execution.ray_cluster import require_ray, run_on_ray
 from privfed.execution.store import Store
 from privfed.experiment.planning import load_dataset, plan_cells
-from privfed.run_folder import check_folder, held
+from privfed.run_folder import check_folder, held, warnings_on_records
 from privfed.study.assembly import describe_data
 from privfed.study.cells import run_cells
 from privfed.study.machines import device_for, workers_on
 from privfed.study.study import Study
 from privfed.study.tuning import Tuner, with_choice
+from privfed.study.withholding import without_private_names
 from privfed.threats.registry import chosen_attacks
 from privfed.threats.scoring.controls import mark_controls
 from privfed.version import versions
@@ -73,6 +74,7 @@ def run(
     study = study.located()
     with computing_on(device_named(device if executor == "local" else "cpu")):
         dataset = load_dataset(study)
+    dataset = dataset if study.shows_records else without_private_names(dataset, study)
     bundles = bundles_of([study.model, *study.methods, *study.attacks])
     with one_thread(), pinned(bundles), ExitStack() as stack:
         chosen_attacks(study.attacks, study.attack_settings, study.shadows)
@@ -91,7 +93,7 @@ def run(
         tuner = Tuner(study, dataset, planned) if study.grid else None
         if folder is not None:
             stack.enter_context(held(folder))
-        store = Store(folder, dataset, bundles, fresh)
+        store = Store(folder, dataset, bundles, fresh, study.shows_records)
         tunings = tuner.run(store, execute, progress or _ignore) if tuner else {}
         planned = [with_choice(study, cell, tunings.get(cell.key)) for cell in planned]
         cells = run_cells(study, dataset, planned, store, execute, progress or _ignore)
@@ -106,6 +108,7 @@ def run(
             references=[cell for cell, plan in zip(cells, planned, strict=True) if plan.is_reference],
         )
         if folder is not None:
+            results.data.assumptions += warnings_on_records(folder)
             save(results, folder)
             write_file(folder / "study.toml", study.to_toml().encode())
             reports.render(results, folder)

@@ -111,7 +111,7 @@ def test_only_what_changed_is_computed(tmp_path, study, monkeypatch):
         assert computed(**change) == {1}
     assert computed(show_records=True) == {1}
     assert computed() == set()
-    assert not [*tmp_path.glob("out/.privfed/*with-records*")]
+    assert not [*tmp_path.glob("out/.privfed/*-with-records*")]
     for stored in tmp_path.glob("out/.privfed/cell-*"):
         stored.write_bytes(stored.read_bytes()[:-9])
     assert computed() == {1}
