@@ -40,7 +40,11 @@ def without_private_names(dataset: Dataset, study: Study) -> Dataset:
         if persons is None and _may_be_persons(clients):
             persons = clients.codes
         hidden = _persons_with(clients, persons) < LEAST_ROWS
-        clients = _numbered(clients, shuffled(np.flatnonzero(hidden)))
+        names, clients = clients.names, _numbered(clients, shuffled(np.flatnonzero(hidden)))
+        if clients.name == "file":  # notes on a file name it
+            renamed = dict(zip(names, clients.names, strict=True))
+            named = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+            notes = [named.sub(lambda found: renamed[found[0]], note) for note in notes]
         if hidden.any():
             notes.append(
                 f"{hidden.sum():,} client(s) in {clients.name!r} may be persons, so they are numbered in a shuffled "

@@ -68,3 +68,14 @@ def test_institutions_keep_their_names_and_all_others_are_numbered(tmp_path, col
     study = privfed.Study(**visits(tmp_path, column, persons), **fields, min_client_size=1)
     names = without_private_names(load_dataset(study), study).clients.names
     assert (sum(name.startswith("QZX") for name in names), len(set(names))) == (named, persons)
+
+
+def test_a_note_does_not_name_a_persons_file(tmp_path):
+    for person in range(3):
+        rows = "".join(f"{row + person / 10},{'ab'[row % 2]}\n" for row in range(40))
+        (tmp_path / f"subject-QZX{person}.csv").write_bytes(f"température,state\n{rows}".encode("latin-1"))
+    study = privfed.Study(data=tmp_path, label_column="state")
+    dataset = load_dataset(study)
+    assert "QZX" in str(dataset.notes)
+    hidden = without_private_names(dataset, study)
+    assert "QZX" not in str((hidden.name, hidden.notes, hidden.clients.names))
