@@ -17,7 +17,7 @@ class OutsidePlanError(RuntimeError):
     """A release was refused, because the plan's ε does not cover it."""
 
 
-@dataclass
+@dataclass(slots=True)
 class SampleAccount:
     """What one open sample has been used for."""
 

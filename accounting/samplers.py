@@ -11,6 +11,7 @@ from accounting.units import UnitLists
 from accounting.validation import InvalidValueError
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_COINS_IN_CACHE = 2**14
 
 
 def splitmix64(keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -97,8 +98,15 @@ class Poisson(Sampler):
     tosses_coins = True
 
     def chooses(self, units: UnitLists, rates: np.ndarray, keys: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        coins = splitmix64(np.repeat(splitmix64(keys, draws), units.counts), units.ids) >> np.uint64(11)
-        return coins < np.repeat((rates * 2.0**53).astype(np.uint64), units.counts)
+        keys, limits = splitmix64(keys, draws), (rates * 2.0**53).astype(np.uint64)
+        chosen, edges = np.empty(len(units.ids), dtype=bool), np.concatenate([[0], np.cumsum(units.counts)])
+        step = max(1, _COINS_IN_CACHE * len(keys) // max(1, len(chosen)))
+        for first in range(0, len(keys), step):
+            lanes, own = slice(first, first + step), slice(edges[first], edges[min(first + step, len(keys))])
+            coins = splitmix64(np.repeat(keys[lanes], units.counts[lanes]), units.ids[own])
+            coins >>= np.uint64(11)
+            np.less(coins, np.repeat(limits[lanes], units.counts[lanes]), out=chosen[own])
+        return chosen
 
     def event(self, unsampled: Event, rate: float) -> Event:
         return replace(unsampled, sample_rate=rate)

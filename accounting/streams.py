@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -50,7 +51,12 @@ class Streams:
 
 
 def _derive(key: bytes, labels: tuple[Label, ...]) -> bytes:
-    return hashlib.blake2b(json.dumps(labels).encode(), key=key, digest_size=32).digest()
+    return hashlib.blake2b(_spelt(*labels), key=key, digest_size=32).digest()
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _spelt(*labels: Label) -> bytes:
+    return json.dumps(labels).encode()
 
 
 def _generator(key: bytes) -> np.random.Generator:

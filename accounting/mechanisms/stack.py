@@ -73,7 +73,7 @@ class MechanismStack:
         for party in self.parties:
             party.draws += 1
         lanes = zip(rates.tolist(), draws.tolist(), strict=True)
-        accounts = [SampleAccount(rate, draw=draw, sampler=sampler) for rate, draw in lanes]
+        accounts = [SampleAccount(rate, False, draw, None, {}, sampler) for rate, draw in lanes]
         if sampler.counts_by_stage:
             parties = zip(self.parties, rates.tolist(), strict=True)
             draws = np.array([party.ledger.samples_by(sampler, rate) for party, rate in parties], dtype=np.int64)
@@ -106,7 +106,8 @@ class MechanismStack:
 
     def fill_with_noise(self, name: str, out: Tensor, scales: np.ndarray, noise: Noise) -> None:
         """A release's noise. On a device, Gaussian noise is drawn there, and any other is sent."""
-        states = [party.noise_states[name] for party in self.parties if name in party.noise_states]
+        has_states = self.parties and name in self.parties[0].noise_states
+        states = [party.noise_states[name] for party in self.parties] if has_states else []
         is_gaussian = type(as_process(noise)).draw is Gaussian.draw and not states
         if out.device.type != "cpu" and is_gaussian and type(self).draw_noise is MechanismStack.draw_noise:
             self._device_noise = self._device_noise or DeviceNoise([party.noise for party in self.parties], out.device)

@@ -1,7 +1,8 @@
 """Running a recipe on a list of federations, in stacks that fit the memory."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,7 @@ _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
 _WEIGHTS_ON_A_DEVICE = 2**27  # more would be no faster
 COPIES_OF_THE_WEIGHTS = 32
 _TRIAL_ROUNDS = 4
+_MANY_LANES = 2000
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,11 @@ def run_stack(
     channel = Channel(len(holdings), tuple(subscriptions))
     stack = Stack(records, holdings, facts.sizes, recipe.plans, intervention)
     federation, seed = Federation(recipe, facts, stack, channel), intervention.global_seed
+    seed = holdings[0].streams.secret_word("dropout") if seed is None else seed
     with (
-        seeded_torch(holdings[0].streams.secret_word("dropout") if seed is None else seed),
+        seeded_torch(seed),
         _new_tensors_on(stack.device, recipe),
+        _older_objects_unswept(len(holdings) * facts.clients),
     ):
         models = recipe.algorithm.run(federation)
     federation.publish(models)
@@ -116,6 +120,19 @@ def _new_tensors_on(device: torch.device, recipe: Recipe) -> AbstractContextMana
     """A built-in method makes its tensors on the device. A user's may count on the CPU, as for its own generator."""
     is_built_in = type(recipe.algorithm).__module__.startswith("privfed.")
     return device if is_built_in and device.type != "cpu" else nullcontext()
+
+
+@contextmanager
+def _older_objects_unswept(lanes: int) -> Iterator[None]:
+    """Each step makes an account for each lane, which would have Python's collector walk all of torch's objects."""
+    if lanes < _MANY_LANES:
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _keep_freed_memory() -> None:
