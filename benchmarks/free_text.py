@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import privfed
@@ -20,7 +21,7 @@ def main(path: str, text: str, label: str, *front_ends: str) -> None:
     study = privfed.Study(**keys)
     dataset, (column,) = load_dataset(study), [own for own in study.read().features if isinstance(own, Texts)]
     texts, private, test = np.array(column.values, object)[column.codes], dataset.splits.private, dataset.splits.test
-    usual = make_pipeline(TfidfVectorizer(), LogisticRegressionCV(Cs=[1, 10, 100], cv=3, max_iter=500))
+    usual = make_pipeline(TfidfVectorizer(), GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 10, 100]}, cv=3))
     usual.fit(texts[private], dataset.y[private])
     print(f"commonest class {np.bincount(dataset.y[test]).max() / len(test):.3f}")
     print(f"scikit-learn {usual.score(texts[test], dataset.y[test]):.3f}")

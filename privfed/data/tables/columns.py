@@ -150,9 +150,11 @@ def _as_text(readings: Readings, must_be_numeric: bool, notes: list[str]) -> Cat
 def _has_slips(readings: Readings, notes: list[str]) -> bool:
     """A few slips in a column of numbers would turn it into hundreds of categories. Many different ones are codes."""
     column, slips, present = readings.column, readings.slips, set(readings.present)
+    if len(present - slips) <= _FEW_VALUES // 2:
+        return False
     rows = Counter(column.values[code] for code in column.codes.tolist())
     sound, broken = (sum(rows[value] for value in values) for values in (present - slips, slips))
-    if len(present - slips) <= _FEW_VALUES // 2 or sound <= broken:
+    if sound <= broken:
         return False
     codes = [value for value in slips if re.match(r"[^\W\d].*\d", value)]
     if len(codes) <= _FEW_VALUES // 2 or 2 * len(codes) < len(slips) or 50 * broken < sound:

@@ -17,6 +17,8 @@ def parse_number(text: str, decimal: Decimal) -> float | None:
     """The value of `text` with this decimal mark, or None. Thousands marks, currency and (negatives) are allowed."""
     if text.lower() in _INFINITE:
         return float(text)
+    if text[:1].isalpha():  # the quick way out for a column of names
+        return None
     text = text.translate(_FULL_WIDTH).removeprefix("'").replace("−", "-").replace("–", "-")
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
