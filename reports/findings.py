@@ -117,7 +117,7 @@ def clients(section: Section) -> str:
     parts = [(counts["better"], "joining beats training alone for"), (counts["worse"], "training alone is better for")]
     parts.append((unclear, "one can't tell for"))
     said = "; ".join(f"{text} {count}" for count, text in parts if count)
-    return f"With {words.epsilon_label(point)}, {said} of the {words.counted(counts.total(), 'client')}."
+    return f"Of {words.counted(counts.total(), 'client')}, with {words.epsilon_label(point)}, {said}."
 
 
 def groups(section: Section) -> str:

@@ -126,10 +126,12 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
 
 def export(figure: Figure) -> dict[str, bytes]:
     """The figure in each format, without dates, so that the same results give the same files."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)  # with any engine, saving draws the figure twice
     files = {}
     for suffix, metadata in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
         buffer = io.BytesIO()
         figure.savefig(buffer, format=suffix, metadata=metadata)
         files[suffix] = buffer.getvalue()
-        figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
     return files

@@ -108,7 +108,7 @@ def test_each_client_is_compared_with_itself_alone_on_the_same_seeds():
     (section,) = sections(results)
     rows = who_pays.client_rows(section, [section.lead.focus])
     assert [row.scores[0][1].outcome for row in rows] == ["better", "no difference", "worse"]
-    assert "alone for 1; training alone is better for 1; one can't tell for 1 of the 3" in findings.clients(section)
+    assert "alone for 1; training alone is better for 1; one can't tell for 1." in findings.clients(section)
 
 
 def test_groups_have_their_cost_and_risk_with_intervals():
