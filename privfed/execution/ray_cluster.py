@@ -1,13 +1,14 @@
 """Ray. The data set and the user's files travel through its object store, so nodes need share no file system."""
 
 import logging
+import math
 import os
 import site
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from privfed.execution.jobs import WORKER_DIED, Failure, Setting, Work, run_job
 from privfed.version import code_version
 
 _RETRIES, _QUEUED_FOR_EACH_CORE = 3, 4
+_PARTS_OF_A_GPU = 10_000  # the finest share that Ray accepts
+_LOG = logging.getLogger("privfed")
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,8 @@ def run_on_ray(
 ) -> Iterator[tuple[int, Any]]:
     """Run the works on the Ray cluster at `address`, or on a local one. Yield each one's index and product."""
     with _connected(address or os.environ.get("RAY_ADDRESS"), workers) as (ray, home):
-        resources = ray.cluster_resources()
-        cores, gpus = resources.get("CPU", 0), resources.get("GPU", 0)
-        if not cores or (setting.device == "cuda" and not gpus):
-            raise InputError(f"executor: the Ray cluster has no {'GPU' if cores else 'CPU'}. Add a node that has one")
-        share = int(100 * min(1, gpus / cores)) / 100 if setting.device != "cpu" else 0
+        share = gpu_share([node["Resources"] for node in ray.nodes() if node["Alive"]], setting.device)
+        setting = setting if share else replace(setting, device="cpu")
         on_ray = ray.remote(num_cpus=1, num_gpus=share, max_retries=_RETRIES, max_calls=0)(_run)
         shared = ray.put(dataset), ray.put(_Shipment(code_version(), setting, home))
         waiting = list(enumerate(works))[::-1]
@@ -59,6 +59,23 @@ def run_on_ray(
         finally:
             for reference in running:
                 ray.cancel(reference, force=True)
+
+
+def gpu_share(nodes: Sequence[Mapping[str, float]], device: str) -> float:
+    """The part of a GPU that a job asks for, so that each core of a node with GPUs can have a job. 0 is the CPU.
+
+    Ray runs a job that asks for a GPU only where there is one, so `auto` asks only if every node has one.
+    """
+    working = [node for node in nodes if node.get("CPU", 0) >= 1]
+    cores_for_each_gpu = [math.ceil(node["CPU"] / node["GPU"]) for node in working if node.get("GPU")]
+    if not working or (device == "cuda" and not cores_for_each_gpu):
+        raise InputError(f"executor: the Ray cluster has no {'GPU' if working else 'CPU'}. Add a node that has one")
+    if device == "cpu" or not cores_for_each_gpu:
+        return 0
+    if device == "auto" and len(cores_for_each_gpu) < len(working):
+        _LOG.info("Some Ray nodes have no GPU, so all compute on the CPU. --device cuda uses the others alone.")
+        return 0
+    return max(1, _PARTS_OF_A_GPU // max(cores_for_each_gpu)) / _PARTS_OF_A_GPU
 
 
 def _returned(ray: Any, reference: Any) -> Any:
@@ -82,23 +99,37 @@ def _run(work: Work, dataset: Dataset, shipment: _Shipment) -> Any:
 @contextmanager
 def _connected(address: str | None, workers: int) -> Iterator[tuple[Any, str | None]]:
     """A program that is already connected to Ray stays so."""
-    with ExitStack() as stack:
-        # Read when Ray is imported. It keeps a Ray of our own on the loopback interface.
-        with _environment({} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
-            import ray
+    import ray
 
-            if ray.is_initialized():
-                home = None
-            elif address:
-                home = None
-                _join(ray, address)
-                stack.callback(ray.shutdown)
-            else:
-                home, scratch = str(Path.home()), Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                with _environment(quiet_environment(scratch)):
-                    ray.init("local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR)
-                stack.callback(ray.shutdown)
+    with ExitStack() as stack:
+        if ray.is_initialized():
+            home = None
+        elif address:
+            home = None
+            _join(ray, address)
+            stack.callback(ray.shutdown)
+        else:
+            home, scratch = str(Path.home()), Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            with _on_loopback(), _environment(quiet_environment(scratch)):
+                ray.init("local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR)
+            stack.callback(ray.shutdown)
         yield ray, home
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray reads this switch once, when it is imported: its new processes from the environment, and this one before.
+
+    No argument of `ray.init` does the same, since it replaces a loopback address by the machine's own.
+    """
+    from ray._private import ray_constants
+
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with _environment({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 def _join(ray: Any, address: str) -> None:

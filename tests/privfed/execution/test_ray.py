@@ -15,7 +15,7 @@ import pytest
 
 import privfed
 import reports
-from privfed.execution.ray_cluster import quiet_environment
+from privfed.execution.ray_cluster import gpu_share, quiet_environment, run_on_ray
 from tests.privfed.execution.troubled import comparable
 from tests.privfed.tables import write
 
@@ -96,6 +96,42 @@ def test_two_nodes_give_the_local_results_without_the_files_and_though_a_worker_
     assert not local.failed
     assert comparable(reports.load(tmp_path / "out")) == comparable(local)
     assert {path.name for path in tmp_path.iterdir()} == {"node-a", "node-b", "node-none", "out"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "device", "share"),
+    [
+        ([(128, 1)], "auto", 0.0078),
+        ([(8, 3)], "auto", 0.3333),
+        ([(2, 4), (0, 0)], "auto", 1),
+        ([(4, 1), (60, 0)], "auto", 0),
+        ([(4, 1), (60, 0)], "cuda", 0.25),
+        ([(4, 1), (16, 2)], "cuda", 0.125),
+        ([(4, 1)], "cpu", 0),
+    ],
+)
+def test_every_core_can_have_a_job_with_its_share_of_a_gpu(nodes, device, share):
+    assert gpu_share([{"CPU": cores, "GPU": gpus} for cores, gpus in nodes], device) == share
+
+
+def test_a_cluster_without_a_gpu_is_refused_for_cuda():
+    with pytest.raises(privfed.InputError, match="no GPU"):
+        gpu_share([{"CPU": 4}], "cuda")
+
+
+def test_our_ray_is_on_loopback_although_ray_was_imported_before(monkeypatch):
+    import ray
+    from ray._private import services
+
+    def init(*_, **__):
+        raise InterruptedError(ray.util.get_node_ip_address())
+
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(ray, "init", init)
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda *_: "the machine's own")
+    with pytest.raises(InterruptedError, match=r"^(127\.0\.0\.1|::1)$"):
+        next(run_on_ray([], None, None, 1, None))
+    assert ray.util.get_node_ip_address() == "the machine's own"
 
 
 @pytest.mark.sweep
