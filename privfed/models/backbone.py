@@ -12,6 +12,7 @@ class Backbone(ABC):
 
     `kept` is a_t, the share of the signal's variance at each time. `start` is the public prompt v₀.
     `prompt_norm` and `merge_distance` are the usual length of v − v₀, and a distance at which two prompts are alike.
+    While sampling, the guess at a clean latent is held within ±`latent_reach`.
     """
 
     latent_size: int
@@ -20,6 +21,7 @@ class Backbone(ABC):
     prompt_norm: float
     merge_distance: float
     rows_at_once: int
+    latent_reach: float = 5
 
     @abstractmethod
     def encode(self, x: Tensor) -> Tensor: ...
@@ -29,6 +31,10 @@ class Backbone(ABC):
 
     @abstractmethod
     def predict_noise(self, noisy: Tensor, times: Tensor, prompts: Tensor) -> Tensor: ...
+
+    def predict_unguided_noise(self, noisy: Tensor, times: Tensor) -> Tensor:
+        """The prediction that guidance pushes away from."""
+        return self.predict_noise(noisy, times, self.start.expand(len(noisy), -1))
 
     def losses(self, latents: Tensor, prompts: Tensor, times: Tensor, noise: Tensor) -> Tensor:
         """Each record's denoising loss, as a mean over the latent's coordinates."""
@@ -61,8 +67,9 @@ class Backbone(ABC):
             times = torch.full((len(latents),), time)
             noise = self.predict_noise(latents, times, prompts)
             if guidance != 1:
-                noise = torch.lerp(self.predict_noise(latents, times, self.start.expand_as(prompts)), noise, guidance)
-            clean = ((latents - (1 - self.kept[time]).sqrt() * noise) / self.kept[time].sqrt()).clamp(-5, 5)
+                noise = torch.lerp(self.predict_unguided_noise(latents, times), noise, guidance)
+            clean = (latents - (1 - self.kept[time]).sqrt() * noise) / self.kept[time].sqrt()
+            clean = clean.clamp(-self.latent_reach, self.latent_reach)
             latents = (
                 clean if earlier < 0 else self.kept[earlier].sqrt() * clean + (1 - self.kept[earlier]).sqrt() * noise
             )

@@ -18,6 +18,7 @@ from privfed.methods.parts.small_networks import normal
 from privfed.models.backbone import Backbone
 
 _NOISE_VALUES, _PUBLIC_RECORDS = 2**18, 1000
+_LEAST_DRAWS = 1024  # of (t, n): with few, a prompt would fit those and not the records
 
 
 class Inversion:
@@ -39,7 +40,10 @@ class Inversion:
                 None
             ]
         self._own_centres = None if fixed_slots or settings.clusters == 1 else self._clustered()
-        generator, count = federation.public_generator("denoising"), max(64, _NOISE_VALUES // backbone.latent_size)
+        generator, count = (
+            federation.public_generator("denoising"),
+            max(_LEAST_DRAWS, _NOISE_VALUES // backbone.latent_size),
+        )
         self._noise = normal(generator, count, backbone.latent_size)
         self._times = federation.tensor(generator.integers(len(backbone.kept), size=count))
 

@@ -1,5 +1,6 @@
 """A Stable Diffusion checkpoint as the backbone, through diffusers. It has not been run on real weights."""
 
+import math
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -42,6 +43,7 @@ class StableDiffusionBackbone(Backbone):
     """A prompt replaces the input embedding of the last word of "photo of object", ahead of the frozen text encoder."""
 
     rows_at_once = 12
+    latent_reach = math.inf  # its pipeline turns the scheduler's clipping off
 
     def __init__(self, name: str, public: Tensor, resolution: int | None) -> None:
         self._vae, self._unet, self._text, tokenizer, scheduler = load_checkpoint(name)
@@ -56,6 +58,7 @@ class StableDiffusionBackbone(Backbone):
         self._predicts = scheduler.config.prediction_type
         length = self._text.config.max_position_embeddings
         self._tokens = tokenizer(_PROMPT, padding="max_length", max_length=length, return_tensors="pt").input_ids
+        self._no_words = tokenizer("", padding="max_length", max_length=length, return_tensors="pt").input_ids
         self._place = len(tokenizer(_PROMPT).input_ids) - 2
         table = self._text.get_input_embeddings().weight.to(public.device)
         self.start = table[self._tokens[0, self._place]].to(public)
@@ -84,6 +87,14 @@ class StableDiffusionBackbone(Backbone):
             states = self._text(self._tokens.expand(len(prompts), -1).to(self._device))[0]
         finally:
             hook.remove()
+        return self._noise_given(noisy, times, states)
+
+    def predict_unguided_noise(self, noisy: Tensor, times: Tensor) -> Tensor:
+        """That for the empty prompt, which the checkpoint was trained on for this purpose."""
+        states = self._text(self._no_words.to(self._device))[0]
+        return self._noise_given(noisy, times, states.expand(len(noisy), -1, -1))
+
+    def _noise_given(self, noisy: Tensor, times: Tensor, states: Tensor) -> Tensor:
         output = (
             self._unet(self._shaped(noisy), times.to(self._device), states)
             .sample.flatten(1)

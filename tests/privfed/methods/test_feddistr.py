@@ -201,6 +201,29 @@ def test_a_diffusers_checkpoint_serves_as_the_backbone(tmp_path, prediction_type
         assert (seen[0].payload.values[0, 0, :8] - backbone.start).abs().min() > 0
 
 
+def test_guided_sampling_is_that_of_the_checkpoints_own_pipeline(tmp_path):
+    from diffusers import DDIMScheduler, StableDiffusionPipeline
+
+    from privfed.methods.feddistr.stable_diffusion import StableDiffusionBackbone, load_checkpoint
+
+    name = checkpoint(tmp_path, "epsilon")
+    backbone, (vae, unet, text, tokenizer, scheduler) = (
+        StableDiffusionBackbone(name, records(2).x, None),
+        load_checkpoint(name),
+    )
+    tokenizer.model_max_length = text.config.max_position_embeddings
+    scheduler = DDIMScheduler.from_config(
+        scheduler.config, clip_sample=False, steps_offset=1, timestep_spacing="trailing"
+    )
+    pipeline = StableDiffusionPipeline(vae, text, tokenizer, unet, scheduler, None, None, requires_safety_checker=False)
+    noise = 3 * torch.randn(1, 4, 4, 4, generator=torch.Generator().manual_seed(0))
+    theirs = pipeline("photo of object", num_inference_steps=1, guidance_scale=10, latents=noise, output_type="latent")
+    with torch.no_grad():
+        ours = backbone._denoised(backbone.start[None], noise.flatten(1), 1, 10)
+    assert theirs.images.abs().max() > 5
+    assert torch.allclose(ours, theirs.images.flatten(1), atol=1e-3)
+
+
 def test_a_folder_that_is_no_checkpoint_is_named(tmp_path):
     with pytest.raises(privfed.InputError, match="no Stable Diffusion checkpoint"):
         plain_recipe("feddistr", backbone=str(tmp_path))
