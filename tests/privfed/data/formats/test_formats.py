@@ -62,6 +62,14 @@ def test_a_table_in_any_format_gives_the_same_records(tmp_path, form):
     assert (plain.classes, plain.encoding) == (other.classes, other.encoding)
 
 
+def test_text_that_arrow_holds_as_views_is_read():
+    import pyarrow as pa
+
+    table = pa.Table.from_pandas(saved.frame())
+    views = table.set_column(4, "outcome", pa.array(table["outcome"].to_pylist(), pa.string_view()))
+    assert np.array_equal(load(views, label_column="outcome").y, load(table, label_column="outcome").y)
+
+
 def test_a_frame_may_come_with_its_labels_apart(tmp_path):
     frame = saved.frame()
     pair = load((frame.drop(columns="outcome"), frame["outcome"]))
