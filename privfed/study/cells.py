@@ -11,6 +11,7 @@ from privfed.execution.pending import Pending, complete
 from privfed.execution.store import Store
 from privfed.experiment.cells import PlannedCell
 from privfed.study.assembly import finished_cell
+from privfed.study.duration import Waiting
 from privfed.study.jobs import audit_job, jobs_for
 from privfed.study.study import Study
 from reports import Audit
@@ -26,12 +27,15 @@ def run_cells(
     store: Store,
     execute: Execute,
     progress: Callable[[float], None],
+    announce: Callable[[str, Waiting], None] = lambda *_: None,
 ) -> list[Cell]:
     """Audits are stored apart, because which ε is audited can change when one is added."""
     pairs = [(_pending_cell(study, dataset, cell, store), _pending_audit(study, cell, store)) for cell in planned]
     if found := sum(own.result is not None for own, _ in pairs):
         _LOG.info(f"{found} of {len(pairs)} cells are kept from an earlier run.")
-    complete([part for pair in pairs for part in pair if part is not None], store, execute, progress)
+    parts = [(cell, part) for cell, pair in zip(planned, pairs, strict=True) for part in pair if part is not None]
+    announce("The study", [(cell, job) for cell, part in parts if part.result is None for job in part.jobs])
+    complete([part for _, part in parts], store, execute, progress)
     return [
         _joined(study, cell, dataset, own.result, audit and audit.result)
         for cell, (own, audit) in zip(planned, pairs, strict=True)

@@ -10,6 +10,7 @@ from privfed.execution.jobs import Failure, Job
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.utility import Utility, measure_utility
 from privfed.methods.registry import find_method
+from privfed.study.duration import WEIGHT_OF_A_TRAINING
 from privfed.study.study import Study
 from privfed.threats.campaign import Campaign, Played
 from reports import Audit
@@ -27,7 +28,7 @@ def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
     """The jobs that measure a cell's utility and attack it. An unsupported cell has none."""
     if cell.unsupported:
         return []
-    jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), 2)]
+    jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), WEIGHT_OF_A_TRAINING)]
     jobs += [Job(work, weight) for work, weight in campaign_for(cell, study).works()]
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.run_folder import check_folder, held, warnings_on_records
 from privfed.study.assembly import describe_data
 from privfed.study.cells import run_cells
+from privfed.study.duration import announce
 from privfed.study.machines import device_for, workers_on
 from privfed.study.study import Study
 from privfed.study.tuning import Tuner, with_choice
@@ -94,9 +96,11 @@ def run(
         if folder is not None:
             stack.enter_context(held(folder))
         store = Store(folder, dataset, bundles, fresh, study.shows_records)
-        tunings = tuner.run(store, execute, progress or _ignore) if tuner else {}
+        here = setting if executor == "local" else replace(setting, device="cpu")
+        estimate = partial(announce, study, dataset, here, workers)
+        tunings = tuner.run(store, execute, progress or _ignore, estimate) if tuner else {}
         planned = [with_choice(study, cell, tunings.get(cell.key)) for cell in planned]
-        cells = run_cells(study, dataset, planned, store, execute, progress or _ignore)
+        cells = run_cells(study, dataset, planned, store, execute, progress or _ignore, estimate)
         for cell, plan in zip(cells, planned, strict=True):
             cell.tuning = None if plan.ablation else tunings.get(plan.key)
         mark_controls(cells)

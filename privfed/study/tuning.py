@@ -20,6 +20,7 @@ from privfed.experiment.planning import headline_of, plan_cells, replanned
 from privfed.experiment.settings import check_tables
 from privfed.experiment.utility import measure_utility
 from privfed.methods.registry import find_method
+from privfed.study.duration import WEIGHT_OF_A_TRAINING, Waiting
 from privfed.study.grid import Candidate, candidates_for, in_plain_values
 from privfed.study.study import Study
 from privfed.user_code import short_name
@@ -58,9 +59,17 @@ class Tuner:
             raise InputError(f"grid: it has more than the limit of {MOST_CELLS:,} trials. Lower tuning_budget")
         self._trials = [(candidate, _with_values(study, cell, candidate)) for cell, grid in grids for candidate in grid]
 
-    def run(self, store: Store, execute: Execute, progress: Callable[[float], None]) -> dict[Key, Tuning]:
+    def run(
+        self,
+        store: Store,
+        execute: Execute,
+        progress: Callable[[float], None],
+        announce: Callable[[str, Waiting], None] = lambda *_: None,
+    ) -> dict[Key, Tuning]:
         _LOG.info(f"Tuning: {len(self._trials)} trials on a validation split.")
         needed = [self._pending(cell, store) for _, cell in self._trials]
+        pairs = zip(self._trials, needed, strict=True)
+        announce("Tuning", [(cell, own.jobs[0]) for (_, cell), own in pairs if own.result is None])
         complete(needed, store, execute, lambda share: progress(min(share, 0.999)))
         found: dict[Key, list[Trial]] = {}
         for (candidate, cell), pending in zip(self._trials, needed, strict=True):
@@ -81,7 +90,9 @@ class Tuner:
             study.split_seed,
             self._measure,
         )
-        job = Job(partial(_try, cell, self._splits, self._measure), find_method(cell.method).cost)
+        job = Job(
+            partial(_try, cell, self._splits, self._measure), WEIGHT_OF_A_TRAINING * find_method(cell.method).cost
+        )
         return Pending(name, [job], store.load(name, Trial))
 
     def _choice(self, trials: list[Trial]) -> Tuning:

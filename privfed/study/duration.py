@@ -1,0 +1,70 @@
+"""How long a study will take, from its jobs' weights and a few timed rounds of FedAvg."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+
+from privfed.data.dataset import Dataset
+from privfed.engine.holdings import Holding, Intervention
+from privfed.engine.simulation import run_stack
+from privfed.execution.jobs import Failure, Job, Setting, run_job
+from privfed.experiment.cells import PlannedCell, records_of
+from privfed.experiment.planning import replanned
+from privfed.study.study import Study
+
+Waiting = Sequence[tuple[PlannedCell, Job]]
+WEIGHT_OF_A_TRAINING = 2
+_LEAST_WEIGHT = 80
+_LEAST_WEIGHT_TIMES_SIZE = 2e8
+_SECONDS_OF_A_TRIAL = 0.15
+_LONG_SECONDS = 30
+_LOG = logging.getLogger("privfed")
+
+
+def announce(study: Study, dataset: Dataset, setting: Setting, workers: int, what: str, waiting: Waiting) -> None:
+    """Log the time that these jobs will take, if it is long. `what` names them. Few small ones get no trial."""
+    weight = sum(job.weight for _, job in waiting)
+    size = sum(job.weight * sum(cell.facts.sizes) * cell.facts.parameters for cell, job in waiting)
+    if not _LOG.isEnabledFor(logging.INFO) or (weight < _LEAST_WEIGHT and size < _LEAST_WEIGHT_TIMES_SIZE):
+        return
+    seconds = estimated_seconds(study, dataset, setting, workers, waiting)
+    if seconds is not None and seconds >= _LONG_SECONDS:
+        _LOG.info(f"{what} will take roughly {_in_words(seconds)} with {workers} worker(s), by a short trial.")
+
+
+def estimated_seconds(study: Study, dataset: Dataset, setting: Setting, workers: int, waiting: Waiting) -> float | None:
+    """None if a trial fails, which the study's own cells will then report."""
+    alike = {(cell.facts.level, cell.facts.clients): cell for cell, _ in waiting}
+    trials = {key: run_job(partial(_training_seconds, study, cell), dataset, setting) for key, cell in alike.items()}
+    if any(isinstance(trial, Failure) for trial in trials.values()):
+        return None
+    each = [trials[cell.facts.level, cell.facts.clients] * job.weight / WEIGHT_OF_A_TRAINING for cell, job in waiting]
+    return max(sum(each) / workers, *each)
+
+
+def _training_seconds(study: Study, cell: PlannedCell, dataset: Dataset) -> float:
+    """The time of FedAvg in this cell's place. A run of one round is timed apart, since it holds the setting up."""
+    cell = replanned(study, replace(cell, method="fedavg", variant="sound", ablation=None), {})
+    recipe, records, rounds = cell.recipe(), records_of(dataset), cell.settings["rounds"]
+    holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets("timing"))
+
+    def timed(count: int) -> float:
+        started = perf_counter()
+        (outcome,) = run_stack(recipe, records, [holding], intervention=Intervention(rounds=count))
+        outcome.weights.cpu()  # a GPU may not have finished
+        return perf_counter() - started
+
+    timed(1)  # the first run also loads code
+    first = timed(1)
+    count = min(rounds, 2 + round(_SECONDS_OF_A_TRIAL / first))
+    further = max(timed(count) - first, first / 2)
+    return first + further * (rounds - 1) / max(1, count - 1)
+
+
+def _in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return "a minute"
