@@ -54,6 +54,7 @@ class PlannedCell:
     guarantee: Guarantee = field(default_factory=Guarantee)
     notes: tuple[str, ...] = ()
     mixes_federations: bool = False
+    model_notes: tuple[str, ...] = ()
     person: Person | None = None
     person_target: float | None = None
 

@@ -133,6 +133,8 @@ def _cells(
     partition_for = cache(lambda clients: partition_of(study, dataset, clients, seed))
     person_for = cache(lambda clients: Person.of(dataset, partition_for(clients)))
     metric, _ = headline_of(study, dataset)
+    slow = f"The model trained in a slow loop over clients and records, since {network.why_not_stacked}."
+    model_notes = (slow,) if network.why_not_stacked else ()
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
     def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
@@ -149,7 +151,8 @@ def _cells(
                 method, variant, study.model, seed, facts, partition, is_reference, own, aggregate, metric
             )
             target = epsilon if study.epsilon_for == "person" and level != "none" else None
-            cells[key] = _planned(study, replace(bare, person=person_for(clients), person_target=target))
+            bare = replace(bare, person=person_for(clients), person_target=target, model_notes=model_notes)
+            cells[key] = _planned(study, bare)
 
     for level, method in product(study.privacy, study.methods):
         settings: list[tuple[Variant, float]] = (
@@ -194,7 +197,12 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
         method = kind(cell.facts, given, cell.variant)
         for model in method.other_models():
             _check_built_in(model, cell.facts.input_shape, cell.facts.task)
-        cell = replace(cell, given=given, settings=method.settings.model_dump(mode="json"), notes=tuple(method.notes()))
+        cell = replace(
+            cell,
+            given=given,
+            settings=method.settings.model_dump(mode="json"),
+            notes=(*method.notes(), *cell.model_notes),
+        )
         return cell if level == "none" else _calibrated(cell, method)
     except NeedsClassesError:
         return replace(cell, unsupported=f"{cell.name} needs classes, so it does not run on a {cell.facts.task.name}.")

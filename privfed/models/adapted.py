@@ -1,7 +1,7 @@
 """A user's module as privfed needs it: one row of outputs for each record, and faults that name the user's line."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from privfed.errors import ModelError
 from privfed.models.building import layer_title, seeded_torch
 from privfed.models.faults import blamed_on_model
+from privfed.models.unfused import FUSED_LAYERS, Unfused
 
 _TRIAL_RECORDS = 3
 _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice", "Alias", "Clone")
@@ -21,7 +22,8 @@ class Adapted(nn.Module):
 
     The module may squeeze its output, return it in a tuple or a dict, or give one number z for two classes. That
     becomes the logits (0, z), whose cross-entropy is the binary one, and a final sigmoid is undone first. Whatever
-    the module raises, `sys.exit` included, becomes a `ModelError` with the user's line.
+    the module raises, `sys.exit` included, becomes a `ModelError` with the user's line. Recurrent layers and
+    attention are written out, so that `torch.func` can run them and differentiate them twice.
 
     Args:
         module: The user's. It is shared, not copied, and is tried once on zeros.
@@ -52,9 +54,13 @@ class Adapted(nn.Module):
                 )
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 layer.sparse = False  # the same gradient, and noise would fill it in any case
+            if isinstance(layer, nn.RNNBase):
+                vars(layer)["flatten_parameters"] = _nothing  # it is for the fused form, and fails on a stack
         # Sharing the registers, in place of holding the module as a child, leaves every name without a prefix.
         shared = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
         vars(self).update({name: vars(module)[name] for name in shared}, inner=module, training=module.training)
+        self.input_shape = input_shape
+        self._is_fused = any(isinstance(layer, FUSED_LAYERS) for layer in module.modules())
         found = self._tried(input_shape)
         self._key, chosen = _chosen(found, outputs)
         self._width = chosen.numel() // _TRIAL_RECORDS
@@ -64,7 +70,9 @@ class Adapted(nn.Module):
         self._gives_chance = self.has_one_logit and _ends_in_sigmoid(chosen)
 
     def forward(self, x: Tensor) -> Tensor:
-        with blamed_on_model(), _attributes_restored(self.inner):
+        # Tensors that the module makes without naming a device belong beside its input.
+        place = nullcontext() if x.is_cpu else x.device
+        with blamed_on_model(), _attributes_restored(self.inner), place, Unfused() if self._is_fused else nullcontext():
             found = self.inner(x.clone())  # it may work in place
             found = found if self._key is None else found[self._key]
         if not _has_rows(found, len(x), self._width):
@@ -107,6 +115,12 @@ def _attributes_restored(module: nn.Module) -> Iterator[None]:
         for layer, attributes in before.items():
             for name in kept_tensors(layer):
                 vars(layer)[name] = attributes.get(name)
+            if isinstance(layer, nn.RNNBase):  # it keeps a list of the weights that it last ran with
+                vars(layer).update(attributes)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _chosen(found: Any, outputs: int | None) -> tuple[Any, Tensor]:

@@ -7,6 +7,7 @@ from functools import partial
 from torch import nn
 
 from privfed.errors import InputError
+from privfed.models import deep
 
 Factory = Callable[[tuple[int, ...], int], nn.Module]
 
@@ -50,6 +51,27 @@ def alexnet(input_shape: tuple[int, ...], classes: int) -> nn.Module:
     )
 
 
+def cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    """The CNN of McMahan et al. (2017)."""
+    channels, height, breadth = _image_shape(input_shape, least_side=4)
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 32, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(64 * (height // 4) * (breadth // 4), 512), nn.ReLU(), nn.Linear(512, classes)),
+    )
+
+
+def vit_tiny(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    return deep.VisionTransformer(
+        _image_shape(input_shape, least_side=4), classes, width=192, depth=12, heads=3, patch=4
+    )
+
+
+def _for_any_size(build: Callable[[int, int], nn.Module]) -> Factory:
+    """For a model that ends in global pooling, and needs only the number of channels."""
+    return lambda input_shape, classes: build(_image_shape(input_shape, least_side=4)[0], classes)
+
+
 def _image_shape(input_shape: tuple[int, ...], least_side: int) -> tuple[int, int, int]:
     if len(input_shape) != 3 or min(input_shape[1:]) < least_side:
         found = ", ".join(map(str, input_shape))
@@ -68,4 +90,10 @@ MODELS: dict[str, Factory] = {
     "convnet-medium": partial(convnet, width=32, blocks=3),
     "convnet": convnet,
     "alexnet": alexnet,
+    "cnn": cnn,
+    "vgg11": _for_any_size(deep.vgg11),
+    "resnet8": _for_any_size(partial(deep.resnet, widths=(16, 32, 64), blocks=1)),
+    "resnet18": _for_any_size(partial(deep.resnet, widths=(64, 128, 256, 512), blocks=2)),
+    "mobilenet": _for_any_size(deep.mobilenet),
+    "vit-tiny": vit_tiny,
 }

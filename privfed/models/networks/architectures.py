@@ -10,16 +10,27 @@ from privfed.models.building import build_model
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
+from privfed.models.networks.limits import activations_of
 from privfed.models.networks.network import Network
+from privfed.models.networks.stacked import StackedNetwork
+from privfed.models.networks.trial import why_not_stacked
 from privfed.tasks import Task
 from privfed.user_code import is_reference
 
 STUDY_MODEL = "model"
 
 
-def network_for(module: nn.Module, task: Task) -> Network:
-    """The fastest network that can evaluate this module."""
-    return _in_place(on_current_device(module), task)
+def network_for(module: nn.Module, task: Task, input_shape: tuple[int, ...] | None = None) -> Network:
+    """The fastest network that can evaluate this module. With a record's shape, its blocks are sized better."""
+    chain = module.inner if isinstance(module, Adapted) and not module.changes_output else module
+    if isinstance(chain, nn.Sequential) and DenseNetwork.fits(chain):
+        return DenseNetwork(on_current_device(chain), task)
+    activations = None if input_shape is None else activations_of(module, input_shape)
+    if isinstance(chain, nn.Sequential) and ConvolutionalNetwork.fits(chain):
+        return ConvolutionalNetwork(on_current_device(chain), task, activations)
+    if isinstance(module, Adapted) and (why := why_not_stacked(module, task, module.input_shape)):
+        return GenericNetwork(on_current_device(module), task, why)
+    return StackedNetwork(on_current_device(module), task, activations)
 
 
 def named_network(model: str, input_shape: tuple[int, ...], task: Task, streams: Streams) -> Network:
@@ -29,13 +40,4 @@ def named_network(model: str, input_shape: tuple[int, ...], task: Task, streams:
         module = build_model(model, input_shape, task.output_size, seed).to(torch.get_default_dtype())
         if is_reference(model):
             module = Adapted(module, input_shape, task.output_size)
-    return network_for(module, task)
-
-
-def _in_place(module: nn.Module, task: Task) -> Network:
-    chain = module.inner if isinstance(module, Adapted) and not module.changes_output else module
-    if isinstance(chain, nn.Sequential) and DenseNetwork.fits(chain):
-        return DenseNetwork(chain, task)
-    if ConvolutionalNetwork.fits(chain):
-        return ConvolutionalNetwork(chain, task)
-    return GenericNetwork(module, task)
+    return network_for(module, task, input_shape)

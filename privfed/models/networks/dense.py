@@ -4,7 +4,6 @@ A record's gradient in a linear layer is the outer product of its output gradien
 norm is ‖g‖²·(‖a‖² + 1) with the bias, and a weighted sum over records is one matrix product.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from accounting.mechanisms.sampling import BlockLimits
+from privfed.models.networks.limits import device_limits
 from privfed.models.networks.network import Network, Outputs, RecordLoss
+from privfed.models.networks.parts import may_not_be_finite
 from privfed.tasks import Task
 
 _VALUES_IN_CACHE = 2**18
@@ -48,6 +49,9 @@ class DenseNetwork(Network):
         widest = max(max(shape) for shape in self.shapes.values())
         # Matrix products are up to a third slower when the number of records is no multiple of 4.
         self.limits = BlockLimits(max(256, _VALUES_IN_CACHE // widest), max(1, _VALUES_IN_CACHE // self.size), 4)
+        if not self.initial_weights.is_cpu:
+            widths = sum(sum(shape) for shape in self.shapes.values())
+            self.limits = device_limits(self.size, 3 * widths, self.initial_weights.device)
 
     @staticmethod
     def fits(module: nn.Module) -> bool:
@@ -125,7 +129,7 @@ class OuterProducts:
         # A tiny g can square to 0 beside a huge input, so add what may have underflowed.
         underflow = _TINY * max(gradient.shape[2] for gradient in gradients)
         self._norms = squares[: len(inputs)].add_(1).mul_(squares[len(inputs) :].add_(underflow)).sum(0).sqrt_()
-        if not math.isfinite(self._norms.max()):
+        if may_not_be_finite(self._norms):
             finite = self._norms.isfinite()[..., None]
             inputs, gradients = ([torch.where(finite, t, 0) for t in tensors] for tensors in (inputs, gradients))
         self._inputs, self._gradients = inputs, gradients

@@ -1,36 +1,96 @@
-"""Group normalisation for images with channels last, where torch's own is several times slower on the CPU."""
+"""Group normalisation with a weight and a bias for each image, so that their gradients are each record's."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from privfed.models.networks.kernels import laid_out
+
 
 class _GroupNorm(torch.autograd.Function):
+    """With channels last, torch's own is several times slower on the CPU."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Tensor, biases: Tensor, groups: int, eps: float) -> Tensor:
-        centred = x - _group_means(x.sum((2, 3)), groups, x)
-        scales = _group_means((centred * centred).sum((2, 3)), groups, x).add_(eps).rsqrt_()
-        normalised = centred.mul_(scales)
-        ctx.save_for_backward(normalised, weights, scales)
+        centred = x - _means(x, groups)
+        output, scales = _normalised(centred, weights, biases, groups, eps)
+        ctx.save_for_backward(centred, weights, scales)
         ctx.groups = groups
-        return (normalised * weights[..., None, None]).add_(biases[..., None, None])
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        normalised, weights, scales = ctx.saved_tensors
-        on_weights, on_biases = (gradient * normalised).sum((2, 3)), gradient.sum((2, 3))
-        along, across = (_group_means(own * weights, ctx.groups, gradient) * scales for own in (on_weights, on_biases))
-        on_x = (normalised * -along).sub_(across).addcmul_(gradient, weights[..., None, None] * scales)
-        return on_x, on_weights, on_biases, None, None
+        centred, weights, scales = ctx.saved_tensors
+        return (
+            *_backward(laid_out(gradient), centred, weights, scales, ctx.groups, torch.empty_like(centred)),
+            None,
+            None,
+        )
+
+
+class _PooledGroupNorm(torch.autograd.Function):
+    """These layers' time goes into moving memory, so together they use three large tensors in place of seven."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor, biases: Tensor, groups: int, eps: float) -> Tensor:
+        centred = x.detach().sub_(_means(x, groups))
+        output, scales = _normalised(centred, weights, biases, groups, eps)
+        ctx.save_for_backward(centred, weights, scales, output.relu_())
+        ctx.groups = groups
+        rows = output[:, :, ::2] + output[:, :, 1::2]
+        return (rows[..., ::2] + rows[..., 1::2]).div_(4)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        centred, weights, scales, output = ctx.saved_tensors
+        rows = torch.empty_like(output[:, :, ::2])
+        rows.unflatten(3, (-1, 2)).copy_((gradient / 4)[..., None])
+        passed = torch.empty_like(output)
+        pairs = (own.unflatten(2, (-1, 2)) for own in (output, passed))
+        torch.ops.aten.threshold_backward.grad_input(rows[:, :, :, None], next(pairs), 0, grad_input=next(pairs))
+        return *_backward(passed, centred, weights, scales, ctx.groups, output), None, None
 
 
 def group_norm(x: Tensor, weights: Tensor, biases: Tensor, groups: int, eps: float) -> Tensor:
-    """`weights` and `biases` are [records, channels], so their gradients are each record's. It has no second one."""
+    """For images, with `weights` and `biases` of [images or 1, channels]. It has no second derivative."""
     return _GroupNorm.apply(x, weights, biases, groups, eps)
 
 
-def _group_means(sums: Tensor, groups: int, like: Tensor) -> Tensor:
-    """From sums over pixels, [records, channels], to each channel's group's mean, [records, channels, 1, 1]."""
-    grouped = sums.view(len(sums), groups, -1)
-    return (grouped.mean(2, keepdim=True).expand_as(grouped) / like.shape[2:].numel()).reshape(*sums.shape, 1, 1)
+def pooled_group_norm(x: Tensor, weights: Tensor, biases: Tensor, groups: int, eps: float) -> Tensor:
+    """The same, then ReLU and 2×2 average pooling. It overwrites `x`, whose sides must be even."""
+    return _PooledGroupNorm.apply(x, weights, biases, groups, eps)
+
+
+def _normalised(centred: Tensor, weights: Tensor, biases: Tensor, groups: int, eps: float) -> tuple[Tensor, Tensor]:
+    """The output, and one over each channel's deviation."""
+    scratch = centred * centred
+    scales = (_means(scratch, groups)[..., 0, 0] + eps).rsqrt_()
+    return torch.addcmul(_spread(biases), centred, _spread(weights * scales), out=scratch), scales
+
+
+def _backward(
+    gradient: Tensor, centred: Tensor, weights: Tensor, scales: Tensor, groups: int, scratch: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients in the input, which is written to `scratch`, the weights and the biases."""
+    on_weights, on_biases = torch.mul(gradient, centred, out=scratch).sum((2, 3)).mul_(scales), gradient.sum((2, 3))
+    pixels = centred.shape[2:].numel()
+    along, across = (_group_means(own * weights, groups, pixels) * -scales for own in (on_weights, on_biases))
+    on_x = torch.addcmul(_spread(across), centred, _spread(along * scales), out=scratch)
+    return on_x.addcmul_(gradient, _spread(weights * scales)), on_weights, on_biases
+
+
+def _means(x: Tensor, groups: int) -> Tensor:
+    return _spread(_group_means(x.sum((2, 3)), groups, x.shape[2:].numel()))
+
+
+def _group_means(sums: Tensor, groups: int, pixels: int) -> Tensor:
+    """From sums over pixels, [images, channels], to the mean of each channel's group."""
+    if groups == sums.shape[1]:
+        return sums / pixels
+    grouped = sums.unflatten(1, (groups, -1))
+    return (grouped.mean(2, keepdim=True) / pixels).expand_as(grouped).flatten(1)
+
+
+def _spread(values: Tensor) -> Tensor:
+    return values.contiguous()[..., None, None]

@@ -30,11 +30,12 @@ class Network(ABC):
     """A model's architecture and its task, evaluated under many weight vectors at once.
 
     Weights are [lanes, size], inputs [lanes, records, …] and targets [lanes, records]. `limits` say how much of a
-    stack to hand over at a time.
+    stack to hand over at a time. `why_not_stacked` is set if lanes and records go through a loop.
     """
 
     limits: BlockLimits
     is_linear_chain = False
+    why_not_stacked: str | None = None
 
     def __init__(self, module: nn.Module, task: Task) -> None:
         self.module = module
@@ -108,7 +109,7 @@ class Network(ABC):
         for name, part in self.unflatten(bounds).items():
             layer = self.module.get_submodule(name.rpartition(".")[0])
             if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
-                part.fill_(layer.weight[0].numel() ** -0.5)
+                part.fill_(layer.weight.shape[1:].numel() ** -0.5)
         return bounds
 
     @abstractmethod

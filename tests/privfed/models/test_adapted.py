@@ -133,3 +133,10 @@ def test_nan_after_training_is_the_models_unless_the_weights_ran_away():
     with pytest.raises(ModelError, match=r"NaN at test_adapted\.py"):
         explain_nan(network, torch.full((network.size,), -5.0), x)
     assert explain_nan(network, torch.full((network.size,), -1e20), x) is None
+
+
+def test_a_cell_says_when_its_model_could_not_be_stacked(tmp_path):
+    assert not any("loop" in note for note in planned(tmp_path)[0].notes)
+    cell, dataset = planned(tmp_path, forward="return self.head(self.body(x)) if x.max() < 99 else x")
+    assert any("slow loop" in note and "net.py:10" in note for note in cell.notes)
+    assert measure_utility(cell, dataset).accuracy > 0.75
