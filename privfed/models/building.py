@@ -10,6 +10,7 @@ from torch import nn
 from privfed.errors import ModelError, unknown
 from privfed.models.catalogue import MODELS
 from privfed.models.faults import blamed_on_model
+from privfed.models.room import built_within_memory
 from privfed.user_code import is_reference, load_object
 
 
@@ -31,7 +32,8 @@ def build_model(model: str, input_shape: tuple[int, ...], classes: int, seed: in
             return _from_factory(model, input_shape, classes)
         if model not in MODELS:
             raise unknown("model", model, [*MODELS, "FILE.py:FACTORY"])
-        return MODELS[model](input_shape, classes)
+        with built_within_memory():
+            return MODELS[model](input_shape, classes)
 
 
 def layer_title(name: str, layer: nn.Module) -> str:
@@ -45,7 +47,7 @@ def _from_factory(reference: str, input_shape: tuple[int, ...], classes: int) ->
     factory = load_object("model", reference)
     if isinstance(factory, nn.Module):
         raise ModelError("model: it names a module that is already built. Name its class, or a function that builds it")
-    with blamed_on_model("the factory, which must take (input_shape, classes) or nothing,"):
+    with blamed_on_model("the factory, which must take (input_shape, classes) or nothing,"), built_within_memory():
         module = _called(factory, input_shape, classes)
     if not isinstance(module, nn.Module):
         raise ModelError(f"model: the factory must return a torch.nn.Module, not {type(module).__name__}")

@@ -4,16 +4,17 @@ import torch
 from torch import nn
 
 from accounting.streams import Streams
-from privfed.devices import on_current_device
+from privfed.devices import current_device, on_current_device
 from privfed.models.adapted import Adapted
 from privfed.models.building import build_model
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
-from privfed.models.networks.limits import activations_of
+from privfed.models.networks.limits import COPIES, activations_of
 from privfed.models.networks.network import Network
 from privfed.models.networks.stacked import StackedNetwork
 from privfed.models.networks.trial import why_not_stacked
+from privfed.models.room import check_room
 from privfed.tasks import Task
 from privfed.user_code import is_reference
 
@@ -22,10 +23,13 @@ STUDY_MODEL = "model"
 
 def network_for(module: nn.Module, task: Task, input_shape: tuple[int, ...] | None = None) -> Network:
     """The fastest network that can evaluate this module. With a record's shape, its blocks are sized better."""
+    device = torch.device(getattr(current_device(), "name", "cpu"))
+    check_room(module, 0, device)
     chain = module.inner if isinstance(module, Adapted) and not module.changes_output else module
     if isinstance(chain, nn.Sequential) and DenseNetwork.fits(chain):
         return DenseNetwork(on_current_device(chain), task)
     activations = None if input_shape is None else activations_of(module, input_shape)
+    check_room(module, COPIES * (activations or 0), device)
     if isinstance(chain, nn.Sequential) and ConvolutionalNetwork.fits(chain):
         return ConvolutionalNetwork(on_current_device(chain), task, activations)
     if isinstance(module, Adapted) and (why := why_not_stacked(module, task, module.input_shape)):

@@ -1,12 +1,14 @@
 """How many records and lanes a network takes in one block."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor, nn
 
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.devices import values_that_fit
+from privfed.models.adapted import Adapted
 from privfed.models.building import seeded_torch
 
 _VALUES_IN_CACHE = 2**23
@@ -14,7 +16,8 @@ _VALUES_IN_MEMORY = 2**28
 _FEWEST_RECORDS = 32  # with fewer, reading the weights takes most of the time
 _MOST_RECORDS = 128
 _TRIAL_RECORDS = 2
-_COPIES = 4  # of an activation: itself, its gradient, and a convolution's patches
+_LARGE_RECORD = 2**18
+COPIES = 4  # of an activation: itself, its gradient, and a convolution's patches
 _SHARE_OF_DEVICE = 4  # the rest is for the stack's own weights, noise and messages
 _LARGEST_INDEX = 2**31 - 1  # beyond it, a GPU's convolutions are slow or refuse
 
@@ -22,7 +25,7 @@ _LARGEST_INDEX = 2**31 - 1  # beyond it, a GPU's convolutions are slow or refuse
 def block_limits(size: int, activations: int | None, device: torch.device) -> BlockLimits:
     """For `size` weights, and the number of values that the layers give for a record, which by default is `size`."""
     activations = activations or size
-    for_a_record = size + _COPIES * activations
+    for_a_record = size + COPIES * activations
     if device.type != "cpu":
         return device_limits(size, for_a_record, device)
     records = min(
@@ -34,13 +37,16 @@ def block_limits(size: int, activations: int | None, device: torch.device) -> Bl
 def device_limits(for_a_lane: int, for_a_record: int, device: torch.device) -> BlockLimits:
     """From a device's free memory, and the number of values that a lane and a record take."""
     room = min(values_that_fit(device) // _SHARE_OF_DEVICE, _LARGEST_INDEX)
-    return BlockLimits(max(1, room // for_a_record), max(1, room // (_COPIES * for_a_lane)))
+    # cuDNN plans each convolution again for each new number of records.
+    return BlockLimits(max(1, room // for_a_record), max(1, room // (COPIES * for_a_lane)), width_multiple=8)
 
 
 def activations_of(module: nn.Module, input_shape: tuple[int, ...]) -> int:
     """The number of values that the module's innermost layers give for a record."""
-    module = copy.deepcopy(module).cpu().eval()
-    records = torch.zeros(_TRIAL_RECORDS, *input_shape, device="cpu")
+    # Shapes alone take no memory, but load slowly, and a user's code may need values.
+    place = "meta" if math.prod(input_shape) > _LARGE_RECORD and not isinstance(module, Adapted) else "cpu"
+    module = copy.deepcopy(module).to(place).eval()
+    records = torch.zeros(_TRIAL_RECORDS, *input_shape, device=place)
     sizes = [records.numel()]
 
     def count(layer: nn.Module, _: object, output: object) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
+from privfed.devices import current_device
 from privfed.errors import ModelError
 from privfed.tasks import Task
 
@@ -29,11 +31,10 @@ RecordLoss = Callable[[Outputs], Tensor]
 class Network(ABC):
     """A model's architecture and its task, evaluated under many weight vectors at once.
 
-    Weights are [lanes, size], inputs [lanes, records, …] and targets [lanes, records]. `limits` say how much of a
-    stack to hand over at a time. `why_not_stacked` is set if lanes and records go through a loop.
+    Weights are [lanes, size], inputs [lanes, records, …] and targets [lanes, records]. `why_not_stacked` is set if
+    lanes and records go through a loop.
     """
 
-    limits: BlockLimits
     is_linear_chain = False
     why_not_stacked: str | None = None
 
@@ -47,6 +48,18 @@ class Network(ABC):
         self.initial_weights = torch.cat([parameter.detach().flatten() for parameter in trained.values()])
         self.size = len(self.initial_weights)
         self._sizes = [shape.numel() for shape in self.shapes.values()]
+
+    @property
+    def limits(self) -> BlockLimits:
+        """How much of a stack to hand over at a time. That halves whenever the device runs out of memory."""
+        limits, since = self._limits, _halvings() - self._earlier_halvings
+        if since <= 0:
+            return limits
+        return replace(limits, units=max(1, limits.units >> since), lanes=max(1, limits.lanes >> since))
+
+    @limits.setter
+    def limits(self, limits: BlockLimits) -> None:
+        self._limits, self._earlier_halvings = limits, _halvings()
 
     def split(self, weights: Tensor) -> list[Tensor]:
         """Views of [..., size] as the model's tensors [..., *shape]."""
@@ -126,3 +139,7 @@ class Network(ABC):
     @abstractmethod
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
         """Σ factor·gradient without clipping, [lanes, size]."""
+
+
+def _halvings() -> int:
+    return 0 if (device := current_device()) is None else device.halvings

@@ -36,7 +36,7 @@ def why_not_stacked(module: nn.Module, task: Task, input_shape: tuple[int, ...])
     """None if it can be. It is tried on made-up records, so every worker decides alike and no private one has a say."""
     module = copy.deepcopy(module).cpu()
     try:
-        with seeded_torch(0), blamed_on_model():
+        with torch.device("cpu"), seeded_torch(0), blamed_on_model():
             return _difference(module, task, input_shape)
     except ModelError as error:
         return "under torch.func " + str(error).removeprefix("model: ").partition(". ")[0].rstrip(".")

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from privfed.devices import within_memory
 from privfed.models.adapted import Adapted
 from privfed.models.building import build_model
 from privfed.models.networks.architectures import network_for
@@ -59,3 +60,18 @@ def test_more_lanes_and_records_take_no_more_operations(name):
             clipped_sums(network.record_gradients(*stack), 0.5)
             taken.append(counts["operations"])
     assert 0 < taken[1] <= taken[0]
+
+
+def test_blocks_are_halved_after_memory_runs_out():
+    tried = []
+
+    def work():
+        tried.append(network.limits)
+        if len(tried) < 3:
+            raise torch.cuda.OutOfMemoryError
+
+    with standing_in():
+        network = network_for(module_named("convnet-small"), TASK, SHAPE)
+        within_memory(work)
+        assert network_for(module_named("convnet-small"), TASK, SHAPE).limits == tried[2]
+    assert (tried[2].units, tried[2].lanes) == (tried[0].units // 4, tried[0].lanes // 4)
