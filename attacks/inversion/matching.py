@@ -47,12 +47,24 @@ def match_by_cosine(
     """
     # Small updates would underflow in the cosine, and scale does not matter to it.
     observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)
-    low, high = (torch.as_tensor(bound, dtype=start.dtype, device=start.device) for bound in bounds)
 
     def mismatch(x: Tensor) -> Tensor:
         simulated = simulate(x)
         return 1 - (simulated * observed).sum(1) / simulated.norm(dim=1).clamp(min=1e-20)
 
+    return minimise(mismatch, start, bounds, steps, total_variation, learning_rate)
+
+
+def minimise(
+    mismatch: Callable[[Tensor], Tensor],
+    start: Tensor,
+    bounds: tuple[Tensor | float, Tensor | float],
+    steps: int = 1000,
+    total_variation: float = 0.0,
+    learning_rate: float = 0.3,
+) -> Reconstruction:
+    """The search of `match_by_cosine`, for any `mismatch` that maps inputs to one number for each target."""
+    low, high = (torch.as_tensor(bound, dtype=start.dtype, device=start.device) for bound in bounds)
     inputs = start.detach().clamp(low, high).requires_grad_()
     optimiser = torch.optim.Adam([inputs], lr=learning_rate)
     best, met_nan = inputs.detach().clone(), start.new_zeros(len(start), dtype=torch.bool)

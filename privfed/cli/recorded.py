@@ -19,8 +19,10 @@ def attack(
     input_shape: Annotated[str | None, Option(help="Such as 1,28,28; by default the candidates'.")] = None,
     classes: Annotated[int | None, Option(help="For a factory that asks; by default from the last tensor.")] = None,
     records: Annotated[int | None, Option(help="How many the client trained on; by default the members, or 1.")] = None,
-    local_steps: Annotated[int, Option(help="SGD steps on all of those records.")] = 1,
+    local_steps: Annotated[int, Option(help="Steps on all of those records.")] = 1,
     learning_rate: Annotated[float | None, Option(help="The client's; needed for several steps.")] = None,
+    optimizer: Annotated[str, Option(help="The client's: sgd or adam. By default the update shows it.")] = "auto",
+    momentum: Annotated[float, Option(help="SGD's; it matters for several steps.")] = 0.0,
     value_range: Annotated[
         tuple[float, float] | None, Option(help="Of inputs; by default the candidates', or -3 3.")
     ] = None,

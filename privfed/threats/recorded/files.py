@@ -1,14 +1,14 @@
 """A user's weights and candidate records, checked against the model. Nothing is unpickled."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from privfed.data import limits
 from privfed.data.arrays import pick, read_alike
@@ -26,6 +26,15 @@ class CandidateRecords:
     y: Tensor
     members: np.ndarray | None
 
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """Which are listed as non-members, and are the same record as a member."""
+        if self.members is None:
+            return np.zeros(len(self.y), bool)
+        rows = np.column_stack([self.x.flatten(1).numpy(), self.y.numpy()]) + 0.0
+        inside = {row.tobytes() for row in rows[self.members]}
+        return np.array([row.tobytes() in inside for row in rows]) & ~self.members
+
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors or .npz file, by name."""
@@ -34,46 +43,11 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         return safetensors.torch.load(read_unpacked(path, limits.ARRAY_BYTES))
     except SafetensorError as error:
+        state = f"torch.load({str(path)!r}, 'cpu', weights_only=True)" + "['state_dict']" * (path.suffix == ".ckpt")
         raise InputError(
-            f"{path.name} is neither safetensors nor .npz ({error}). Pickles such as .pt are never loaded: save the "
-            "weights with safetensors.torch.save_file, or with numpy.savez(path, *arrays)"
+            f"{path.name} is neither safetensors nor .npz ({error}). Pickles such as .pt are never loaded. If you "
+            f"trust it, convert it with numpy.savez({path.stem + '.npz'!r}, **{state})"
         ) from None
-
-
-def in_order(tensors: dict[str, Tensor]) -> list[Tensor] | None:
-    """The tensors as Flower's list, if they are named arr_0, arr_1, … as numpy.savez does."""
-    numbers = {int(found[1]): name for name in tensors if (found := re.fullmatch(r"(?:arr_)?(\d+)", name))}
-    return (
-        [tensors[numbers[number]] for number in sorted(numbers)] if tensors and len(numbers) == len(tensors) else None
-    )
-
-
-def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> dict[str, Tensor]:
-    """The tensors by the model's names. A list follows its state dict, or its parameters if it has no buffers."""
-    state, parameters = module.state_dict(), dict(module.named_parameters())
-    if (listed := in_order(tensors)) is not None:
-        names = list(parameters if len(listed) == len(parameters) else state)
-        if len(listed) > len(names):
-            raise InputError(
-                f"{path.name}: array {len(names)} has no place in the model, whose last tensor is {names[-1]!r}"
-            )
-        tensors = dict(zip(names, listed, strict=False))
-    for name in parameters:
-        if name not in tensors:
-            raise InputError(f"{path.name} has no tensor {name!r}, which the model needs. Check --model")
-    for name, tensor in tensors.items():
-        if name not in state:
-            raise InputError(f"{path.name}: tensor {name!r} is not in the model. Check --model")
-        if tensor.shape != state[name].shape:
-            raise InputError(
-                f"{path.name}: tensor {name!r} is shaped {tuple(tensor.shape)}, and the model's is "
-                f"{tuple(state[name].shape)}. Check --model and the input shape"
-            )
-        if not tensor.double().isfinite().all():
-            raise InputError(
-                f"{path.name}: tensor {name!r} holds NaN or infinity. Give weights from before it diverged"
-            )
-    return tensors
 
 
 def read_candidates(path: Path) -> CandidateRecords:

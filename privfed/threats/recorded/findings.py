@@ -1,7 +1,8 @@
 """The results of the attacks on a recorded update. Each is repeated on an undefended update, as its control."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,88 +11,152 @@ from torch import Tensor
 
 from attacks import inversion, membership
 from attacks.inversion.quality import matching
+from privfed.threats.recorded import resemblance
 from privfed.threats.recorded.files import CandidateRecords
+from privfed.threats.recorded.search import Rebuilt, Search, rebuild
 from privfed.threats.recorded.update import Update
 from privfed.threats.scoring.controls import has_succeeded
 from privfed.threats.scoring.membership import membership_fields
 from reports.figures.reconstructions import encode_images
 from reports.results import AttackResult, Guess
 
-_SHOWN = 8
+_SHOWN, _LEAST_REFERENCES, _DRAWS, _AS_CLOSE = 8, 5, 16, 0.02
 _SEEN: dict[str, Any] = {"observer": "server"}
+_UNDEFENDED = "The update is exactly that training, with no defence, so a failure is only the attack's weakness."
+_UNLIKE = (
+    "The update is not that training plus noise, so no control resembles it, and a failure shows nothing. Check "
+    "--records, --local-steps, --learning-rate, --optimizer and --momentum."
+)
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The scoring of the attacks on an `update`, against the `candidates` if there are any."""
+    """The scoring of the attacks on an `update`, against the `candidates` if there are any.
+
+    `found` is what the inversions gave, and `doubts` are reasons why any attack may have been aimed wrongly.
+    """
 
     update: Update
     candidates: CandidateRecords | None
-    bounds: tuple[float, float]
-    steps: int
-    seed: int
+    search: Search
+    found: Rebuilt | None
+    doubts: list[str]
     show_records: bool
 
-    def inversions(self, found: dict[str, Tensor]) -> Iterator[AttackResult]:
+    def inversions(self) -> Iterator[AttackResult]:
+        """Without candidates, a control resembles the update also if the search matches both as closely."""
+        if self.found is None or not self.found.records:
+            return
         x, y = self._control_records()
-        control = replace(self.update, change=self.update.undefended(x, y)).reconstructions(
-            self.bounds, self.steps, self.seed
-        )
-        known = self.candidates
-        members = None if known is None or known.members is None else known.x[known.members]
-        for name, guesses in found.items():
+        control, known = rebuild(self.update.repeated(x, y, drops_out=True), self.search), self.candidates
+        for name, guesses in self.found.records.items():
             attack = AttackResult(name=name, family="extraction", samples=self._shown(guesses), **_SEEN)
             if known is not None:
-                # With more members than reconstructions, or none marked, each is scored against its best match.
-                pool = known.x if members is None or len(members) < len(guesses) else members
-                originals = pool[matching(guesses.numpy(), pool.numpy())]
-                attack = attack.model_copy(
-                    update={**self._scored(originals, guesses), "originals": self._shown(originals)}
-                )
+                attack = attack.model_copy(update=self._scored(self._pool(len(guesses)), guesses))
                 attack.succeeded = has_succeeded(attack)
-            passed = has_succeeded(AttackResult(name=name, **_SEEN, **self._scored(x, control[name])))
-            attack.control, attack.inconclusive = "passed" if passed else "failed", not (passed or attack.succeeded)
-            yield attack
+            passed = name in control.records and has_succeeded(
+                AttackResult(name=name, **_SEEN, **self._scored(x, control.records[name]))
+            )
+            is_matched = known is None and self.found.mismatch < control.mismatch + _AS_CLOSE
+            doubt = self.doubts[0] if self.doubts else None if is_matched else self._departure
+            yield _judged(attack, passed, self.nan_warning or doubt)
 
     def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[AttackResult]:
         known = self.candidates
-        if known is None or known.members is None or known.members.all():
+        if known is None or known.members is None or known.members[scored := ~known.copies].all():
             return
-        change = self.update.undefended(known.x[known.members], known.y[known.members])
-        control = replace(self.update, change=change).membership_scores(known.x, known.y)
+        repeated = self.update.repeated(known.x[known.members], known.y[known.members], drops_out=True)
+        control = repeated.membership_scores(known.x, known.y)
         for name in scores:
-            attack, plain = (
-                AttackResult(name=name, **_SEEN, **membership_fields(membership.evaluate(own[name], known.members)))
-                for own in (scores, control)
-            )
-            attack.succeeded, attack.control = has_succeeded(attack), "passed" if has_succeeded(plain) else "failed"
-            attack.inconclusive = not (attack.succeeded or has_succeeded(plain))
-            yield attack
+            found = (membership.evaluate(own[name][scored], known.members[scored]) for own in (scores, control))
+            attack, plain = (AttackResult(name=name, **_SEEN, **membership_fields(own)) for own in found)
+            attack.succeeded = has_succeeded(attack)
+            yield _judged(attack, has_succeeded(plain), self.doubts[0] if self.doubts else self._departure)
+
+    @property
+    def nan_warning(self) -> str | None:
+        if self.found is None or not self.found.met_nan:
+            return None
+        low, high = self.search.bounds
+        return (
+            f"The search met NaN with inputs from {low:g} to {high:g}, as a root or a logarithm gives. Bound them "
+            "with --value-range LOW HIGH."
+        )
+
+    @cached_property
+    def _departure(self) -> str | None:
+        """Why a control says nothing on this update. It does only where noise is all that sets the two apart."""
+        update, known, found = self.update, self.candidates, self.found
+        replay = update.weights
+        if known is not None and known.members is not None:
+            replay = update.repeated(known.x[known.members], known.y[known.members]).change
+        elif found is not None and "cosine" in found.records:
+            replay = update.repeated(found.records["cosine"], found.labels).change
+        rest = resemblance.unexplained(update.change, replay, update.weights)
+        if resemblance.is_negligible(rest, update.change):
+            return _UNDEFENDED
+        return None if resemblance.is_noise(rest, update.change) else _UNLIKE
 
     def _control_records(self) -> tuple[Tensor, Tensor]:
-        count, generator = self.update.records, torch.Generator().manual_seed(self.seed + 1)
-        if self.candidates is not None:
-            rows = torch.randperm(len(self.candidates.y), generator=generator)[
-                torch.arange(count) % len(self.candidates.y)
-            ]
-            return self.candidates.x[rows], self.candidates.y[rows]
-        noise = torch.rand(count, *self.update.input_shape, generator=generator)
-        return self.bounds[0] + noise * (self.bounds[1] - self.bounds[0]), torch.arange(count) % self.update.classes
+        """The client's own, as far as they are known, since some records are far easier to rebuild than others."""
+        count, known = self.update.records, self.candidates
+        generator, (low, high) = torch.Generator().manual_seed(self.search.seed + 1), self.search.bounds
+        if known is None:
+            noise = torch.rand(count, *self.update.input_shape, generator=generator)
+            return low + noise * (high - low), torch.arange(count) % self.update.module.outputs
+        order = torch.randperm(len(known.y), generator=generator).numpy()
+        rows = np.resize(order if known.members is None else order[np.argsort(~known.members[order])], count)
+        return known.x[rows], known.y[rows]
 
-    def _scored(self, originals: Tensor, guesses: Tensor) -> dict[str, Any]:
-        """Beside the guess of the nearest other candidate, or without any, of the middle of the range."""
-        span, guess = self.bounds[1] - self.bounds[0], torch.full_like(originals, sum(self.bounds) / 2)
-        if self.candidates is not None:
-            distances = torch.cdist(
-                originals.flatten(1), self.candidates.x.flatten(1), compute_mode="donot_use_mm_for_euclid_dist"
-            )
-            if (others := (distances > 0).all(0)).any():
-                guess = self.candidates.x[others][distances[:, others].argmin(1)]
-        decibels = inversion.psnr(originals, guesses, span)
-        nearest = Guess(psnr=float(inversion.psnr(originals, guess, span).mean()))
-        return {"psnr": float(decibels.mean()), "exact_share": float((decibels > 40).mean()), "nearest_public": nearest}
+    def _pool(self, guesses: int) -> Tensor:
+        """What reconstructions are matched with: the members, or all candidates if too few are marked."""
+        known = self.candidates
+        assert known is not None
+        return known.x if known.members is None or known.members.sum() < guesses else known.x[known.members]
+
+    def _scored(self, pool: Tensor, guesses: Tensor) -> dict[str, Any]:
+        """Beside two guesses from candidates that are not the client's, which are matched with the pool alike.
+
+        They are those candidates' mean, and ones drawn at random. With too few, the guess is the middle of the range.
+        """
+        originals, decibels = self._matched(pool, guesses)
+        fields = {"psnr": float(decibels.mean()), "exact_share": float((decibels > 40).mean())}
+        known, middle = self.candidates, torch.full_like(guesses, sum(self.search.bounds) / 2)
+        others = guesses[:0]
+        if known is not None:
+            theirs = originals if known.members is None else torch.cat([originals, known.x[known.members]])
+            others = known.x[~_among(known.x, theirs)]
+        typical = drawn = float(self._matched(pool, middle)[1].mean())
+        if len(others) >= _LEAST_REFERENCES:
+            typical = float(self._matched(pool, others.mean(0).expand_as(guesses))[1].mean())
+            order = np.random.default_rng(self.search.seed).permutation(len(others))
+            draws = [others[rows] for rows in np.resize(order, (_DRAWS, len(guesses)))]
+            drawn = float(np.mean([self._matched(pool[~_among(pool, own)], own)[1].mean() for own in draws]))
+        guessed = {"class_mean": Guess(psnr=typical), "nearest_public": Guess(psnr=drawn)}
+        return {**fields, **guessed, "originals": self._shown(originals)}
+
+    def _matched(self, pool: Tensor, guesses: Tensor) -> tuple[Tensor, np.ndarray]:
+        """The records of the pool that go best with the guesses, one to one, and each pair's PSNR."""
+        if len(pool) < len(guesses):
+            guesses = guesses[matching(pool.numpy(), guesses.numpy())]
+        originals = pool[matching(guesses.numpy(), pool.numpy())]
+        return originals, inversion.psnr(originals, guesses, self.search.bounds[1] - self.search.bounds[0])
 
     def _shown(self, x: Tensor) -> str | None:
         if not self.show_records or x.dim() != 4:
             return None
-        return encode_images(((x[:_SHOWN] - self.bounds[0]) / (self.bounds[1] - self.bounds[0])).clamp(0, 1).numpy())
+        low, high = self.search.bounds
+        return encode_images(((x[:_SHOWN] - low) / (high - low)).clamp(0, 1).numpy())
+
+
+def _judged(attack: AttackResult, passed: bool, doubt: str | None) -> AttackResult:
+    """A control that does not resemble the update can't vouch for an attack that found nothing."""
+    attack.note = None if attack.succeeded else doubt
+    attack.control = "passed" if passed and attack.note is None else "failed"
+    attack.inconclusive = not attack.succeeded and attack.control == "failed"
+    return attack
+
+
+def _among(x: Tensor, others: Tensor) -> Tensor:
+    rows = {row.tobytes() for row in others.numpy()}
+    return torch.tensor([row.tobytes() in rows for row in x.numpy()])

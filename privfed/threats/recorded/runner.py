@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +11,20 @@ import torch
 
 import reports
 from privfed.devices import computing_on, device_named
-from privfed.errors import InputError
-from privfed.models.building import build_model
-from privfed.run_folder import check_folder, held
-from privfed.threats.recorded.files import CandidateRecords, fitted, in_order, read_candidates, read_tensors
+from privfed.errors import InputError, unknown
+from privfed.run_folder import CANDIDATES, RECONSTRUCTIONS, check_folder, held, note_on_records
+from privfed.threats.recorded.assumptions import assumed_update, notes_on
+from privfed.threats.recorded.files import CandidateRecords, read_candidates
 from privfed.threats.recorded.findings import Findings
-from privfed.threats.recorded.update import Update
+from privfed.threats.recorded.loading import Loaded, load
+from privfed.threats.recorded.search import Search, rebuild
 from privfed.version import versions
 from reports.folder import save, write_file
-from reports.results import Cell, Data
+from reports.results import Cell, Data, SkippedAttack
 
 File = str | os.PathLike[str]
 _MOST_RECORDS, _MOST_LOCAL_STEPS, _DEFAULT_RANGE = 256, 64, (-3.0, 3.0)
+_OPTIMIZERS = ("auto", "sgd", "adam")
 
 
 def attack(
@@ -42,6 +44,8 @@ def attack(
     show_records: bool = False,
     seed: int = 0,
     device: str = "auto",
+    optimizer: str = "auto",
+    momentum: float = 0.0,
 ) -> reports.Results:
     """Invert one client's update, and score `candidates` for membership. docs/attacks.md describes the arguments."""
     study = {
@@ -54,37 +58,32 @@ def attack(
     known = None if candidates is None else read_candidates(Path(candidates))
     records = records if records is not None else int(known.members.sum()) if known and known.members is not None else 1
     _check_numbers(local_steps, learning_rate, value_range, steps, records, seed)
-    update = _load(
-        model,
-        Path(before),
-        Path(after),
-        known,
-        input_shape,
-        classes,
-        min(records, _MOST_RECORDS),
-        local_steps,
-        learning_rate or 0.1,
-    )
+    _check_optimizer(optimizer, momentum)
+    shape = _shape(input_shape, known)
+    loaded = load(model, Path(before), Path(after), shape, classes)
+    if known and known.y.max() >= loaded.module.outputs:
+        raise InputError(
+            f"candidates: label {int(known.y.max())} is beyond the model's {loaded.module.outputs} classes"
+        )
+    update = assumed_update(loaded, known, shape, records, optimizer, local_steps, learning_rate, momentum)
     bounds = value_range or (
         (float(known.x.min()), float(known.x.max())) if known and known.x.min() < known.x.max() else _DEFAULT_RANGE
     )
-    findings, cell = (
-        Findings(update, known, bounds, steps, seed, show_records),
-        Cell(method="recorded update", privacy="none", seed=seed, clients=1, status="ok"),
-    )
+    search = Search(bounds, steps, seed)
+    cell = Cell(method="recorded update", privacy="none", seed=seed, clients=1, status="ok")
     with computing_on(device_named(device)):
-        found = update.reconstructions(bounds, steps, seed) if records <= _MOST_RECORDS else {}
+        found = rebuild(update, search) if records <= _MOST_RECORDS else None
         scores = update.membership_scores(known.x, known.y) if known else {}
-        cell.attacks = [*findings.memberships(scores), *(findings.inversions(found) if found else ())]
-    cell.notes = (
-        [f"Labels recovered from the update: {update.labels.tolist()}."]
-        if found
-        else [f"An update on more than {_MOST_RECORDS} records is not inverted."]
-    )
+        findings = Findings(update, known, search, found, loaded.doubts, show_records)
+        cell.attacks = [*findings.memberships(scores), *findings.inversions()]
+    skipped = found.skipped if found else {"cosine": f"An update on more than {_MOST_RECORDS} records is not inverted."}
+    cell.skipped_attacks = [SkippedAttack(name=name, reason=reason) for name, reason in skipped.items()]
+    cell.notes = [note_on_records([RECONSTRUCTIONS, CANDIDATES])] * (out is not None)
+    cell.notes += dict.fromkeys(_notes(findings, loaded, cell))
     data = Data(
         name=Path(after).name,
-        classes=list(map(str, range(update.classes))),
-        input_shape=list(update.input_shape),
+        classes=list(map(str, range(loaded.module.outputs))),
+        input_shape=list(shape),
         public_rows=0,
         private_rows=records,
         test_rows=0,
@@ -94,7 +93,10 @@ def attack(
     results = reports.Results(kind="recorded", study=study, versions=versions(), data=data, cells=[cell])
     if out is not None:
         with held(Path(out)):
-            _write(Path(out), results, {**found, "labels": update.labels}, scores)
+            arrays = {**found.records, "labels": found.labels} if found else {}
+            _write(
+                Path(out), results, arrays | {f"tokens of {name}": own for name, own in update.tokens.items()}, scores
+            )
     return results
 
 
@@ -111,41 +113,34 @@ def _check_numbers(
         raise InputError(f"value_range must be two finite numbers, the lower first, not {span}")
 
 
-def _load(
-    model: str,
-    before: Path,
-    after: Path,
-    known: CandidateRecords | None,
-    input_shape: Sequence[int] | None,
-    classes: int | None,
-    records: int,
-    local_steps: int,
-    learning_rate: float,
-) -> Update:
+def _check_optimizer(optimizer: str, momentum: float) -> None:
+    if optimizer not in _OPTIMIZERS:
+        raise unknown("optimizer", optimizer, _OPTIMIZERS)
+    if not 0 <= momentum < 1 or (momentum and optimizer == "adam"):
+        raise InputError("momentum is SGD's, and must be at least 0 and below 1")
+
+
+def _shape(input_shape: Sequence[int] | None, known: CandidateRecords | None) -> tuple[int, ...]:
     shape = tuple(input_shape or (known.x.shape[1:] if known else ()))
     if not shape or min(shape) < 1 or (known and known.x.shape[1:] != shape):
         raise InputError(
             "input_shape: give one record's shape, such as 1,28,28. It must be that of the candidates, if there are any"
         )
-    first, second = read_tensors(before), read_tensors(after)
-    last = (
-        in_order(first)
-        or [first[name] for name in sorted(first, key=lambda name: (len(name.split(".")[0]), name))]
-        or [torch.zeros(1)]
-    )[-1]
-    module = build_model(model, shape, classes or len(last.reshape(-1, *last.shape[1:])), 0).eval()
-    first, second = fitted(before, first, module), fitted(after, second, module)
-    module.load_state_dict(first, strict=False)
-    try:
-        _, classes = module(torch.zeros(1, *shape)).shape
-    except Exception as error:
-        raise InputError(f"model: it gives no logits for an input shaped {shape}: {error}") from error
-    if known and known.y.max() >= classes:
-        raise InputError(f"candidates: label {int(known.y.max())} is beyond the model's {classes} classes")
-    changes = {name: (second[name].double() - first[name].double()).float() for name, _ in module.named_parameters()}
-    if not (moved := {name: change for name, change in changes.items() if change.any()}):
-        raise InputError(f"{before.name} and {after.name} hold the same weights, so there is no update to attack")
-    return Update(module.requires_grad_(False), moved, shape, classes, records, local_steps, learning_rate)
+    return shape
+
+
+def _notes(findings: Findings, loaded: Loaded, cell: Cell) -> Iterator[str]:
+    update, known = findings.update, findings.candidates
+    yield from notes_on(update, loaded)
+    yield from filter(None, (findings.nan_warning, *(attack.note for attack in cell.attacks)))
+    yield from (f"{skipped.name} was not run. {skipped.reason}" for skipped in cell.skipped_attacks)
+    if known is not None and known.copies.any():
+        yield f"{known.copies.sum():,} non-member(s) are the same record as a member, and are left out of the AUC."
+    for name, rows in update.tokens.items():
+        yield f"Only {len(rows):,} rows of {name!r} moved, which gives away the tokens in the client's records."
+    if findings.found is not None:
+        yield f"Labels recovered from the update: {findings.found.labels.tolist()}."
+    yield from (*loaded.notes, *loaded.doubts)
 
 
 def _write(
@@ -154,10 +149,10 @@ def _write(
     save(results, folder)
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, **{name: x.numpy() for name, x in found.items()})
-    write_file(folder / "reconstructions.npz", archive.getvalue())
+    write_file(folder / RECONSTRUCTIONS, archive.getvalue())
     rows = [
         ",".join([str(row), *(f"{value:.6g}" for value in values)])
         for row, values in enumerate(zip(*scores.values(), strict=True), 1)
     ]
-    write_file(folder / "candidates.csv", "\n".join([",".join(["row", *scores]), *rows, ""]).encode())
+    write_file(folder / CANDIDATES, "\n".join([",".join(["row", *scores]), *rows, ""]).encode())
     reports.render(results, folder)

@@ -1,97 +1,110 @@
-"""One client's update, and the attacks on it."""
+"""One client's update, and what can be read from it without a search."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, func, nn
 
 from attacks import inversion
-from privfed.devices import offloaded
-from privfed.tasks import Classification, Task
+from privfed.models.adapted import Adapted
+from privfed.threats.recorded.batch_norm import Statistics, batch_statistics, norms_of
+from privfed.threats.recorded.training import Training, Weights, flat, gradients
 
-_RESTARTS, _VALUES_AT_ONCE = 2, 2**24
+_MOST_LABEL_GUESSES, _ROWS_AT_ONCE = 10, 256
 
 
 @dataclass(frozen=True)
 class Update:
-    """One client's recorded update, and how it was made.
+    """One client's recorded update, and how it is taken to have been made.
 
-    `module` holds the weights from before, and `change` is after minus before, for each parameter that moved.
+    Attributes:
+        module: The model, with the weights from before.
+        change: After minus before, for each parameter that moved.
+        statistics: Those of the client's batch, where BatchNorm's buffers give them away.
     """
 
-    module: nn.Module
-    change: dict[str, Tensor]
+    module: Adapted
+    change: Weights
+    statistics: Statistics
     input_shape: tuple[int, ...]
-    classes: int
     records: int
-    local_steps: int
-    learning_rate: float
+    training: Training
 
     @property
-    def task(self) -> Task:
-        return Classification(self.classes)
+    def weights(self) -> Weights:
+        """Those that moved, as they were before."""
+        return {name: self.module.get_parameter(name).detach() for name in self.change}
 
-    def reconstructions(self, bounds: tuple[float, float], steps: int, seed: int) -> dict[str, Tensor]:
-        """By attack: [records, …]."""
-        gradients, found = {name: -change for name, change in self.change.items()}, {}
-        weight, bias, *_ = [*gradients.values(), torch.zeros(()), torch.zeros(())]
-        if self.records == 1 and weight.shape[1:] == (math.prod(self.input_shape),) and bias.shape == weight.shape[:1]:
-            found["analytic"] = inversion.invert_linear_layer(weight[None], bias[None]).view(1, *self.input_shape)
-        start = torch.randn(_RESTARTS, self.records, *self.input_shape, generator=torch.Generator().manual_seed(seed))
-        matched = offloaded(
-            inversion.invert_by_cosine,
-            self.module,
-            {name: gradient.expand(_RESTARTS, *gradient.shape) for name, gradient in gradients.items()},
-            self.labels.expand(_RESTARTS, -1),
-            (bounds[0] + bounds[1]) / 2 + start * (bounds[1] - bounds[0]) / 4,
-            bounds,
-            steps,
-            total_variation=1e-4 if len(self.input_shape) == 3 else 0.0,
-            learning_rate=0.1 * (bounds[1] - bounds[0]),
-            local_steps=self.local_steps,
-            local_rate=self.learning_rate,
-            losses=self.task.losses,
-        )
-        found["cosine"] = matched.inputs[matched.matching_loss.argmin()]
-        return {name: x.nan_to_num(0).clamp(*bounds) for name, x in found.items()}
+    def repeated(self, x: Tensor, y: Tensor, drops_out: bool = False) -> "Update":
+        """The update that the same training on these records would make, with no defence."""
+        after = self.training.trained(self.module, list(self.change), x, y, drops_out)
+        change = {name: (after[name] - own).nan_to_num(0, 0, 0) for name, own in self.weights.items()}
+        shown = batch_statistics(self.module, after, self.training.steps)
+        statistics = {name: own.nan_to_num(0, 0, 0) for name, own in shown.items() if name in self.statistics}
+        return replace(self, change=change, statistics=statistics)
 
-    @cached_property
-    def labels(self) -> Tensor:
-        last = next((-change for change in reversed(self.change.values()) if change.shape[:1] == (self.classes,)), None)
-        if last is None:
-            return torch.arange(self.records) % self.classes
-        return inversion.recover_labels(last.reshape(self.classes, -1), self.records)
+    @property
+    def first_layer(self) -> tuple[Tensor, Tensor] | None:
+        """The changes of the weight and the bias of a linear layer that takes the inputs, if they come first."""
+        weight, bias, *_ = [*self.change.values(), torch.zeros(())]
+        is_linear = weight.shape[1:] == (math.prod(self.input_shape),) and bias.shape == weight.shape[:1]
+        return (weight, bias) if is_linear else None
+
+    @property
+    def label_guesses(self) -> list[Tensor]:
+        """The labels that the output layer shows, and then others that are worth trying where it leaves a doubt."""
+        classes, count = self.module.outputs, self.records
+        width = 1 if self.module.has_one_logit else classes
+        layers = [-own for own in reversed(self.change.values()) if own.shape[:1] == (width,)]
+        last = min(layers, key=Tensor.dim, default=None)
+        guesses = [torch.arange(count) % classes]
+        if last is not None:
+            rows = last.reshape(width, -1)
+            guesses = [inversion.recover_labels(torch.cat([-rows, rows]) if width == 1 else rows, count)]
+        if count == 1 and classes <= _MOST_LABEL_GUESSES and (last is None or last.dim() > 1):
+            guesses += list(torch.arange(classes)[:, None])
+        if count > 1 and classes == 2:  # the bias shows only which class is the more common
+            shares = np.linspace(0, count, _MOST_LABEL_GUESSES - 1).round()
+            guesses += [(torch.arange(count) >= share).long() for share in shares]
+        return [torch.tensor(own) for own in dict.fromkeys(tuple(guess.tolist()) for guess in guesses)]
+
+    @property
+    def tokens(self) -> dict[str, Tensor]:
+        """By embedding, the rows that moved, unless all did. They are the tokens in the client's records."""
+        tables = {f"{name}.weight" for name, layer in self.module.named_modules() if isinstance(layer, nn.Embedding)}
+        moved = {name: own.any(1) for name, own in self.change.items() if name in tables}
+        return {name: rows.nonzero()[:, 0] for name, rows in moved.items() if not rows.all()}
 
     def membership_scores(self, x: Tensor, y: Tensor) -> dict[str, np.ndarray]:
         """How far the update lowered each candidate's loss, and its cosine with the candidate's own descent."""
-        before, direction = self._weights, torch.cat([change.flatten() for change in self.change.values()]).double()
-        after = {name: before[name] + self.change[name] for name in before}
-        drops, cosines = [], []
-        for rows in torch.arange(len(y)).split(max(1, _VALUES_AT_ONCE // len(direction))):
-            parts = x[rows, None], y[rows, None]
-            gradients, losses = func.vmap(func.grad_and_value(self._loss), (None, 0, 0))(before, *parts)
-            drops.append(losses - func.vmap(self._loss, (None, 0, 0))(after, *parts))
-            flat = torch.cat([gradient.reshape(len(rows), -1) for gradient in gradients.values()], 1)
-            cosines.append(-nn.functional.cosine_similarity(flat.double(), direction[None], eps=1e-100))
-        return {
-            "loss-drop": torch.cat(drops).nan_to_num(0).numpy(),
-            "update-cosine": torch.cat(cosines).nan_to_num(0).numpy(),
-        }
+        module, direction = self._for_lone_records(x), nn.functional.normalize(flat(self.change).double(), 2, 0, 1e-100)
+        before = {name: own.clone().requires_grad_() for name, own in self.weights.items()}
+        after = {name: own + self.change[name] for name, own in self.weights.items()}
 
-    def undefended(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        """The change that plain SGD on these records would make, as a control."""
-        weights = self._weights
-        for _ in range(self.local_steps):
-            gradients = func.grad(self._loss)(weights, x, y)
-            weights = {name: weights[name] - self.learning_rate * gradients[name] for name in weights}
-        return {name: weights[name] - self._weights[name] for name in weights}
+        def losses(weights: Weights) -> Tensor:
+            logits = torch.cat([func.functional_call(module, weights, (part,)) for part in x.split(_ROWS_AT_ONCE)])
+            return nn.functional.cross_entropy(logits.double(), y, reduction="none")
 
-    @cached_property
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: self.module.get_parameter(name).detach() for name in self.change}
+        with torch.enable_grad():
+            own = (flat(gradients(module, before, *pair)).double() for pair in zip(x[:, None], y[:, None], strict=True))
+            cosines = torch.stack([-gradient @ direction / gradient.norm() for gradient in own])
+        scores = {"loss-drop": losses(self.weights) - losses(after), "update-cosine": cosines}
+        return {name: values.nan_to_num(0).numpy() for name, values in scores.items()}
 
-    def _loss(self, weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return self.task.losses(func.functional_call(self.module, weights, (x,))[None], y[None]).mean()
+    def _for_lone_records(self, x: Tensor) -> nn.Module:
+        """In evaluation mode, with the statistics of the client's batch, or else those of the candidates `x`."""
+        module = self.training.prepared(self.module)
+        layers = {name: layer for name, layer in norms_of(module).items() if layer.training}
+        for layer in layers.values():
+            layer.momentum, layer.track_running_stats = 1.0, True
+            layer.running_mean, layer.running_var = torch.zeros(layer.num_features), torch.ones(layer.num_features)
+        if layers and len(x) > 1:
+            module(x[:_ROWS_AT_ONCE])
+        for name in layers.keys() & self.statistics.keys():
+            layers[name].running_mean, layers[name].running_var = (
+                self.statistics[name][0],
+                self.statistics[name][1] ** 2,
+            )
+        return module.eval()

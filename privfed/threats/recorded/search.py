@@ -1,0 +1,138 @@
+"""Rebuilding the records behind a recorded update."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from attacks import inversion
+from attacks.inversion.matching import minimise
+from attacks.inversion.surrogate import guide_relus
+from privfed.devices import offloaded
+from privfed.threats.recorded.batch_norm import noted_statistics
+from privfed.threats.recorded.training import Weights, flat
+from privfed.threats.recorded.update import Update
+
+_RESTARTS, _TOTAL_VARIATION, _SHARE_FOR_LABELS = 2, 1e-4, 8
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search's range of inputs, its length and its seed."""
+
+    bounds: tuple[float, float]
+    steps: int
+    seed: int
+
+
+@dataclass
+class Rebuilt:
+    """What the inversions of one update gave.
+
+    Attributes:
+        labels: The records' labels.
+        records: By attack, [records, …].
+        skipped: By attack, why it gave nothing.
+        mismatch: How far the update of the searched records is from the real one, where 0 is the same.
+        met_nan: Whether the search ever did.
+    """
+
+    labels: Tensor
+    records: dict[str, Tensor] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    mismatch: float = torch.inf
+    met_nan: bool = False
+
+
+def rebuild(update: Update, search: Search) -> Rebuilt:
+    """Run each inversion that applies."""
+    found, shape = Rebuilt(update.label_guesses[0]), update.input_shape
+    if not _is_smooth(update, search):
+        found.skipped["cosine"] = "The model has no gradient in its inputs, as with tokens, so they can't be searched."
+        return found
+    if update.records == 1 and (layer := update.first_layer):
+        found.records["analytic"] = inversion.invert_linear_layer(*layer).view(1, *shape)
+    try:
+        _add_cosine(found, update, search)
+    except RuntimeError as error:
+        found.skipped["cosine"] = f"The model could not be differentiated twice: {str(error)[:200]}"
+    found.records = {name: x.nan_to_num(0).clamp(*search.bounds) for name, x in found.records.items()}
+    return found
+
+
+def _is_smooth(update: Update, search: Search) -> bool:
+    x = torch.full((2, *update.input_shape), search.bounds[0], requires_grad=True)
+    with torch.enable_grad():
+        return update.module(x).requires_grad
+
+
+def _add_cosine(found: Rebuilt, update: Update, search: Search) -> None:
+    """Where the labels are in doubt, a short search with each guess chooses."""
+    (low, high), guesses = search.bounds, torch.stack(update.label_guesses)
+    generator = torch.Generator().manual_seed(search.seed)
+    noise = torch.randn(_RESTARTS, update.records, *update.input_shape, generator=generator)
+    start = (low + high) / 2 + noise * (high - low) / 4
+    if len(guesses) > 1:
+        starts, steps = start[[0] * len(guesses)], search.steps // _SHARE_FOR_LABELS
+        found.labels = guesses[
+            offloaded(_matched, update, guesses, starts, search.bounds, steps).matching_loss.argmin()
+        ]
+    matched = offloaded(_matched, update, found.labels.expand(_RESTARTS, -1), start, search.bounds, search.steps)
+    found.records["cosine"] = matched.inputs[matched.matching_loss.argmin()]
+    found.mismatch, found.met_nan = float(matched.matching_loss.min()), bool(matched.met_nan.any())
+
+
+def _matched(
+    update: Update, labels: Tensor, start: Tensor, bounds: tuple[float, float], steps: int
+) -> inversion.Reconstruction:
+    one = mismatch_with(update)
+
+    def mismatch(x: Tensor) -> Tensor:
+        return torch.stack([one(*pair) for pair in zip(x, labels, strict=True)])
+
+    is_image = len(update.input_shape) == 3 and min(update.input_shape[1:]) > 1
+    with torch.backends.cudnn.flags(enabled=False):  # its recurrent layers have no second derivative
+        return minimise(mismatch, start, bounds, steps, _TOTAL_VARIATION * is_image, 0.1 * (bounds[1] - bounds[0]))
+
+
+def mismatch_with(update: Update) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function of records and their labels, which is 0 where training on them gives the update."""
+    module = update.training.prepared(update.module)
+    guide_relus(module)
+    weights = {name: module.get_parameter(name).detach().requires_grad_() for name in update.change}
+    distance = (_by_signs if update.training.optimizer == "adam" else _by_cosine)(update.change, weights)
+
+    def mismatch(x: Tensor, y: Tensor) -> Tensor:
+        with noted_statistics(module) as noted:
+            total = distance(update.training.descent(module, weights, x, y))
+        for name in (name for name in update.statistics if name in noted):
+            shown, own = update.statistics[name], torch.stack(noted[name]).mean(0)
+            total = total + (own - shown).square().sum() / shown.square().sum() / len(update.statistics)
+        return total
+
+    return mismatch
+
+
+def _by_cosine(change: Weights, weights: Weights) -> Callable[[Weights], Tensor]:
+    """1 − the cosine, apart from the direction of the weights, along which weight decay moves them."""
+    decay = nn.functional.normalize(flat(weights).detach(), dim=0)
+    observed = nn.functional.normalize(flat(change).double(), dim=0, eps=1e-300).float()
+    observed = nn.functional.normalize(observed - (observed @ decay) * decay, dim=0)
+
+    def distance(descent: Weights) -> Tensor:
+        own = flat(descent)
+        return 1 - own @ observed / (own - (own @ decay) * decay).norm().clamp(min=1e-20)
+
+    return distance
+
+
+def _by_signs(change: Weights, weights: Weights) -> Callable[[Weights], Tensor]:
+    """Adam keeps little but each gradient's sign. This is the share of a descent that goes the wrong way."""
+    signs = {name: own.sign() for name, own in change.items()}
+
+    def distance(descent: Weights) -> Tensor:
+        agreeing = ((own * signs[name]).sum() / own.abs().sum().clamp(min=1e-20) for name, own in descent.items())
+        return 1 - torch.stack(list(agreeing)).mean()
+
+    return distance
