@@ -147,13 +147,3 @@ def unfinished(results: Results) -> list[str]:
         f"{method} ({f'{level} level, ' * (level != 'none')}{words.at_epsilons(tuple(sorted(at)))}) {status}: {reason}"
         for (status, method, level, reason), at in sorted(places.items(), key=lambda item: item[0][0])
     ]
-
-
-def recorded(results: Results) -> str:
-    """Whether a recorded update leaks."""
-    attacks = Point(results.cells, results.data).attacks
-    if won := [words.attack_name(attack) for attack in attacks if attack.succeeded]:
-        return f"It leaks: {words.listed(won)} clearly beat a guess."
-    if results.study.get("candidates"):
-        return "No attack clearly beat a guess, which is no evidence of privacy."
-    return "Without candidates nothing can be scored. Compare reconstructions.npz with the client's records."

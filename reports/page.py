@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from reports import audit_wording, findings, who_pays, wording
+from reports import audit_wording, findings, recorded, who_pays, wording
 from reports.audits import Audit
 from reports.cautions import cautions
 from reports.figures import attack_success, epsilons, leaks, reconstructions, roc, style, traffic, utility
@@ -94,6 +94,7 @@ def _render(template: str, in_notebook: bool, **values: object) -> tuple[str, di
         verdicts=audit_wording,
         findings=findings,
         who_pays=who_pays,
+        recorded=recorded,
         figures=_FIGURES,
         image=image,
         colour=style.colour,

@@ -15,7 +15,7 @@ class Reconstruction:
     Attributes:
         inputs: The best that were found.
         matching_loss: 1 − the cosine between their message and the observed one.
-        met_nan: Whether the objective was ever NaN or infinite.
+        met_nan: Whether the objective was ever NaN or infinite, or its slope NaN.
     """
 
     inputs: Tensor
@@ -81,7 +81,7 @@ def minimise(
                 objective[better],
                 matching[better],
             )
-            met_nan |= ~objective.isfinite()
+            met_nan |= ~objective.isfinite() | slope.isnan().reshape(len(slope), -1).any(1)
             inputs.grad = slope.nan_to_num(0).sign()
             optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * k / 8 for k in (3, 5, 7))
             optimiser.step()

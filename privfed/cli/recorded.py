@@ -23,6 +23,7 @@ def attack(
     learning_rate: Annotated[float | None, Option(help="The client's; needed for several steps.")] = None,
     optimizer: Annotated[str, Option(help="The client's: sgd or adam. By default the update shows it.")] = "auto",
     momentum: Annotated[float, Option(help="SGD's; it matters for several steps.")] = 0.0,
+    batch_norm: Annotated[str, Option(help="Its mode: train or eval. By default its buffers show it.")] = "auto",
     value_range: Annotated[
         tuple[float, float] | None, Option(help="Of inputs; by default the candidates', or -3 3.")
     ] = None,

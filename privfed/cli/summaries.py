@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len, set_cell_size
 
 from privfed.cli.output import print_table, say
-from reports import Results, findings, wording
+from reports import Results, findings, recorded, wording
 from reports.cautions import cautions
 from reports.summary import Point, Section, sections
 
@@ -46,11 +46,19 @@ def print_study(results: Results, names_attacks: bool) -> None:
 def print_recorded(results: Results) -> None:
     """Print what each attack on a recorded update achieved."""
     attacks = Point(results.cells, results.data).attacks
-    rows = [(wording.attack_name(attack), wording.outcome(attack), attack.first.control) for attack in attacks]
-    say(findings.recorded(results))
-    print_table(("attack", "result", "control on an undefended update"), rows)
-    for note in results.cells[0].notes:
-        say(note)
+    rows = [
+        (wording.attack_name(attack), recorded.verdict(attack), wording.outcome(attack), attack.first.control)
+        for attack in attacks
+    ]
+    say(recorded.headline(results))
+    if rows:
+        print_table(("attack", "verdict", "measured", "control"), rows)
+    for reason, names in recorded.reasons(results).items():
+        say(f"! {names}: {reason}")
+    for note in recorded.notes(results):
+        say(f"- {note}")
+    for warning in results.data.assumptions:
+        say(f"! {warning}")
 
 
 def _table(section: Section, most: int) -> list[str]:

@@ -41,6 +41,14 @@ def users_line(error: BaseException) -> str:
     return _place(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
+def first_fault(module: nn.Module, x: Tensor) -> str | None:
+    """NaN or infinity, with the line that first made it, if the outputs for `x` hold any."""
+    with torch.no_grad(), _FirstFaults() as faults:
+        outputs = module(x)
+    kind = "NaN" if outputs.isnan().any() else "infinity"
+    return None if outputs.isfinite().all() else kind + faults.places.get(kind, "")
+
+
 def check_finite(module: nn.Module, x: Tensor, loss: Callable[[Tensor], Tensor] | None = None) -> None:
     """Raise a `ModelError` if the outputs for `x` are not finite, or the gradients of `loss(outputs)`.
 

@@ -1,5 +1,7 @@
 """Working out how a client trained, from what the user says and what the update shows."""
 
+from dataclasses import dataclass
+
 import torch
 
 from privfed.errors import InputError, ModelError
@@ -9,32 +11,37 @@ from privfed.threats.recorded.loading import Loaded
 from privfed.threats.recorded.resemblance import cosine, has_even_steps
 from privfed.threats.recorded.training import Optimizer, Training, flat
 from privfed.threats.recorded.update import Update
+from reports.wording import counted
 
 _USUAL_RATE, _CLEAR_FIT, _CLEARLY_BETTER = 0.1, 0.5, 0.01
 
 
-def assumed_update(
-    loaded: Loaded,
-    known: CandidateRecords | None,
-    shape: tuple[int, ...],
-    records: int,
-    optimizer: str,
-    steps: int,
-    rate: float | None,
-    momentum: float,
-) -> Update:
+@dataclass(frozen=True)
+class Stated:
+    """What the user says of the client's training. `optimizer` and `batch_norm` may be "auto"."""
+
+    records: int
+    steps: int
+    rate: float | None
+    optimizer: str
+    momentum: float
+    batch_norm: str
+
+
+def assumed_update(loaded: Loaded, known: CandidateRecords | None, shape: tuple[int, ...], stated: Stated) -> Update:
     """The update with its likeliest training. Where the members are known, repeating each on them decides.
 
     That tells the attack only how the client trained, which a real server knows.
     """
+    records, steps, momentum = stated.records, stated.steps, stated.momentum
     statistics, even = batch_statistics(loaded.module, loaded.after, steps), has_even_steps(loaded.change)
     kinds: list[Optimizer] = ["adam", "sgd"] if even and not momentum else ["sgd", "adam"]
     rates = {"sgd": _USUAL_RATE, "adam": float(flat(loaded.change).abs().max()) / steps}
     trainings = [
-        Training(kind, steps, rate or rates[kind], momentum * (kind == "sgd"), mode)
+        Training(kind, steps, stated.rate or rates[kind], momentum * (kind == "sgd"), mode)
         for kind in kinds
-        for mode in _modes(loaded, tuple(statistics), shape, records)
-        if optimizer in ("auto", kind)
+        for mode in _modes(loaded, tuple(statistics), shape, stated)
+        if stated.optimizer in ("auto", kind)
     ]
     updates = [Update(loaded.module, loaded.change, statistics, shape, records, own) for own in trainings]
     if known is None or known.members is None or len(updates) == 1 or known.members.sum() != records:
@@ -44,30 +51,58 @@ def assumed_update(
     return updates[fits.index(max(fits)) if max(fits) > max(_CLEAR_FIT, fits[0] + _CLEARLY_BETTER) else 0]
 
 
-def notes_on(update: Update, loaded: Loaded) -> list[str]:
+def notes_on(update: Update, loaded: Loaded, stated: Stated) -> list[str]:
     """What was assumed, for the terminal and the page."""
-    training, counted = update.training, counted_steps(loaded.module, loaded.after)
-    notes = [f"The update is attacked as {training} on {update.records} record(s)."]
+    training, batches = update.training, counted_steps(loaded.module, loaded.after)
+    notes = [f"The update is attacked as {training} on {counted(update.records, 'record')}."]
+    if training.optimizer == "adam" and stated.optimizer == "auto":
+        notes[0] += " It fits that better than SGD, as RMSprop and sign SGD would too. --optimizer sets it."
     if norms_of(update.module):
-        why = "its buffers moved" if update.statistics else "the files do not show its buffers moving"
-        notes.append(f"BatchNorm is taken to be in {'training' if training.batch_norms else 'evaluation'} mode: {why}.")
-    if counted > training.steps:
-        notes.append(f"BatchNorm counted {counted} batches. Give --local-steps and --learning-rate.")
+        mode = "training" if training.batch_norms else "evaluation"
+        notes.append(f"BatchNorm is taken to be in {mode} mode: {_why_that_mode(update, loaded, stated)}.")
+    if batches > training.steps:
+        notes.append(f"BatchNorm counted {batches} batches. Give --local-steps and --learning-rate.")
     return notes
 
 
-def _modes(loaded: Loaded, moved: tuple[str, ...], shape: tuple[int, ...], records: int) -> list[tuple[str, ...]]:
+def _why_that_mode(update: Update, loaded: Loaded, stated: Stated) -> str:
+    if stated.batch_norm != "auto":
+        return "--batch-norm says so"
+    if update.statistics:
+        return "its buffers moved" if update.training.batch_norms else "that fits better, although its buffers moved"
+    return (
+        "the files lack its buffers, so check that and set --batch-norm"
+        if _unshown(loaded)
+        else "its buffers did not move"
+    )
+
+
+def _unshown(loaded: Loaded) -> tuple[str, ...]:
+    return tuple(name for name in norms_of(loaded.module) if f"{name}.running_mean" not in loaded.after)
+
+
+def _modes(loaded: Loaded, moved: tuple[str, ...], shape: tuple[int, ...], stated: Stated) -> list[tuple[str, ...]]:
     """Which BatchNorm layers may have been in training mode, the likeliest first. Those whose buffers moved were."""
-    unshown = tuple(name for name in norms_of(loaded.module) if f"{name}.running_mean" not in loaded.after)
-    if not (training := moved + unshown):
+    is_stated = stated.batch_norm == "train"
+    training = tuple(norms_of(loaded.module)) if is_stated else moved + _unshown(loaded)
+    if not training or stated.batch_norm == "eval":
         return [()]
-    try:
-        Training("sgd", 1, 0, batch_norms=training).prepared(loaded.module)(torch.zeros(records, *shape))
-    except ModelError as error:
-        if moved:
+    if stated.records == 1 and not _takes_one_record(loaded, training, shape):
+        if moved or is_stated:
             raise InputError(
-                f"records: BatchNorm's buffers moved, and it can't train on {records} record(s). Give the client's "
+                "records: BatchNorm was in training mode, and this one can't train on one record. Give the client's "
                 "number with --records"
-            ) from error
+            )
         return [()]
-    return [training, ()]
+    return [training] if is_stated else [training, ()]
+
+
+def _takes_one_record(loaded: Loaded, batch_norms: tuple[str, ...], shape: tuple[int, ...]) -> bool:
+    module = Training("sgd", 1, 0, batch_norms=batch_norms).prepared(loaded.module)
+    try:
+        module(torch.zeros(1, *shape))
+    except ModelError as error:
+        if "value per channel" not in str(error):
+            raise
+        return False
+    return True

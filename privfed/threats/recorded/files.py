@@ -16,6 +16,7 @@ from privfed.data.formats.npz import Archive
 from privfed.data.formats.stored import read_unpacked
 from privfed.data.scores_file import read_candidate_table
 from privfed.errors import InputError
+from privfed.threats.recorded.pickles import refusal
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,13 @@ class CandidateRecords:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors or .npz file, by name."""
     if path.suffix.lower() == ".npz":
-        return {name: _as_tensor(path, name, array) for name, array in Archive(path).items()}
+        if not (archive := Archive(path)):
+            raise refusal(path, "it holds no arrays")
+        return {name: _as_tensor(path, name, array) for name, array in archive.items()}
     try:
         return safetensors.torch.load(read_unpacked(path, limits.ARRAY_BYTES))
     except SafetensorError as error:
-        state = f"torch.load({str(path)!r}, 'cpu', weights_only=True)" + "['state_dict']" * (path.suffix == ".ckpt")
-        raise InputError(
-            f"{path.name} is neither safetensors nor .npz ({error}). Pickles such as .pt are never loaded. If you "
-            f"trust it, convert it with numpy.savez({path.stem + '.npz'!r}, **{state})"
-        ) from None
+        raise refusal(path, str(error)) from None
 
 
 def read_candidates(path: Path) -> CandidateRecords:
@@ -58,7 +57,7 @@ def read_candidates(path: Path) -> CandidateRecords:
     x, y, *members = (
         _as_tensor(path, name, array) for name, array in zip(names, read_alike(path.name, arrays, names), strict=True)
     )
-    if x.dim() < 2 or not x.float().isfinite().all():
+    if x.dim() < 2 or not x.numel() or not x.float().isfinite().all():
         raise InputError(f"{path.name}: 'x' must hold finite records shaped as the model takes them, one for each row")
     if y.numel() != len(y) or (y.double() % 1 != 0).any() or y.double().min() < 0:
         raise InputError(f"{path.name}: 'y' must hold one class number from 0 for each record")

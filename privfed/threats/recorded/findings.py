@@ -11,6 +11,7 @@ from torch import Tensor
 
 from attacks import inversion, membership
 from attacks.inversion.quality import matching
+from privfed.models.faults import first_fault
 from privfed.threats.recorded import resemblance
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.search import Rebuilt, Search, rebuild
@@ -23,9 +24,12 @@ from reports.results import AttackResult, Guess
 _SHOWN, _LEAST_REFERENCES, _DRAWS, _AS_CLOSE = 8, 5, 16, 0.02
 _SEEN: dict[str, Any] = {"observer": "server"}
 _UNDEFENDED = "The update is exactly that training, with no defence, so a failure is only the attack's weakness."
+_WEAK = "The attack fails with no defence too, so its failure shows nothing."
+_FEW = "The AUC is nearer to the control's than to chance. More members and candidates would tell the two apart."
+_SIGNS = "Of Adam's step the inversions read only the signs, so a poor reconstruction shows nothing."
 _UNLIKE = (
     "The update is not that training plus noise, so no control resembles it, and a failure shows nothing. Check "
-    "--records, --local-steps, --learning-rate, --optimizer and --momentum."
+    "--records, --local-steps, --learning-rate, --optimizer, --momentum and --batch-norm."
 )
 
 
@@ -59,7 +63,8 @@ class Findings:
             )
             is_matched = known is None and self.found.mismatch < control.mismatch + _AS_CLOSE
             doubt = self.doubts[0] if self.doubts else None if is_matched else self._departure
-            yield _judged(attack, passed, self.nan_warning or doubt)
+            signs = _SIGNS if self.update.training.optimizer == "adam" else None
+            yield _judged(attack, passed, self.nan_warning or signs or doubt)
 
     def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[AttackResult]:
         known = self.candidates
@@ -71,16 +76,20 @@ class Findings:
             found = (membership.evaluate(own[name][scored], known.members[scored]) for own in (scores, control))
             attack, plain = (AttackResult(name=name, **_SEEN, **membership_fields(own)) for own in found)
             attack.succeeded = has_succeeded(attack)
-            yield _judged(attack, has_succeeded(plain), self.doubts[0] if self.doubts else self._departure)
+            is_close = has_succeeded(plain) and (attack.auc or 0) - 0.5 > ((plain.auc or 0) - 0.5) / 2
+            doubt = self.doubts[0] if self.doubts else self._departure
+            yield _judged(attack, has_succeeded(plain), doubt or (_FEW if is_close else None))
 
-    @property
+    @cached_property
     def nan_warning(self) -> str | None:
         if self.found is None or not self.found.met_nan:
             return None
         low, high = self.search.bounds
+        ends = torch.tensor([low, (low + high) / 2, high]).float().view(3, *[1] * len(self.update.input_shape))
+        fault = first_fault(self.update.module, ends.expand(3, *self.update.input_shape))
+        cause = f"The model gives {fault}" if fault else "A root, a logarithm or a division in the model can give it"
         return (
-            f"The search met NaN with inputs from {low:g} to {high:g}, as a root or a logarithm gives. Bound them "
-            "with --value-range LOW HIGH."
+            f"The search met NaN with inputs from {low:g} to {high:g}. {cause}. Bound them with --value-range LOW HIGH."
         )
 
     @cached_property
@@ -151,7 +160,7 @@ class Findings:
 
 def _judged(attack: AttackResult, passed: bool, doubt: str | None) -> AttackResult:
     """A control that does not resemble the update can't vouch for an attack that found nothing."""
-    attack.note = None if attack.succeeded else doubt
+    attack.note = None if attack.succeeded else doubt or (None if passed else _WEAK)
     attack.control = "passed" if passed and attack.note is None else "failed"
     attack.inconclusive = not attack.succeeded and attack.control == "failed"
     return attack

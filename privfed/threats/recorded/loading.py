@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from privfed.errors import InputError, ModelError
 from privfed.models.adapted import Adapted
 from privfed.models.building import build_model
+from privfed.threats.recorded.batch_norm import norms_of
 from privfed.threats.recorded.files import read_tensors
 from privfed.threats.recorded.names import fitted, in_order, lacks
 
@@ -51,6 +52,15 @@ def load(model: str, before: Path, after: Path, shape: tuple[int, ...], classes:
             doubts.append(f"The factory draws {random[0]!r} at random, so it may not be the client's. Let it load it.")
     if kept := [name for name in parameters if name in first and name not in second]:
         notes.append(f"{len(kept)} tensor(s) that {after.name} lacks, such as {kept[0]!r}, are taken as unchanged.")
+    if (
+        norms_of(module)
+        and any("_module" in name.split(".") for name in sent)
+        and not any("running_" in name for name in sent)
+    ):
+        doubts.append(
+            "The files are from Opacus, whose ModuleValidator.fix turns BatchNorm into GroupNorm under the same names. "
+            "If the client used it, do so in the factory."
+        )
     starts = {name: first.get(name, own.detach().clone()) for name, own in parameters.items() if name in second}
     module.load_state_dict(first, strict=False)
     changes = {name: (second[name].double() - start.double()).float() for name, start in starts.items()}

@@ -11,7 +11,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from privfed.errors import InputError
 
 # What Opacus, DataParallel, torch.compile, FSDP, checkpointing and PEFT put into a name.
-_WRAPPERS = {"_module", "module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "default"}
+_WRAPPERS = {"_module", "module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+_WRAPPERS |= {"default", "modules_to_save", "base_layer"}
 _UNTRAINED_COPY = re.compile(r"ema|average|teacher|target|global")
 
 Name = tuple[str, ...]
@@ -27,7 +28,7 @@ def in_order(tensors: dict[str, Tensor]) -> list[Tensor] | None:
 
 def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> tuple[dict[str, Tensor], list[str]]:
     """The file's tensors by the model's names, which may be only some, and the names of those outside the model."""
-    state, listed = module.state_dict(keep_vars=True), in_order(tensors)
+    state, listed = _state(module), in_order(tensors)
     outside: list[str] = []
     if listed is not None:
         tensors = _from_list(path, listed, module)
@@ -58,12 +59,16 @@ def lacks(path: Path, name: str) -> InputError:
     )
 
 
+def _state(module: nn.Module) -> dict[str, Tensor]:
+    return {name: own for name, own in module.state_dict(keep_vars=True).items() if isinstance(own, Tensor)}
+
+
 def _fits(tensor: Tensor, own: Tensor) -> bool:
     return tensor.shape == own.shape or tensor.numel() == own.numel() == 1
 
 
 def _from_list(path: Path, listed: list[Tensor], module: nn.Module) -> dict[str, Tensor]:
-    state = module.state_dict()
+    state = _state(module)
     orders = list(_orders(module))
     for names in orders:
         if len(names) == len(listed) and all(map(_fits, listed, map(state.__getitem__, names))):
@@ -80,7 +85,7 @@ def _from_list(path: Path, listed: list[Tensor], module: nn.Module) -> dict[str,
 
 def _orders(module: nn.Module) -> Iterator[list[str]]:
     """The lists that clients send: parameters, the whole state, or one without the frozen or local tensors."""
-    state, parameters = list(module.state_dict()), dict(module.named_parameters())
+    state, parameters = list(_state(module)), dict(module.named_parameters())
     norms = {name for name, layer in module.named_modules() if isinstance(layer, _BatchNorm)}
     yield list(parameters)
     yield state

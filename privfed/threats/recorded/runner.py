@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import reports
 from privfed.devices import computing_on, device_named
 from privfed.errors import InputError, unknown
 from privfed.run_folder import CANDIDATES, RECONSTRUCTIONS, check_folder, held, note_on_records
-from privfed.threats.recorded.assumptions import assumed_update, notes_on
+from privfed.threats.recorded.assumptions import Stated, assumed_update, notes_on
+from privfed.threats.recorded.faults import users_faults
 from privfed.threats.recorded.files import CandidateRecords, read_candidates
 from privfed.threats.recorded.findings import Findings
 from privfed.threats.recorded.loading import Loaded, load
@@ -21,10 +23,15 @@ from privfed.threats.recorded.search import Search, rebuild
 from privfed.version import versions
 from reports.folder import save, write_file
 from reports.results import Cell, Data, SkippedAttack
+from reports.wording import attack_names, capital
 
 File = str | os.PathLike[str]
 _MOST_RECORDS, _MOST_LOCAL_STEPS, _DEFAULT_RANGE = 256, 64, (-3.0, 3.0)
-_OPTIMIZERS = ("auto", "sgd", "adam")
+_OPTIMIZERS, _MODES = ("auto", "sgd", "adam"), ("auto", "train", "eval")
+_SHOWS = {
+    False: "The report and results.json list the recovered labels.",
+    True: "The report, its figures and results.json show records and labels too.",
+}
 
 
 def attack(
@@ -46,6 +53,7 @@ def attack(
     device: str = "auto",
     optimizer: str = "auto",
     momentum: float = 0.0,
+    batch_norm: str = "auto",
 ) -> reports.Results:
     """Invert one client's update, and score `candidates` for membership. docs/attacks.md describes the arguments."""
     study = {
@@ -57,29 +65,32 @@ def attack(
         check_folder(Path(out))
     known = None if candidates is None else read_candidates(Path(candidates))
     records = records if records is not None else int(known.members.sum()) if known and known.members is not None else 1
-    _check_numbers(local_steps, learning_rate, value_range, steps, records, seed)
-    _check_optimizer(optimizer, momentum)
+    _check_numbers(local_steps, learning_rate, value_range, steps, records, seed, classes)
+    _check_training(stated := Stated(records, local_steps, learning_rate, optimizer, momentum, batch_norm))
     shape = _shape(input_shape, known)
-    loaded = load(model, Path(before), Path(after), shape, classes)
+    with users_faults():
+        loaded = load(model, Path(before), Path(after), shape, classes)
     if known and known.y.max() >= loaded.module.outputs:
         raise InputError(
             f"candidates: label {int(known.y.max())} is beyond the model's {loaded.module.outputs} classes"
         )
-    update = assumed_update(loaded, known, shape, records, optimizer, local_steps, learning_rate, momentum)
     bounds = value_range or (
         (float(known.x.min()), float(known.x.max())) if known and known.x.min() < known.x.max() else _DEFAULT_RANGE
     )
     search = Search(bounds, steps, seed)
     cell = Cell(method="recorded update", privacy="none", seed=seed, clients=1, status="ok")
-    with computing_on(device_named(device)):
-        found = rebuild(update, search) if records <= _MOST_RECORDS else None
+    with computing_on(device_named(device)), users_faults():
+        update = assumed_update(loaded, known, shape, stated)
         scores = update.membership_scores(known.x, known.y) if known else {}
+        found = rebuild(update, search) if records <= _MOST_RECORDS else None
         findings = Findings(update, known, search, found, loaded.doubts, show_records)
         cell.attacks = [*findings.memberships(scores), *findings.inversions()]
+        nan_warning = findings.nan_warning
     skipped = found.skipped if found else {"cosine": f"An update on more than {_MOST_RECORDS} records is not inverted."}
     cell.skipped_attacks = [SkippedAttack(name=name, reason=reason) for name, reason in skipped.items()]
-    cell.notes = [note_on_records([RECONSTRUCTIONS, CANDIDATES])] * (out is not None)
-    cell.notes += dict.fromkeys(_notes(findings, loaded, cell))
+    cell.notes = list(
+        dict.fromkeys(filter(None, [*notes_on(update, loaded, stated), nan_warning, *_notes(findings, loaded, cell)]))
+    )
     data = Data(
         name=Path(after).name,
         classes=list(map(str, range(loaded.module.outputs))),
@@ -90,6 +101,8 @@ def attack(
         majority_accuracy=0,
         majority_balanced_accuracy=0,
     )
+    if out is not None:
+        data.assumptions = [note_on_records([RECONSTRUCTIONS, CANDIDATES]), _SHOWS[show_records]]
     results = reports.Results(kind="recorded", study=study, versions=versions(), data=data, cells=[cell])
     if out is not None:
         with held(Path(out)):
@@ -101,7 +114,13 @@ def attack(
 
 
 def _check_numbers(
-    local_steps: int, rate: float | None, span: tuple[float, float] | None, steps: int, records: int, seed: int
+    local_steps: int,
+    rate: float | None,
+    span: tuple[float, float] | None,
+    steps: int,
+    records: int,
+    seed: int,
+    classes: int | None,
 ) -> None:
     if not 1 <= local_steps <= _MOST_LOCAL_STEPS or min(steps, records) < 1 or not 0 <= seed < 2**62:
         raise InputError(
@@ -109,14 +128,18 @@ def _check_numbers(
         )
     if (rate is None and local_steps > 1) or (rate is not None and not 0 < rate < math.inf):
         raise InputError("learning_rate: give the client's, above 0. It is needed to replay several local steps")
+    if classes is not None and classes < 1:
+        raise InputError(f"classes must be at least 1, not {classes}")
     if span is not None and not -math.inf < span[0] < span[1] < math.inf:
         raise InputError(f"value_range must be two finite numbers, the lower first, not {span}")
 
 
-def _check_optimizer(optimizer: str, momentum: float) -> None:
-    if optimizer not in _OPTIMIZERS:
-        raise unknown("optimizer", optimizer, _OPTIMIZERS)
-    if not 0 <= momentum < 1 or (momentum and optimizer == "adam"):
+def _check_training(stated: Stated) -> None:
+    if stated.optimizer not in _OPTIMIZERS:
+        raise unknown("optimizer", stated.optimizer, _OPTIMIZERS)
+    if stated.batch_norm not in _MODES:
+        raise unknown("batch_norm", stated.batch_norm, _MODES)
+    if not 0 <= stated.momentum < 1 or (stated.momentum and stated.optimizer == "adam"):
         raise InputError("momentum is SGD's, and must be at least 0 and below 1")
 
 
@@ -131,15 +154,21 @@ def _shape(input_shape: Sequence[int] | None, known: CandidateRecords | None) ->
 
 def _notes(findings: Findings, loaded: Loaded, cell: Cell) -> Iterator[str]:
     update, known = findings.update, findings.candidates
-    yield from notes_on(update, loaded)
-    yield from filter(None, (findings.nan_warning, *(attack.note for attack in cell.attacks)))
-    yield from (f"{skipped.name} was not run. {skipped.reason}" for skipped in cell.skipped_attacks)
+    yield from filter(None, (attack.note for attack in cell.attacks))
+    yield from (
+        f"{capital(attack_names([skipped.name]))} was not run. {skipped.reason}" for skipped in cell.skipped_attacks
+    )
+    if known is not None and not any(attack.auc is not None for attack in cell.attacks):
+        yield "Membership was not scored, which takes both members and other candidates, marked in 'member'."
     if known is not None and known.copies.any():
         yield f"{known.copies.sum():,} non-member(s) are the same record as a member, and are left out of the AUC."
     for name, rows in update.tokens.items():
         yield f"Only {len(rows):,} rows of {name!r} moved, which gives away the tokens in the client's records."
     if findings.found is not None:
-        yield f"Labels recovered from the update: {findings.found.labels.tolist()}."
+        labels, right = findings.found.labels.tolist(), ""
+        if known is not None and known.members is not None:
+            right = f" The members have {(Counter(labels) & Counter(known.y[known.members].tolist())).total()} of them."
+        yield f"Labels recovered from the update: {labels}.{right}"
     yield from (*loaded.notes, *loaded.doubts)
 
 

@@ -10,6 +10,8 @@ from attacks import inversion
 from attacks.inversion.matching import minimise
 from attacks.inversion.surrogate import guide_relus
 from privfed.devices import offloaded
+from privfed.errors import ModelError
+from privfed.models.faults import users_line
 from privfed.threats.recorded.batch_norm import noted_statistics
 from privfed.threats.recorded.training import Weights, flat
 from privfed.threats.recorded.update import Update
@@ -48,21 +50,28 @@ class Rebuilt:
 def rebuild(update: Update, search: Search) -> Rebuilt:
     """Run each inversion that applies."""
     found, shape = Rebuilt(update.label_guesses[0]), update.input_shape
-    if not _is_smooth(update, search):
+    if not _is_smooth(update):
         found.skipped["cosine"] = "The model has no gradient in its inputs, as with tokens, so they can't be searched."
         return found
     if update.records == 1 and (layer := update.first_layer):
         found.records["analytic"] = inversion.invert_linear_layer(*layer).view(1, *shape)
     try:
         _add_cosine(found, update, search)
+    except ModelError as error:
+        low, high = search.bounds
+        raise ModelError(
+            f"{error}. The search gave it inputs from {low:g} to {high:g}, which --value-range LOW HIGH sets"
+        ) from error
     except RuntimeError as error:
+        if users_line(error):
+            raise
         found.skipped["cosine"] = f"The model could not be differentiated twice: {str(error)[:200]}"
     found.records = {name: x.nan_to_num(0).clamp(*search.bounds) for name, x in found.records.items()}
     return found
 
 
-def _is_smooth(update: Update, search: Search) -> bool:
-    x = torch.full((2, *update.input_shape), search.bounds[0], requires_grad=True)
+def _is_smooth(update: Update) -> bool:
+    x = torch.zeros(2, *update.input_shape, requires_grad=True)
     with torch.enable_grad():
         return update.module(x).requires_grad
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, func, nn
 
 from privfed.models.building import seeded_torch
+from privfed.models.faults import blamed_on_model
 from privfed.threats.recorded.batch_norm import norms_of
+from reports.wording import counted
 
 Weights = dict[str, Tensor]
 Optimizer = Literal["sgd", "adam"]
@@ -30,11 +32,15 @@ class Training:
 
     def __str__(self) -> str:
         name = "Adam" if self.optimizer == "adam" else f"SGD with momentum {self.momentum:g}"
-        return f"{self.steps} step(s) of {'plain SGD' if self.optimizer == 'sgd' and not self.momentum else name}"
+        return (
+            f"{counted(self.steps, 'step')} of {'plain SGD' if self.optimizer == 'sgd' and not self.momentum else name}"
+        )
 
     def prepared(self, module: nn.Module, drops_out: bool = False) -> nn.Module:
         """A copy of the model in the client's mode. An attacker can't repeat dropout, so only a control has it."""
-        module = copy.deepcopy(module).train(drops_out)
+        with blamed_on_model("copy.deepcopy of it"):
+            module = copy.deepcopy(module)
+        module.train(drops_out)
         for name, layer in norms_of(module).items():
             layer.train(name in self.batch_norms)
         return module
@@ -70,7 +76,8 @@ class Training:
 def gradients(module: nn.Module, weights: Weights, x: Tensor, y: Tensor, differentiable: bool = False) -> Weights:
     """Of the mean cross-entropy, by plain autograd, which recurrent layers need. The weights must require them."""
     loss = nn.functional.cross_entropy(func.functional_call(module, weights, (x,)), y)
-    found = torch.autograd.grad(loss, list(weights.values()), create_graph=differentiable, materialize_grads=True)
+    with blamed_on_model("its backward pass"):
+        found = torch.autograd.grad(loss, list(weights.values()), create_graph=differentiable, materialize_grads=True)
     return dict(zip(weights, found, strict=True))
 
 

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor, func, nn
 
 from attacks import inversion
+from privfed.errors import ModelError
 from privfed.models.adapted import Adapted
 from privfed.threats.recorded.batch_norm import Statistics, batch_statistics, norms_of
+from privfed.threats.recorded.faults import ROWS_AT_ONCE, check_outputs
 from privfed.threats.recorded.training import Training, Weights, flat, gradients
 
-_MOST_LABEL_GUESSES, _ROWS_AT_ONCE = 10, 256
+_MOST_LABEL_GUESSES = 10
 
 
 @dataclass(frozen=True)
@@ -80,18 +82,24 @@ class Update:
     def membership_scores(self, x: Tensor, y: Tensor) -> dict[str, np.ndarray]:
         """How far the update lowered each candidate's loss, and its cosine with the candidate's own descent."""
         module, direction = self._for_lone_records(x), nn.functional.normalize(flat(self.change).double(), 2, 0, 1e-100)
+        check_outputs(module, x)
         before = {name: own.clone().requires_grad_() for name, own in self.weights.items()}
         after = {name: own + self.change[name] for name, own in self.weights.items()}
 
         def losses(weights: Weights) -> Tensor:
-            logits = torch.cat([func.functional_call(module, weights, (part,)) for part in x.split(_ROWS_AT_ONCE)])
+            logits = torch.cat([func.functional_call(module, weights, (part,)) for part in x.split(ROWS_AT_ONCE)])
             return nn.functional.cross_entropy(logits.double(), y, reduction="none")
 
         with torch.enable_grad():
             own = (flat(gradients(module, before, *pair)).double() for pair in zip(x[:, None], y[:, None], strict=True))
-            cosines = torch.stack([-gradient @ direction / gradient.norm() for gradient in own])
+            cosines = torch.stack([-gradient @ direction / gradient.norm().clamp(min=1e-100) for gradient in own])
         scores = {"loss-drop": losses(self.weights) - losses(after), "update-cosine": cosines}
-        return {name: values.nan_to_num(0).numpy() for name, values in scores.items()}
+        if not (finite := torch.stack(list(scores.values())).isfinite().all(0)).all():
+            raise ModelError(
+                f"model: on candidate {int(finite.int().argmin()) + 1}, its gradient or its loss after the update is "
+                "NaN or infinite. Add a small constant under a root, a logarithm or a division"
+            )
+        return {name: values.numpy() for name, values in scores.items()}
 
     def _for_lone_records(self, x: Tensor) -> nn.Module:
         """In evaluation mode, with the statistics of the client's batch, or else those of the candidates `x`."""
@@ -101,7 +109,7 @@ class Update:
             layer.momentum, layer.track_running_stats = 1.0, True
             layer.running_mean, layer.running_var = torch.zeros(layer.num_features), torch.ones(layer.num_features)
         if layers and len(x) > 1:
-            module(x[:_ROWS_AT_ONCE])
+            module(x[:ROWS_AT_ONCE])
         for name in layers.keys() & self.statistics.keys():
             layers[name].running_mean, layers[name].running_var = (
                 self.statistics[name][0],
