@@ -63,7 +63,7 @@ class Training:
         return module.state_dict()
 
     def descent(self, module: nn.Module, weights: Weights, x: Tensor, y: Tensor) -> Weights:
-        """The change over the rate, differentiable in `x`. For Adam it is minus the first gradient, whose signs count."""
+        """The change over the rate, differentiable in `x`. For Adam it is minus the first gradient."""
         velocity = total = gradients(module, weights, x, y, differentiable=True)
         for _ in range(1, self.steps if self.optimizer == "sgd" else 1):
             moved = {name: weights[name] - self.rate * total[name] for name in weights}
