@@ -2,12 +2,32 @@
 
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import chardet
 from pydantic import BaseModel, ValidationError
 
 from privfed.errors import InputError, unknown
+
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+
+
+def as_text(content: bytes, candidates: Sequence[str], encoding: str | None = None) -> tuple[str, str]:
+    """A user's file as text, and its encoding: the one given, or the candidate that chardet chooses, or UTF-8."""
+    encoding = (
+        encoding
+        or chardet.detect(
+            content,
+            max_bytes=len(content) or 1,
+            include_encodings=candidates,
+            prefer_superset=True,
+            no_match_encoding=None,
+        )["encoding"]
+        or "utf-8"
+    )
+    return content.decode(encoding).removeprefix("\ufeff"), encoding
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
@@ -19,7 +39,7 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     if not content.strip():
         raise InputError(f"{path.name} is empty. Restore it, or leave it out and use flags")
     try:
-        fields = tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        fields = tomllib.loads(as_text(content, UNICODE)[0])
     except (ValueError, RecursionError) as error:
         flag = "--data" if kind == "study" else "--scores"
         hint = "" if path.suffix == ".toml" else f". For a table, use {flag} {path}"

@@ -110,6 +110,7 @@ class Run(BaseModel):
 _DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise", "max_batch"}
 _RUN_KEYS = set(Run.model_fields) - {"max_batch"}
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
+_STUDY_KEYS |= {"encoding", "header", "decimal", "text_columns", "sheet"}
 _PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
 _PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
 _KEYS: dict[Kind, set[str]] = {
@@ -118,7 +119,7 @@ _KEYS: dict[Kind, set[str]] = {
     "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", *_STUDY_KEYS},
     "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
-    "scores": {"scores", *_RUN_KEYS},
+    "scores": {"scores", "encoding", *_RUN_KEYS},
     "arithmetic": {"clients", "max_batch", *_RUN_KEYS, *whole_runs.KEYS},
 }
 _ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
@@ -198,6 +199,11 @@ class Claim(Run):
     data: str | list[str] | None = None
     label_column: str | None = None
     client_column: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    text_columns: str | list[str] | None = None
+    sheet: str | None = None
     clients: Count | list[Run] | None = None
     partition: str | None = None
     model: str | None = None

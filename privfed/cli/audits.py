@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from privfed.cli.datasets import Decimal, Encoding, Header, Sheet
 from privfed.cli.output import AsJson, Status, print_json, print_table, say
 from privfed.cli.progress import show_log
 
@@ -53,6 +54,13 @@ def audit(
     ] = None,
     label_column: Annotated[str | None, Option(help="With --data FILE: the column to predict.")] = None,
     client_column: Annotated[str | None, Option(help="With --data FILE: the column that names clients.")] = None,
+    text_columns: Annotated[
+        list[str] | None, Option("--text-column", help="With --data FILE: a column of categories; may be repeated.")
+    ] = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     clients: Annotated[int | None, Option(help="With --method: as for `privfed run`.")] = None,
     model: Annotated[str | None, Option(help="With --method or --step: a name, or FILE.py:FACTORY.")] = None,
     input_shape: Annotated[

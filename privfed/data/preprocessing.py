@@ -13,7 +13,7 @@ from privfed.data.encoding import CategoryEncoding, FeatureEncoding, ImageEncodi
 from privfed.data.formats.frames import is_frame, read_array, read_frame
 from privfed.data.formats.objects import as_array
 from privfed.data.source import Column, Texts, ValueType
-from privfed.data.tables.columns import categories, numbers
+from privfed.data.tables.columns import feature_categories, numbers
 from privfed.data.tables.spelling import key_of
 from privfed.data.tables.text_column import TextColumn, same_name
 from privfed.data.target import TargetEncoding
@@ -120,7 +120,7 @@ def _parsed(encoding: NumberEncoding | CategoryEncoding | TextEncoding, cells: T
     if isinstance(encoding, NumberEncoding):
         return numbers(cells, encoding.decimal, encoding.unit)
     if isinstance(encoding, CategoryEncoding):
-        return categories(cells, matching="exact")
+        return feature_categories(cells, "none" in map(str.casefold, encoding.vocabulary), "exact")
     return Texts(cells.name, cells.codes, tuple(cells.values))
 
 

@@ -35,11 +35,10 @@ class ScoresTable(NamedTuple):
     can_average: bool
 
 
-def read_scores(path: Path) -> ScoresTable:
+def read_scores(path: Path, encoding: str | None = None) -> ScoresTable:
     """Each row's score, whether it is a member, and any id. No row is dropped, since that could bias a bound."""
-    columns = {
-        column.name.casefold(): column for column in read_table(path, Reading(frozenset({"score"}), header=True))
-    }
+    table = read_table(path, Reading(frozenset({"score"}), encoding=encoding, header=True))
+    columns = {column.name.casefold(): column for column in table}
     if missing := [name for name in ("score", "member") if name not in columns]:
         found = ", ".join(repr(column.name[:40]) for column in list(columns.values())[:20])
         raise InputError(f"{path.name} has no column {' or '.join(map(repr, missing))}. Its header holds {found}")
@@ -56,9 +55,9 @@ def read_scores(path: Path) -> ScoresTable:
     return ScoresTable(scores, members, _ids(path, columns[name]), not has_models and not _PERSON_ID.fullmatch(name))
 
 
-def read_candidate_table(path: Path) -> dict[str, np.ndarray]:
+def read_candidate_table(path: Path, encoding: str | None = None) -> dict[str, np.ndarray]:
     """The arrays x, y and maybe member. Every other column is one of the model's inputs, in order."""
-    table = read_table(path, Reading(frozenset({"y", "label"}), header=True))
+    table = read_table(path, Reading(frozenset({"y", "label"}), encoding=encoding, header=True))
     columns = {column.name.casefold(): column for column in table if not _is_index(column)}
     label, member = columns.pop("y", None) or columns.pop("label", None), columns.pop("member", None)
     if label is None or not columns:

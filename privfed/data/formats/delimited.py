@@ -28,6 +28,7 @@ def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
     separator, width = find_separator(start.replace(quote, '"'), reading.expected)
     content = _evenly_spaced(content, width) if separator == " " else content
     _check_size(path.name, content, separator, width)
+    content = _without_padding(content, separator)
     # Arrow takes a quote after a space for text. No space is missed, since cells are tidied anyway.
     content = re.sub(f"{re.escape(separator)} +{quote}".encode(), f"{separator}{quote}".encode(), content)
     dialect = {"delimiter": separator, "quote_char": quote, "escape_char": attributes is not None and "\\"}
@@ -56,6 +57,14 @@ def _evenly_spaced(content: bytes, width: int) -> bytes:
     header = last if len(last.split()) == width else b""
     top = b"\n" * (comments[0].count(b"\n") - 1) + header + b"\n" if comments[0] else b""
     return top + re.sub(rb"\n# .*", b"\n", content[comments.end() :])
+
+
+def _without_padding(content: bytes, separator: str) -> bytes:
+    """A spreadsheet that opens a file by the wrong separator and saves it pads the lines, the header too, with that."""
+    padded = re.match(rb"[^\n]*([,;])\n", content)
+    if padded is None or padded[1] == separator.encode():
+        return content
+    return b"\n".join(line.rstrip(padded[1]) for line in content.split(b"\n"))
 
 
 def _check_size(name: str, content: bytes, separator: str, width: int) -> None:

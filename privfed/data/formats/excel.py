@@ -20,10 +20,11 @@ from privfed.errors import InputError
 
 _ROWS_TO_CHOOSE_BY, _ROWS_OF_A_SHEET = 30, 2**20
 _ROWS_AT_ONCE = 4096
+_MOST_EMPTY_COLUMNS = 1000
 
 
 def read_excel(path: Path, reading: Reading) -> list[TextColumn]:
-    """Read the columns of one sheet. `expected_name` is a column's name, which helps to find the sheet and header."""
+    """Read the columns of one sheet. The names that `reading` expects help to find the sheet and the header."""
     import openpyxl  # slow to import
 
     with damaged_as(path, "Excel"), warnings.catch_warnings(), path.open("rb") as file:
@@ -53,12 +54,17 @@ def _grid(path: Path, sheet: Any) -> Grid:
 
 def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[str]]]:
     sheet.reset_dimensions()  # some writers state them wrongly
-    cells = 0
+    cells = widest = 0
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
         cells += len(row)
         limits.check(path.name, cells, limits.TABLE_CELLS, "cells")
         limits.check(path.name, line, _ROWS_OF_A_SHEET, "rows in a sheet")
         used = max((place + 1 for place, value in enumerate(row) if value is not None), default=0)
+        if row[widest:used].count(None) > _MOST_EMPTY_COLUMNS:  # or every row would be padded to its width
+            raise InputError(
+                f"{path.name}, line {line}: {used} fields where the table has {widest}. Clear the far cell"
+            )
+        widest = max(widest, used)
         yield line, ["" if value is None else str(value) for value in row[:used]]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privfed.data.source import Categories, Matching, Numbers
-from privfed.data.tables.identifiers import doubt, holds_dates, why_left_out
+from privfed.data.tables.identifiers import doubt, has_code_for_missing, holds_dates, why_left_out
 from privfed.data.tables.numbers import Decimal
 from privfed.data.tables.readings import Readings
 from privfed.data.tables.spelling import key_of, matching_for
@@ -42,6 +42,12 @@ def categories(column: TextColumn, missing: frozenset[str] = MISSING, matching: 
     lookup = np.array([position[keys[value]] if value in keys else -1 for value in column.values], dtype=np.int64)
     names = tuple(spelling[key] for key in position)
     return Categories(column.name, lookup[column.codes], names, matching=matching, stored_as=column.stored_as)
+
+
+def feature_categories(column: TextColumn, keeps_none: bool = False, matching: Matching | None = None) -> Categories:
+    """A feature's categories, in which "none" may stand beside "mild". Python's None is missing unless it is kept."""
+    keeps_none = keeps_none or not {"none", "NONE"}.isdisjoint(column.values)
+    return categories(column, MISSING - {"none"} if keeps_none else MISSING, matching)
 
 
 def is_missing(column: TextColumn, missing: frozenset[str]) -> np.ndarray:
@@ -89,7 +95,7 @@ def interpret(
         if kind in ("ignore", "index"):
             return Skipped(name, "the study ignores it" if kind == "ignore" else "it is the data frame's index")
         if name not in readings:
-            return categories(column, matching="exact" if kind == "code" else None)
+            return feature_categories(column, True, "exact" if kind == "code" else None)
         own = readings.pop(name)
         if not own.by_mark:
             return _as_text(own, kind is not None, notes)
@@ -100,7 +106,14 @@ def interpret(
             notes.append(f'Column {name!r} is a feature, but may hold {other}. If so, "ignore" it in [columns].')
         return found
 
-    return list(map(one, columns))
+    read = list(map(one, columns))
+    if coded := [repr(own.name) for own in read if isinstance(own, Numbers) and has_code_for_missing(own.values)]:
+        more = f" and {len(coded) - 5} more" if len(coded) > 5 else ""
+        notes.append(
+            f"In {', '.join(coded[:5])}{more}, one far value recurs, and is read as a number. If it is a code for "
+            '"missing", empty those cells.'
+        )
+    return read
 
 
 def _readings(column: TextColumn) -> Readings:
@@ -141,7 +154,7 @@ def _as_text(readings: Readings, must_be_numeric: bool, notes: list[str]) -> Cat
     if 1 < len(units := _units(readings.present)) <= 4:
         shown = ", ".join(sorted(unit if count > 2 else "another" for unit, count in units.items()))
         notes.append(f"Column {name!r} is not read as numbers, since it mixes units ({shown}). Convert them to one.")
-    result = categories(column)
+    result = feature_categories(column)
     if len(result.names) > max(_FEW_VALUES, 0.9 * np.count_nonzero(result.codes >= 0)):
         return Skipped(name, "nearly every row has its own value, as identifiers do. For prose, give --free-text")
     return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result

@@ -11,7 +11,10 @@ _DATE = re.compile(
     r"([ t,]+\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|no|nr)$|^(unnamed.*|column \d+|row)$)|[a-z](Id|ID)$")
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[ _.-])(id|index|key|no|nr)$|^(unnamed.*|column \d+|row|mrn|id[ _.-].*)$)|[a-z](Id|ID)$"
+    r"|(?i:^(id|patient|person|subject|participant|user|customer|record)[ _.-]?(id|no|num|number|code)?$)"
+)
 _INDEX_NAME = re.compile(r"(?i)unnamed\W.*|column 1|\.\.\.1|index|idx|level_0|row\W?(names?|num(ber)?)?|#")
 _DATE_NAME = re.compile(
     r"(?i:(^|[ _.-])(dob|dt|day|time|at|on)$|(^|[^a-z])(dat(e|um)|fecha|timestamp))|[a-z]Date|date$"
@@ -59,6 +62,17 @@ def doubt(values: np.ndarray, is_first: bool) -> str | None:
     return (
         "row numbers or identifiers" if is_ordered or (is_first and len(set(known)) > 0.9 * len(known) > 90) else None
     )
+
+
+def has_code_for_missing(values: np.ndarray) -> bool:
+    """Whether many rows share one value, such as −200 or 999, that is further from the rest than those spread."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) < 5:
+        return False
+    low, high = distinct[0], distinct[-1]
+    is_low = low <= -9 and low % 1 == 0 and counts[0] > 2 and (distinct[1] >= 0 or distinct[1] / 2 > low / 4 + high / 4)
+    is_high = re.fullmatch(r"99+", f"{high:g}") and counts[-1] > 2 and distinct[-2] / 2 < low / 4 + high / 4
+    return bool(is_low or is_high)
 
 
 def _is_named_as_date(name: str, known: np.ndarray) -> bool:

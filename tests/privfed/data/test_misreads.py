@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from privfed import InputError, Study
+from privfed import InputError, Study, audit
+from privfed.auditing.claims import Claim, experiment_fields
 from privfed.data.preprocessing import Preprocessing
 from privfed.data.reading import read_source
 from privfed.data.scores_file import read_candidate_table, read_scores
@@ -57,6 +58,9 @@ def total(rows, word):
 SAME = {
     "utf-16 without a mark": (TEXT.encode("utf-16-be"), None),
     "windows-1252": (TEXT.encode("cp1252"), "give --encoding"),
+    "utf-32": (TEXT.encode("utf-32"), None),
+    "padded with commas": (as_text(ROWS, ";").replace("\n", ",,\n", 20), None),
+    "padded with semicolons": (TEXT.replace("\n", ";\n"), None),
     "carriage returns": (TEXT.replace("\n", "\r") + "\x1a", None),
     "spaces": (as_text(FILLED, " ").replace(" ", "  ").replace("\n", " \n "), None),
     "savetxt": ("# made by us\n# " + as_text(FILLED, " "), None),
@@ -131,6 +135,54 @@ def test_prose_keeps_its_lines_and_a_stray_quote_swallows_none(read):
         read(frame.to_csv(index=False) + "a,1,2\n")
     rows = [["outcome", "note"], *([str(n % 2), {3: '"so he', 5: 'said"'}.get(n, "fine")] for n in range(30))]
     assert len(read(as_text(rows, "\t")).labels.codes) == 30
+
+
+def test_control_characters_do_not_make_a_file_binary(read):
+    assert len(read("note,outcome\n" + "\x1b[1ma\x1b[0m,0\nb,1\n" * 15).labels.codes) == 30
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_study_and_claim_files_may_be_in_any_unicode(tmp_path, encoding):
+    (tmp_path / "s.toml").write_bytes('label_column = "âge"\n'.encode(encoding))
+    assert Study.from_file(tmp_path / "s.toml").label_column == "âge"
+    (tmp_path / "s.toml").write_bytes('label_column = "âge"\n'.encode("cp1252"))
+    with pytest.raises(InputError, match="in UTF-8"):
+        Claim.from_file(tmp_path / "s.toml")
+
+
+def test_an_audit_takes_the_flags_that_the_messages_name(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("score,member\n" + "2,1\n1,0\n" * 100).encode("cp500"))
+    assert audit(scores=tmp_path / "t.csv", epsilon=1, encoding="cp500").verdict == "refuted"
+    (tmp_path / "t.csv").write_bytes(as_text(BODY).encode("cp500"))
+    keys = {"data": tmp_path / "t.csv", "label_column": "5", "encoding": "cp500", "header": False, "text_columns": "1"}
+    source = Study(**experiment_fields(Claim(method="fedavg", privacy="record", epsilon=1, **keys))).read()
+    assert (len(source.labels.codes), source.features[0].names[0]) == (60, min((row[0] for row in BODY), key=int))
+
+
+@pytest.mark.parametrize(
+    ("word", "declared", "is_kept"), [("none", {}, True), ("None", {}, False), ("None", {"pain": ["None"]}, True)]
+)
+def test_none_may_be_a_category(read, tmp_path, word, declared, is_kept):
+    cells = [word, "mild", ""] * 20
+    codes = read(beside("pain", cells), columns=declared).features[0].codes
+    assert (codes < 0).sum() == (20 if is_kept else 40)
+    dataset = load_dataset(Study(data=tmp_path / "t.csv", label_column="outcome", columns=declared))
+    frame = pd.read_csv(tmp_path / "t.csv", keep_default_na=False)
+    assert np.array_equal(Preprocessing.of(dataset).inputs(frame), dataset.x)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_left_out"), [("idnum", True), ("id_case", True), ("Patient", True), ("ideas", False)]
+)
+def test_numbers_of_persons_with_several_rows_are_left_out(read, name, is_left_out):
+    rows = [[name, "dose", "outcome"], *([str(n // 2 * 3), str(n % 7), str(n % 2)] for n in range(300))]
+    assert read(as_text(rows)).left_out == ((name,) if is_left_out else ())
+
+
+@pytest.mark.parametrize(("value", "is_noted"), [(-200, True), (999, True), (0, False), (99, False)])
+def test_a_code_for_missing_gets_a_note(read, value, is_noted):
+    notes = read(beside("pulse", [40 + n**2 % 57 if n % 9 else value for n in range(60)])).notes
+    assert any("In 'pulse', one far value" in note for note in notes) == is_noted
 
 
 def test_total_may_be_a_class(read):
