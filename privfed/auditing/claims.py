@@ -116,7 +116,7 @@ _PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
 _KEYS: dict[Kind, set[str]] = {
     "script": {"script", "arguments", *_PROGRAM_KEYS},
     "flower": {"flower", "nodes", "privacy", "run_config", *_PROGRAM_KEYS},
-    "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", *_STUDY_KEYS},
+    "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", "device", *_STUDY_KEYS},
     "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
     "scores": {"scores", "encoding", *_RUN_KEYS},
@@ -195,6 +195,7 @@ class Claim(Run):
     method: str | None = None
     variant: Literal["sound", "published"] | None = None
     privacy: Literal["record", "client"] | None = None
+    device: Literal["cpu", "cuda"] | None = None
     observer: Literal["final-model", "participant", "server"] | None = None
     data: str | list[str] | None = None
     label_column: str | None = None

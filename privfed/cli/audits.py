@@ -67,6 +67,7 @@ def audit(
         str | None, Option(help="With --step and --model: one record's shape, such as 1,28,28.")
     ] = None,
     canaries: Annotated[int | None, Option(help="With --method: how many to plant; by default 200,000.")] = None,
+    device: Annotated[str | None, Option(help="With a built-in --method: cpu (the default) or cuda.")] = None,
     observer: Annotated[
         str | None, Option(help="With --method: also ask about server, participant or final-model.")
     ] = None,

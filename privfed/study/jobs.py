@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from privfed.auditing.replay.checks import brief_audit
-from privfed.data.dataset import Dataset
-from privfed.devices import computing_on
 from privfed.execution.jobs import Failure, Job
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.utility import Utility, measure_utility
@@ -35,10 +33,4 @@ def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
 
 def audit_job(cell: PlannedCell) -> Job:
     """The job that audits a cell."""
-    return Job(partial(_audit_on_cpu, cell), 8 * find_method(cell.method).cost)
-
-
-def _audit_on_cpu(cell: PlannedCell, dataset: Dataset) -> Audit:
-    """Replays must agree to the bit, which some GPU kernels don't."""
-    with computing_on(None):
-        return brief_audit(cell, dataset)
+    return Job(partial(brief_audit, cell), 8 * find_method(cell.method).cost)

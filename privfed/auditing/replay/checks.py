@@ -11,6 +11,7 @@ from privfed.auditing.replay import METHOD_CHECKS
 from privfed.auditing.replay.canaries import plant_canaries
 from privfed.auditing.replay.family import IrreproducibleError
 from privfed.auditing.replay.ledgers import check_accounting, check_noise_and_sampling
+from privfed.auditing.replay.place import is_built_in, replaying_on
 from privfed.auditing.replay.recording import Recording, record
 from privfed.auditing.replay.replays import Replays
 from privfed.auditing.replay.target import Target
@@ -18,6 +19,7 @@ from privfed.auditing.results import audit_record
 from privfed.auditing.risks import planned_risk
 from privfed.auditing.statement import UNSEEN, Statement
 from privfed.data.dataset import Dataset
+from privfed.devices import current_device
 from privfed.engine.channel import ObserverName
 from privfed.experiment.cells import PlannedCell
 
@@ -88,7 +90,8 @@ def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
     claim = {"epsilon": cell.claimed_epsilon, "delta": cell.facts.delta}
     statement = method_statement(cell, dataset)
     statement = replace(statement, limits=[_LEFT_OUT, *statement.limits])
-    return audit_record(statement, list(check_method(cell, dataset, BRIEF)), claim)
+    with replaying_on(current_device() if is_built_in(cell) else None):
+        return audit_record(statement, list(check_method(cell, dataset, BRIEF)), claim)
 
 
 def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:

@@ -14,18 +14,22 @@ from privfed.experiment.experiment import Experiment
 def check_claimed_method(claim: Claim) -> Iterator[Check | Statement]:
     """Plan the method that a claim names, then yield its statement and each of its checks."""
     from privfed.auditing.replay.checks import FULL, check_method, method_statement  # these load torch
-    from privfed.devices import one_thread
+    from privfed.auditing.replay.place import is_built_in, replaying_on
+    from privfed.devices import device_named, one_thread
     from privfed.experiment.planning import load_dataset, plan_cells
 
-    experiment = Experiment(**experiment_fields(claim))
+    experiment, device = Experiment(**experiment_fields(claim)), device_named(claim.device or "cpu")
     dataset = load_dataset(experiment)
     with one_thread():
         cell = plan_cells(experiment, dataset, references=False)[0]
         if cell.unsupported:
             raise InputError(cell.unsupported)
+        if device is not None and not is_built_in(cell):
+            raise InputError("device: your own method or model is audited on the CPU alone. Leave out --device")
         yield method_statement(cell, dataset)
         effort = FULL if claim.canaries is None else replace(FULL, canaries=claim.canaries, canary_runs=None)
-        yield from check_method(cell, dataset, effort, claim.observer)
+        with replaying_on(device):
+            yield from check_method(cell, dataset, effort, claim.observer)
 
 
 def unreached(checks: Sequence[Check]) -> list[Check]:

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from accounting.noise.on_device import DeviceNoise
 from privfed import InputError, Study
+from privfed.auditing.replay.checks import brief_audit
 from privfed.devices import computing_on, device_named, on_current_device
 from privfed.engine import simulation
 from privfed.engine.simulation import run_stack, simulate
@@ -22,6 +24,7 @@ from tests.privfed.federations import holding, plain_recipe, records
 from tests.privfed.stand_in import standing_in
 
 MODELS = Path(__file__).parents[3] / "examples/models.py"
+PAPERS = ("desa", "fedlap", "feddistr", "crfed", "fedl2g")
 SIZES = (40, 40, 40)
 BRIEF = {"rounds": 2, "samples": 40, "ipc": 2, "denoiser_width": 8, "pretraining_steps": 5, "augmentation": "full"}
 
@@ -163,9 +166,44 @@ def test_attacks_find_on_a_device_what_they_find_on_the_cpu(method, fields, else
         assert min(one.psnr or 0, 35) == pytest.approx(min(other.psnr or 0, 35), abs=3)
 
 
+def audited(method="fedavg", **fields):
+    settings = briefly(FORMS[method][0])
+    study = Study(methods=method, repeats=1, clients=2, private_rows=80, epsilons=3, settings=settings, **fields)
+    dataset = load_dataset(study)
+    with computing_on(None):
+        cell = plan_cells(study, dataset, references=False)[0]
+    return {check.name: check.verdict for check in brief_audit(cell, dataset).checks}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"privacy": "client"},
+        *(
+            pytest.param({"privacy": "record", **fields}, marks=pytest.mark.sweep)
+            for fields in [{}, {"model": "convnet-small"}, {"model": "resnet8"}, *({"method": m} for m in PAPERS)]
+        ),
+    ],
+    ids=lambda fields: "-".join(fields.values()),
+)
+def test_an_audit_on_a_device_gives_the_cpus_verdicts(fields, elsewhere):
+    with elsewhere():
+        there = audited(**fields)
+    assert there == audited(**fields)
+    assert "refuted" not in there.values()
+
+
+def test_an_audit_on_a_device_finds_a_fault_in_the_devices_own_noise(elsewhere, monkeypatch):
+    fill = DeviceNoise.fill
+    monkeypatch.setattr(DeviceNoise, "fill", lambda noise, out, deviations: fill(noise, out, 0.8 * deviations))
+    with elsewhere():
+        assert audited(privacy="client")["noise and sampling"] == "refuted"
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_asking_for_a_missing_gpu_is_bad_input(cli, tmp_path):
-    status, _, error = cli("run", "--device", "cuda", "--out", tmp_path)
+@pytest.mark.parametrize("command", [["run"], ["audit", "--method", "fedavg", "--privacy", "record", "--epsilon", "3"]])
+def test_asking_for_a_missing_gpu_is_bad_input(command, cli, tmp_path):
+    status, _, error = cli(*command, "--device", "cuda", "--out", tmp_path)
     assert (status, "no CUDA GPU" in error) == (2, True)
 
 
