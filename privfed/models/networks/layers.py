@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -95,7 +96,7 @@ class Pass:
         # The readers refer to this pass, and such a circle would keep a block's memory until it is collected.
         taps, self._taps = self._taps, []
         if losses.requires_grad:
-            targets = [*self.handed, *(edge for edge, _ in taps)]
+            targets: list[Any] = [*self.handed, *(edge for edge, _ in taps)]
             gradients = list(torch.autograd.grad(losses.sum(), targets, allow_unused=True))
             while taps:
                 (_, readers), gradient = taps.pop(), gradients.pop()

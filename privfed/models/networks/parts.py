@@ -176,11 +176,12 @@ def may_not_be_finite(norms: Tensor) -> bool:
 def _joined(uses: Sequence[Part]) -> Part:
     """A tensor's gradient is the sum over its uses, whose norm is not found from theirs."""
     products = [part for part in uses if isinstance(part, Products)]
-    others = [part for part in uses if not isinstance(part, Products)]
+    others: list[Part] = [part for part in uses if not isinstance(part, Products)]
     if len(products) > 1:
         inputs, gradients = [part.inputs for part in products], [part.gradients for part in products]
         products = [Products(torch.cat(inputs, 2), torch.cat(gradients, 2))]
-    first, *rest = [*others, *(part if part.is_small() else Rows(part.rows()) for part in products)]
+    others += [part if part.is_small() else Rows(part.rows()) for part in products]
+    first, *rest = others
     return Rows(sum((part.rows() for part in rest), first.rows())) if rest else first
 
 
