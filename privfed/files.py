@@ -11,22 +11,27 @@ from pydantic import BaseModel, ValidationError
 
 from privfed.errors import InputError, unknown
 
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Cells may hold control characters, and chardet takes a file with 1% of them for binary.
+_WITHOUT_CONTROLS = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
 
 
 def as_text(content: bytes, candidates: Sequence[str], encoding: str | None = None) -> tuple[str, str]:
-    """A user's file as text, and its encoding: the one given, or the candidate that chardet chooses, or UTF-8."""
-    encoding = (
-        encoding
-        or chardet.detect(
-            content,
+    """A user's file as text, and its encoding: the one given, or the candidate that chardet chooses.
+
+    Raises:
+        ValueError: The bytes are not text in that encoding, or in any candidate.
+    """
+    if encoding is None:
+        encoding = chardet.detect(
+            content.translate(_WITHOUT_CONTROLS),
             max_bytes=len(content) or 1,
             include_encodings=candidates,
             prefer_superset=True,
             no_match_encoding=None,
         )["encoding"]
-        or "utf-8"
-    )
+    if encoding is None:
+        raise ValueError("its bytes are no such text")
     return content.decode(encoding).removeprefix("\ufeff"), encoding
 
 

@@ -137,8 +137,10 @@ def test_prose_keeps_its_lines_and_a_stray_quote_swallows_none(read):
     assert len(read(as_text(rows, "\t")).labels.codes) == 30
 
 
-def test_control_characters_do_not_make_a_file_binary(read):
-    assert len(read("note,outcome\n" + "\x1b[1ma\x1b[0m,0\nb,1\n" * 15).labels.codes) == 30
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("word", ["\x1b[1ma\x1b[0m", "\x02é\x03"])
+def test_control_characters_do_not_make_a_file_binary(read, word, encoding):
+    assert read(("note,outcome\n" + f"{word},0\nb,1\n" * 15).encode(encoding)).features[0].names == (word, "b")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
