@@ -12,7 +12,7 @@ from privfed.data import limits
 from privfed.data.formats import arff
 from privfed.data.formats.grid import Grid, Reading
 from privfed.data.formats.rows import columns_of
-from privfed.data.formats.separator import find_quote, find_separator
+from privfed.data.formats.separator import aligned_width, find_quote, find_separator
 from privfed.data.formats.text_file import read_text
 from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
@@ -26,6 +26,8 @@ def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
     start = content[: limits.LINE_CHARACTERS].decode(errors="ignore")
     quote = max('"', "'", key=lambda mark: content.count(mark.encode())) if attributes else find_quote(start)
     separator, width = find_separator(start.replace(quote, '"'), reading.expected)
+    if separator == " " and (aligned := aligned_width(start)):
+        content, separator, width = _with_tabs(content), "\t", aligned
     content = _evenly_spaced(content, width) if separator == " " else content
     _check_size(path.name, content, separator, width)
     content = _without_padding(content, separator)
@@ -57,6 +59,11 @@ def _evenly_spaced(content: bytes, width: int) -> bytes:
     header = last if len(last.split()) == width else b""
     top = b"\n" * (comments[0].count(b"\n") - 1) + header + b"\n" if comments[0] else b""
     return top + re.sub(rb"\n# .*", b"\n", content[comments.end() :])
+
+
+def _with_tabs(content: bytes) -> bytes:
+    """A tab for each wide gap between aligned columns."""
+    return re.sub(rb" {2,}", b"\t", content).replace(b"\t\n", b"\n").replace(b"\n\t", b"\n").strip(b"\t")
 
 
 def _without_padding(content: bytes, separator: str) -> bytes:

@@ -23,6 +23,14 @@ def find_separator(start: str, expected: frozenset[str]) -> tuple[str, int]:
     return separator, fits[separator][-1]
 
 
+def aligned_width(start: str) -> int | None:
+    """The number of columns, if wide gaps divide all early lines alike, and single spaces stand within cells."""
+    lines = [line.strip() for line in start.split("\n", ROWS_TO_JUDGE_BY)[:-1] if line.strip()]
+    widths = {len(re.split(" {2,}", line)) for line in lines}
+    is_aligned = len(widths) == 1 and widths != {1} and len({len(line.split()) for line in lines}) > 1
+    return widths.pop() if is_aligned and '"' not in start and "\t" not in start else None
+
+
 def find_quote(start: str) -> str:
     """Double quotes, unless there are none and every early line has a cell in single ones."""
     lines = [line for line in start.split("\n", ROWS_TO_JUDGE_BY)[1:-1] if line.strip()]

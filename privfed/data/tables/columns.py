@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privfed.data.source import Categories, Matching, Numbers
-from privfed.data.tables.identifiers import doubt, has_code_for_missing, holds_dates, why_left_out
+from privfed.data.tables.identifiers import doubt, doubt_of_text, has_code_for_missing, holds_dates, why_left_out
 from privfed.data.tables.numbers import Decimal
 from privfed.data.tables.readings import Readings
 from privfed.data.tables.spelling import key_of, matching_for
@@ -79,6 +79,7 @@ def interpret(
     `kinds` are the declared ones, by column, and the `target` must be numeric. What is in doubt is added to `notes`.
     """
     notes = [] if notes is None else notes
+    declared = {*kinds, target}
     kinds = {**{own.name: own.role for own in columns if own.role}, **kinds, **({target: "number"} if target else {})}
     readings = {own.name: _readings(own) for own in columns if kinds.get(own.name, "number") == "number"}
     # A column that parses only one way tells how the file writes its numbers.
@@ -102,11 +103,14 @@ def interpret(
         found = own.numbers(decimal, notes)
         if kind is None and (reason := _why_unused(found, files)):
             return Skipped(name, reason)
-        if kind is None and (other := doubt(found.values, column is columns[0])):
-            notes.append(f'Column {name!r} is a feature, but may hold {other}. If so, "ignore" it in [columns].')
         return found
 
     read = list(map(one, columns))
+    doubts = [(own.name, other) for own in read if own.name not in declared and (other := _doubt(own, own is read[0]))]
+    for name, other in doubts[:5]:
+        notes.append(f'Column {name!r} is a feature, but may hold {other}. If so, "ignore" it in [columns].')
+    if len(doubts) > 5:
+        notes.append(f"So may {len(doubts) - 5} more, from {doubts[5][0]!r} to {doubts[-1][0]!r}.")
     if coded := [repr(own.name) for own in read if isinstance(own, Numbers) and has_code_for_missing(own.values)]:
         more = f" and {len(coded) - 5} more" if len(coded) > 5 else ""
         notes.append(
@@ -114,6 +118,12 @@ def interpret(
             '"missing", empty those cells.'
         )
     return read
+
+
+def _doubt(column: Numbers | Categories | Skipped, is_first: bool) -> str | None:
+    if isinstance(column, Categories):
+        return doubt_of_text(column.name, len(column.names), len(column.codes))
+    return doubt(column.values, is_first or column.name.isdigit()) if isinstance(column, Numbers) else None
 
 
 def _readings(column: TextColumn) -> Readings:

@@ -51,17 +51,23 @@ def why_left_out(name: str, values: np.ndarray, files: Sequence[slice]) -> str |
     return None
 
 
-def doubt(values: np.ndarray, is_first: bool) -> str | None:
-    """What a numeric column that stays a feature may be instead."""
+def doubt(values: np.ndarray, is_suspect: bool) -> str | None:
+    """What a numeric column that stays a feature may be instead. It `is_suspect` if it is first, or has no name."""
     known = values[~np.isnan(values)]
     if len(known) < 30 or (known % 1 != 0).any():
         return None
     if known.min() >= _EXCEL_2000 and known.max() <= _EXCEL_2035:
         return "dates, as a spreadsheet numbers them"
+    if known.min() >= 1900 and known.max() <= 2100:  # years count up too
+        return None
     is_ordered = (np.diff(known) > 0).all() or (np.diff(known) == 1).mean() > 0.9
-    return (
-        "row numbers or identifiers" if is_ordered or (is_first and len(set(known)) > 0.9 * len(known) > 90) else None
-    )
+    is_unique = is_suspect and len(set(known)) > 0.9 * len(known) > 90
+    return "row numbers or identifiers" if is_ordered or is_unique else None
+
+
+def doubt_of_text(name: str, distinct: int, rows: int) -> str | None:
+    """What a column of so many `distinct` categories may be instead."""
+    return "identifiers" if distinct > 100 and (2 * distinct > rows or _IDENTIFIER_NAME.search(name)) else None
 
 
 def has_code_for_missing(values: np.ndarray) -> bool:

@@ -63,6 +63,7 @@ SAME = {
     "padded with semicolons": (TEXT.replace("\n", ";\n"), None),
     "carriage returns": (TEXT.replace("\n", "\r") + "\x1a", None),
     "spaces": (as_text(FILLED, " ").replace(" ", "  ").replace("\n", " \n "), None),
+    "aligned": ("".join("".join(cell.rjust(30) for cell in row) + "  \n" for row in FILLED), None),
     "savetxt": ("# made by us\n# " + as_text(FILLED, " "), None),
     "a space before quotes": (TEXT.replace(",", ", "), None),
     "single quotes": (as_text([[f"'{cell}'" for cell in row] for row in ROWS], ";"), None),
@@ -185,6 +186,31 @@ def test_numbers_of_persons_with_several_rows_are_left_out(read, name, is_left_o
 def test_a_code_for_missing_gets_a_note(read, value, is_noted):
     notes = read(beside("pulse", [40 + n**2 % 57 if n % 9 else value for n in range(60)])).notes
     assert any("In 'pulse', one far value" in note for note in notes) == is_noted
+
+
+def test_aligned_cells_may_hold_spaces(read):
+    rows = [
+        ["age", "time in school", "outcome"],
+        *([str(n), ("< 12 years", "12")[n % 2], "ab"[n % 2]] for n in range(30)),
+    ]
+    found = read("".join(f"{age:>4} {school:>16}   {outcome:<9}\n" for age, school, outcome in rows))
+    assert (found.features[-1].name, found.features[-1].names) == ("time in school", ("12", "< 12 years"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_noted"),
+    [
+        ("Animal ID", [f"A{n % 120}" for n in range(300)], True),
+        ("breed", [f"A{n % 120}" for n in range(300)], False),
+        ("tag", [f"A{n % 200}" for n in range(300)], True),
+        ("2", [50_000 + n * 7919 % 1009 for n in range(300)], True),
+        ("year", [2000 + n % 15 for n in range(300)], False),
+    ],
+)
+def test_a_feature_that_may_hold_identifiers_gets_a_note(read, name, cells, is_noted):
+    content = as_text([["dose", name, "outcome"], *([str(n % 7), str(c), str(n % 2)] for n, c in enumerate(cells))])
+    assert any(f"{name!r} is a feature, but" in note for note in read(content).notes) == is_noted
+    assert not any("is a feature, but" in note for note in read(content, columns={name: "text"}).notes)
 
 
 def test_total_may_be_a_class(read):
