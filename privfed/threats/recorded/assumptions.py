@@ -1,15 +1,15 @@
 """Working out how a client trained, from what the user says and what the update shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from privfed.errors import InputError, ModelError
-from privfed.threats.recorded.batch_norm import batch_statistics, counted_steps, norms_of
+from privfed.threats.recorded.batch_norm import agreeing, batch_statistics, counted_no_batch, counted_steps, norms_of
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.loading import Loaded
-from privfed.threats.recorded.resemblance import cosine, has_even_steps
-from privfed.threats.recorded.training import Optimizer, Training, flat
+from privfed.threats.recorded.resemblance import CLEAR_ERRORS, cosine, has_even_steps
+from privfed.threats.recorded.training import Optimizer, Training, Weights, flat
 from privfed.threats.recorded.update import Update
 from reports.wording import counted
 
@@ -40,15 +40,29 @@ def assumed_update(loaded: Loaded, known: CandidateRecords | None, shape: tuple[
     trainings = [
         Training(kind, steps, stated.rate or rates[kind], momentum * (kind == "sgd"), mode)
         for kind in kinds
-        for mode in _modes(loaded, tuple(statistics), shape, stated)
+        for mode in _modes(loaded, shape, stated)
         if stated.optimizer in ("auto", kind)
     ]
     updates = [Update(loaded.module, loaded.change, statistics, shape, records, own) for own in trainings]
-    if known is None or known.members is None or len(updates) == 1 or known.members.sum() != records:
+    if known is None or known.members is None or known.members.sum() != records:
         return updates[0]
     x, y = known.x[known.members], known.y[known.members]
-    fits = [cosine(own.repeated(x, y).change, loaded.change) for own in updates]
-    return updates[fits.index(max(fits)) if max(fits) > max(_CLEAR_FIT, fits[0] + _CLEARLY_BETTER) else 0]
+    replays = [own.repeated(x, y) for own in updates]
+    best = _best_fitting(replays, loaded.change)
+    return replace(updates[best], statistics=agreeing(statistics, replays[best].statistics))
+
+
+def _best_fitting(replays: list[Update], change: Weights) -> int:
+    """The first, unless another fits clearly better. A faint fit can choose BatchNorm's mode, but not the optimizer."""
+    fits = [cosine(own.change, change) for own in replays]
+    by_chance = min(_CLEAR_FIT, CLEAR_ERRORS / len(flat(change)) ** 0.5)
+    better = [
+        index
+        for index, own in enumerate(replays)
+        if fits[index] > fits[0] * (1 + _CLEARLY_BETTER)
+        and fits[index] > (by_chance if own.training.optimizer == replays[0].training.optimizer else _CLEAR_FIT)
+    ]
+    return max(better, key=fits.__getitem__, default=0)
 
 
 def notes_on(update: Update, loaded: Loaded, stated: Stated) -> list[str]:
@@ -60,6 +74,8 @@ def notes_on(update: Update, loaded: Loaded, stated: Stated) -> list[str]:
     if norms_of(update.module):
         mode = "training" if training.batch_norms else "evaluation"
         notes.append(f"BatchNorm is taken to be in {mode} mode: {_why_that_mode(update, loaded, stated)}.")
+    if training.batch_norms and (unused := [name for name in _moved(loaded) if name not in update.statistics]):
+        notes.append(f"The buffers of {unused[0]!r} are not those of the members, as after noise, and are not used.")
     if batches > training.steps:
         notes.append(f"BatchNorm counted {batches} batches. Give --local-steps and --learning-rate.")
     return notes
@@ -68,33 +84,41 @@ def notes_on(update: Update, loaded: Loaded, stated: Stated) -> list[str]:
 def _why_that_mode(update: Update, loaded: Loaded, stated: Stated) -> str:
     if stated.batch_norm != "auto":
         return "--batch-norm says so"
-    if update.statistics:
-        return "its buffers moved" if update.training.batch_norms else "that fits better, although its buffers moved"
-    return (
-        "the files lack its buffers, so check that and set --batch-norm"
-        if _unshown(loaded)
-        else "its buffers did not move"
-    )
+    if _moved(loaded) and update.training.batch_norms:
+        return "its buffers moved"
+    if _moved(loaded):
+        why = "it counted no batch" if counted_no_batch(loaded.module, loaded.after) else "that fits better"
+        return f"{why}, although its buffers moved"
+    if _unshown(loaded):
+        return "the files lack its buffers, so check that and set --batch-norm"
+    return "its buffers did not move"
+
+
+def _moved(loaded: Loaded) -> tuple[str, ...]:
+    return tuple(batch_statistics(loaded.module, loaded.after, 1))
 
 
 def _unshown(loaded: Loaded) -> tuple[str, ...]:
     return tuple(name for name in norms_of(loaded.module) if f"{name}.running_mean" not in loaded.after)
 
 
-def _modes(loaded: Loaded, moved: tuple[str, ...], shape: tuple[int, ...], stated: Stated) -> list[tuple[str, ...]]:
-    """Which BatchNorm layers may have been in training mode, the likeliest first. Those whose buffers moved were."""
-    is_stated = stated.batch_norm == "train"
+def _modes(loaded: Loaded, shape: tuple[int, ...], stated: Stated) -> list[tuple[str, ...]]:
+    """Which BatchNorm layers may have been in training mode, the likeliest first."""
+    is_stated, moved = stated.batch_norm == "train", _moved(loaded)
+    stood_still = bool(moved) and counted_no_batch(loaded.module, loaded.after)
     training = tuple(norms_of(loaded.module)) if is_stated else moved + _unshown(loaded)
     if not training or stated.batch_norm == "eval":
         return [()]
     if stated.records == 1 and not _takes_one_record(loaded, training, shape):
-        if moved or is_stated:
+        if is_stated or (moved and not stood_still):
             raise InputError(
                 "records: BatchNorm was in training mode, and this one can't train on one record. Give the client's "
                 "number with --records"
             )
         return [()]
-    return [training] if is_stated else [training, ()]
+    if is_stated:
+        return [training]
+    return [(), training] if stood_still else [training, ()]
 
 
 def _takes_one_record(loaded: Loaded, batch_norms: tuple[str, ...], shape: tuple[int, ...]) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-_LEAST_VARIANCE = 1e-12
+_LEAST_VARIANCE, _LEAST_DEVIATION, _MOST_ERROR = 1e-12, 3e-3, 0.25
 
 Statistics = dict[str, Tensor]
 """By layer, the mean and the deviation of each channel of its input, [2, channels]."""
@@ -22,6 +22,20 @@ def counted_steps(module: nn.Module, after: dict[str, Tensor]) -> int:
     """How many batches the layers say that they saw in training mode, or 0."""
     counters = [(name, own) for name, own in module.named_buffers() if name.endswith("num_batches_tracked")]
     return max([0, *(round(float(after[name]) - float(own)) for name, own in counters if name in after)])
+
+
+def counted_no_batch(module: nn.Module, after: dict[str, Tensor]) -> bool:
+    """Whether the layers' counters were returned and stood still. If the statistics moved, it was then by noise."""
+    return any(name.endswith("num_batches_tracked") for name in after) and not counted_steps(module, after)
+
+
+def agreeing(shown: Statistics, replayed: Statistics) -> Statistics:
+    """Those that a replay bears out in every channel. Undoing the moving average magnifies any noise on them."""
+    return {
+        name: shown[name]
+        for name, own in replayed.items()
+        if ((shown[name] - own).abs() < _MOST_ERROR * (own[1] + _LEAST_DEVIATION)).all()
+    }
 
 
 def batch_statistics(module: nn.Module, after: dict[str, Tensor], steps: int) -> Statistics:

@@ -14,7 +14,7 @@ from attacks.inversion.quality import matching
 from privfed.models.faults import first_fault
 from privfed.threats.recorded import resemblance
 from privfed.threats.recorded.files import CandidateRecords
-from privfed.threats.recorded.search import Rebuilt, Search, rebuild
+from privfed.threats.recorded.search import Rebuilt, Search, mismatch_with, rebuild
 from privfed.threats.recorded.update import Update
 from privfed.threats.scoring.controls import has_succeeded
 from privfed.threats.scoring.membership import membership_fields
@@ -22,10 +22,16 @@ from reports.figures.reconstructions import encode_images
 from reports.results import AttackResult, Guess
 
 _SHOWN, _LEAST_REFERENCES, _DRAWS, _AS_CLOSE = 8, 5, 16, 0.02
+_CLEAR_CONTROL = 6.0  # decibels: twice what counts as a success
 _SEEN: dict[str, Any] = {"observer": "server"}
 _UNDEFENDED = "The update is exactly that training, with no defence, so a failure is only the attack's weakness."
 _WEAK = "The attack fails with no defence too, so its failure shows nothing."
 _FEW = "The AUC is nearer to the control's than to chance. More members and candidates would tell the two apart."
+_LITTLE = "The control does little better, so the attack's weakness may be the cause, and not the noise."
+_STUCK = "The members fit the update better than what the search found, so a longer one may find them. Raise --steps."
+_UNMARKED = "No candidate is marked as a member, so the client's records may not be among them."
+_MISCOUNTED = "The number of members differs from --records, so the attack and its control may be aimed wrongly."
+_BACKWARDS = "The update goes against the members. Check their labels, and that --before and --after are not swapped."
 _SIGNS = "Of Adam's step the inversions read only the signs, so a poor reconstruction shows nothing."
 _UNLIKE = (
     "The update is not that training plus noise, so no control resembles it, and a failure shows nothing. Check "
@@ -58,13 +64,15 @@ class Findings:
             if known is not None:
                 attack = attack.model_copy(update=self._scored(self._pool(len(guesses)), guesses))
                 attack.succeeded = has_succeeded(attack)
-            passed = name in control.records and has_succeeded(
-                AttackResult(name=name, **_SEEN, **self._scored(x, control.records[name]))
-            )
+            plain = None
+            if name in control.records:
+                plain = AttackResult(name=name, **_SEEN, **self._scored(x, control.records[name]))
+            passed = plain is not None and has_succeeded(plain)
             is_matched = known is None and self.found.mismatch < control.mismatch + _AS_CLOSE
             doubt = self.doubts[0] if self.doubts else None if is_matched else self._departure
             signs = _SIGNS if self.update.training.optimizer == "adam" else None
-            yield _judged(attack, passed, self.nan_warning or signs or doubt)
+            weakness = self._weakness(attack, plain) if plain and passed else None
+            yield _judged(attack, passed, self.nan_warning or signs or doubt or weakness)
 
     def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[AttackResult]:
         known = self.candidates
@@ -77,7 +85,8 @@ class Findings:
             attack, plain = (AttackResult(name=name, **_SEEN, **membership_fields(own)) for own in found)
             attack.succeeded = has_succeeded(attack)
             is_close = has_succeeded(plain) and (attack.auc or 0) - 0.5 > ((plain.auc or 0) - 0.5) / 2
-            doubt = self.doubts[0] if self.doubts else self._departure
+            is_reversed = attack.chance_band is not None and (attack.auc or 0) < attack.chance_band[0]
+            doubt = self.doubts[0] if self.doubts else self._departure or (_BACKWARDS if is_reversed else None)
             yield _judged(attack, has_succeeded(plain), doubt or (_FEW if is_close else None))
 
     @cached_property
@@ -99,12 +108,31 @@ class Findings:
         replay = update.weights
         if known is not None and known.members is not None:
             replay = update.repeated(known.x[known.members], known.y[known.members]).change
+            if resemblance.goes_against(update.change, replay):
+                return _BACKWARDS
         elif found is not None and "cosine" in found.records:
             replay = update.repeated(found.records["cosine"], found.labels).change
         rest = resemblance.unexplained(update.change, replay, update.weights)
         if resemblance.is_negligible(rest, update.change):
             return _UNDEFENDED
         return None if resemblance.is_noise(rest, update.change) else _UNLIKE
+
+    def _weakness(self, attack: AttackResult, control: AttackResult) -> str | None:
+        """Why an inversion's failure may not be the noise's doing, although it works on the control."""
+        known, found = self.candidates, self.found
+        if known is None or found is None:
+            return None
+        if known.members is None:
+            return _UNMARKED
+        if known.members.sum() != self.update.records:
+            return _MISCOUNTED
+        if _gain(attack) > _gain(control) / 2 or _gain(control) < _CLEAR_CONTROL:
+            return _LITTLE
+        if attack.name == "cosine":
+            with torch.enable_grad():
+                theirs = mismatch_with(self.update)(known.x[known.members], known.y[known.members]).detach()
+            return _STUCK if theirs < found.mismatch else None
+        return None
 
     def _control_records(self) -> tuple[Tensor, Tensor]:
         """The client's own, as far as they are known, since some records are far easier to rebuild than others."""
@@ -164,6 +192,11 @@ def _judged(attack: AttackResult, passed: bool, doubt: str | None) -> AttackResu
     attack.control = "passed" if passed and attack.note is None else "failed"
     attack.inconclusive = not attack.succeeded and attack.control == "failed"
     return attack
+
+
+def _gain(attack: AttackResult) -> float:
+    """An inversion's decibels above the better guess."""
+    return (attack.psnr or 0) - max(guess.psnr for guess in (attack.class_mean, attack.nearest_public) if guess)
 
 
 def _among(x: Tensor, others: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ from privfed.models.building import build_model
 from privfed.threats.recorded.batch_norm import norms_of
 from privfed.threats.recorded.files import read_tensors
 from privfed.threats.recorded.names import fitted, in_order, lacks
+from privfed.threats.recorded.resemblance import goes_against
 
-_MOST_GUESSES = 6
+_MOST_GUESSES, _MOST_LOST = 6, 0.5
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def load(model: str, before: Path, after: Path, shape: tuple[int, ...], classes:
     changes = {name: (second[name].double() - start.double()).float() for name, start in starts.items()}
     if not (moved := {name: change for name, change in changes.items() if change.any()}):
         raise InputError(f"{before.name} and {after.name} hold the same weights, so there is no update to attack")
+    if goes_against(moved, {name: starts[name] for name in moved}, _MOST_LOST):
+        doubts.append(
+            f"{after.name} keeps little of the weights in {before.name}. If it holds a change or a gradient, give the "
+            "weights with that applied, and check that both files are of one round."
+        )
     return Loaded(_adapted(module, shape).eval().requires_grad_(False), second, moved, notes, doubts)
 
 

@@ -9,6 +9,7 @@ from privfed.threats.recorded.training import Weights, flat
 
 # The mean size over the root mean square is 0.80 for normal values, less for gradients, and 1 for signs.
 _EVEN_SIZES = 0.87
+CLEAR_ERRORS = 4.0
 _LEAST_VALUES, _LEAST_NOISE, _MOST_ZEROS, _MOST_KURTOSIS, _MOST_SIDE = 100, 1e-3, 0.01, 9.0, 512
 
 
@@ -21,6 +22,14 @@ def has_even_steps(change: Weights) -> bool:
 def cosine(first: Weights, second: Weights) -> float:
     """Between two changes of the same tensors."""
     return float(torch.cosine_similarity(flat(first).double(), flat(second).double(), 0, 1e-100).nan_to_num(0))
+
+
+def goes_against(change: Weights, direction: Weights, multiple: float = 0.0) -> bool:
+    """Whether a change goes back along a direction by more than this multiple of it, and more than noise would."""
+    values, along = flat(change).double(), flat(direction).double()
+    slope = values @ along / (along @ along)
+    error = (values - slope * along).square().mean().sqrt() / along.norm()
+    return bool(-slope > max(multiple, CLEAR_ERRORS * float(error)))
 
 
 def unexplained(change: Weights, replay: Weights, weights: Weights) -> Weights:

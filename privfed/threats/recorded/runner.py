@@ -27,6 +27,7 @@ from reports.wording import attack_names, capital
 
 File = str | os.PathLike[str]
 _MOST_RECORDS, _MOST_LOCAL_STEPS, _DEFAULT_RANGE = 256, 64, (-3.0, 3.0)
+_MOST_LISTED = 16
 _OPTIMIZERS, _MODES = ("auto", "sgd", "adam"), ("auto", "train", "eval")
 _SHOWS = {
     False: "The report and results.json list the recovered labels.",
@@ -166,9 +167,11 @@ def _notes(findings: Findings, loaded: Loaded, cell: Cell) -> Iterator[str]:
         yield f"Only {len(rows):,} rows of {name!r} moved, which gives away the tokens in the client's records."
     if findings.found is not None:
         labels, right = findings.found.labels.tolist(), ""
+        counts = ", ".join(f"{count} of class {label}" for label, count in sorted(Counter(labels).items()))
         if known is not None and known.members is not None:
-            right = f" The members have {(Counter(labels) & Counter(known.y[known.members].tolist())).total()} of them."
-        yield f"Labels recovered from the update: {labels}.{right}"
+            shared = Counter(labels) & Counter(known.y[known.members].tolist())
+            right = f" That is right for {shared.total()} of {len(labels)}."
+        yield f"Labels recovered from the update: {labels if len(labels) <= _MOST_LISTED else counts}.{right}"
     yield from (*loaded.notes, *loaded.doubts)
 
 
