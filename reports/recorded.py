@@ -1,8 +1,10 @@
 """What the terminal and the page say of the attacks on a recorded update."""
 
+from dataclasses import replace
+
 from reports import wording as words
 from reports.results import Results
-from reports.summary import AttackSummary, Point
+from reports.summary import AttackSummary, Point, Series
 
 
 def verdict(attack: AttackSummary) -> str:
@@ -31,6 +33,14 @@ def headline(results: Results) -> str:
     if "not scored" in verdicts:
         return "Without candidates nothing can be scored. Compare reconstructions.npz with the client's records."
     return "Inconclusive: without candidates nothing can be scored, and a poor reconstruction would show nothing."
+
+
+def with_stronger_membership(series: Series) -> Series:
+    """The series with only the attack of the highest AUC. There are no shadows to choose it on."""
+    assert series.plain is not None
+    cell = series.plain.first
+    scored = sorted((attack for attack in cell.attacks if attack.auc is not None), key=lambda own: own.auc or 0)
+    return replace(series, plain=Point([cell.model_copy(update={"attacks": scored[-1:]})], series.plain.data))
 
 
 def reasons(results: Results) -> dict[str, str]:

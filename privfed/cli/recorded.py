@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from privfed.cli.datasets import Encoding, Sheet
 from privfed.cli.output import say
 from privfed.errors import InputError
 
@@ -16,6 +17,8 @@ def attack(
     candidates: Annotated[
         Path | None, Option(help="An .npz with x, y and maybe member, or a table; as the model takes them.")
     ] = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     input_shape: Annotated[str | None, Option(help="Such as 1,28,28; by default the candidates'.")] = None,
     classes: Annotated[int | None, Option(help="For a factory that asks; by default from the last tensor.")] = None,
     records: Annotated[int | None, Option(help="How many the client trained on; by default the members, or 1.")] = None,

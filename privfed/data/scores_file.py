@@ -55,14 +55,16 @@ def read_scores(path: Path, encoding: str | None = None) -> ScoresTable:
     return ScoresTable(scores, members, _ids(path, columns[name]), not has_models and not _PERSON_ID.fullmatch(name))
 
 
-def read_candidate_table(path: Path, encoding: str | None = None) -> dict[str, np.ndarray]:
+def read_candidate_table(path: Path, encoding: str | None = None, sheet: str | None = None) -> dict[str, np.ndarray]:
     """The arrays x, y and maybe member. Every other column is one of the model's inputs, in order."""
-    table = read_table(path, Reading(frozenset({"y", "label"}), encoding=encoding, header=True))
+    table = read_table(path, Reading(frozenset({"y", "label"}), sheet=sheet, encoding=encoding, header=True))
     columns = {column.name.casefold(): column for column in table if not _is_index(column)}
     label, member = columns.pop("y", None) or columns.pop("label", None), columns.pop("member", None)
     if label is None or not columns:
         raise InputError(f"{path.name} needs a column 'y' or 'label' with class numbers, and one for each input")
-    arrays = {"x": np.stack([_numbers(path, column) for column in columns.values()], 1), "y": _numbers(path, label)}
+    beside_commas = any(Readings(column, ()).marks == [","] for column in columns.values())
+    inputs = [_numbers(path, column, beside_commas) for column in columns.values()]
+    arrays = {"x": np.stack(inputs, 1), "y": _numbers(path, label)}
     return arrays if member is None else {**arrays, "member": _members(path, member)}
 
 
@@ -72,13 +74,15 @@ def _is_index(column: TextColumn) -> bool:
     return column.role == "index" or bool(is_named and not any(re.search(r"\d[.,]\d", own) for own in column.values))
 
 
-def _numbers(path: Path, column: TextColumn) -> np.ndarray:
+def _numbers(path: Path, column: TextColumn, beside_commas: bool = False) -> np.ndarray:
+    """`beside_commas` says that another column has decimal commas, so that a point may mark thousands."""
     readings = Readings(column, ())
     if not readings.by_mark:
         raise InputError(f"{path.name}, {readings.first_slip()} is not a number. Give every row one")
     has_commas = any("," in value for value in column.values) if len(readings.marks) == 2 else False
+    is_odd = beside_commas and len(readings.marks) == 2 and any("." in value for value in column.values)
     # If every value has the mark, both readings put them in one order.
-    if readings.mixes_magnitudes() or (has_commas and not all("," in value for value in column.values)):
+    if is_odd or readings.mixes_magnitudes() or (has_commas and not all("," in value for value in column.values)):
         place = column.locate(next(value for value in column.values if re.search("[.,]", value)))
         raise InputError(
             f"{path.name}, {place} could have a decimal mark or a thousands mark. "

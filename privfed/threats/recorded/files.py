@@ -49,9 +49,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise refusal(path, str(error)) from None
 
 
-def read_candidates(path: Path) -> CandidateRecords:
+def read_candidates(path: Path, encoding: str | None = None, sheet: str | None = None) -> CandidateRecords:
     """The candidates of an .npz file or a table, checked."""
-    arrays = Archive(path) if path.suffix.lower() == ".npz" else read_candidate_table(path)
+    arrays = Archive(path) if path.suffix.lower() == ".npz" else read_candidate_table(path, encoding, sheet)
     names = [pick(path.name, arrays, "records", ("x",)), pick(path.name, arrays, "labels", ("y",))]
     names += [name for name in arrays if name.lower() == "member"][:1]
     x, y, *members = (

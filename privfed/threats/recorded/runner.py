@@ -55,6 +55,8 @@ def attack(
     optimizer: str = "auto",
     momentum: float = 0.0,
     batch_norm: str = "auto",
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> reports.Results:
     """Invert one client's update, and score `candidates` for membership. docs/attacks.md describes the arguments."""
     study = {
@@ -64,7 +66,7 @@ def attack(
     }
     if out is not None:
         check_folder(Path(out))
-    known = None if candidates is None else read_candidates(Path(candidates))
+    known = None if candidates is None else read_candidates(Path(candidates), encoding, sheet)
     records = records if records is not None else int(known.members.sum()) if known and known.members is not None else 1
     _check_numbers(local_steps, learning_rate, value_range, steps, records, seed, classes)
     _check_training(stated := Stated(records, local_steps, learning_rate, optimizer, momentum, batch_norm))

@@ -57,7 +57,10 @@ def test_one_record_comes_back_and_the_report_can_be_redrawn(tmp_path, cli):
         np.load(tmp_path / "out/reconstructions.npz")["analytic"][0], digits().features.pixels[0] / 8 - 1, atol=1e-3
     )
     assert cli("report", tmp_path / "out")[0] == 0
-    assert "It leaks" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "It leaks" in page
+    for text in (" ".join(out.split()), page):
+        assert "reconstructions.npz holds private records and labels, and candidates.csv holds" in text
 
 
 @pytest.mark.parametrize(("noise", "leaks"), [(0.0, True), (1.0, False)])
