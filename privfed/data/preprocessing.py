@@ -25,12 +25,7 @@ _NAME = "your data"
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A data set's encoding without its rows. It holds the schema, and what was declared or fitted on public rows.
-
-    >>> saved = json.dumps(Preprocessing.of(dataset).to_json())
-    >>> steps = Preprocessing.from_json(json.loads(saved))
-    >>> steps.labels(model(steps.inputs(frame)).argmax(1))
-    """
+    """A data set's encoding without its rows. It holds the schema, and what was declared or fitted on public rows."""
 
     encoding: TableEncoding | ImageEncoding | FeatureEncoding
     input_shape: tuple[int, ...]

@@ -30,7 +30,7 @@ _MOST_INSTITUTIONS, _LEAST_USUAL_ROWS = 20, 30
 
 def without_private_names(dataset: Dataset, study: Study) -> Dataset:
     """The data set with numbers for the clients that may be persons, and for the classes and groups of one person."""
-    persons, clients = dataset.persons, dataset.clients
+    title, persons, clients = dataset.name, dataset.persons, dataset.clients
     notes = [_FILE_NAMED.sub(".", note) for note in dataset.notes]
     # In the order of their ids, a table of persons would say who is who.
     secret = np.frombuffer(hashlib.sha256(np.ascontiguousarray(dataset.x).data).digest(), np.uint32)
@@ -41,10 +41,10 @@ def without_private_names(dataset: Dataset, study: Study) -> Dataset:
             persons = clients.codes
         hidden = _persons_with(clients, persons) < LEAST_ROWS
         names, clients = clients.names, _numbered(clients, shuffled(np.flatnonzero(hidden)))
-        if clients.name == "file":  # notes on a file name it
+        if clients.name == "file":  # the title and the notes on a file name it
             renamed = dict(zip(names, clients.names, strict=True))
             named = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
-            notes = [named.sub(lambda found: renamed[found[0]], note) for note in notes]
+            title, *notes = (named.sub(lambda found: renamed[found[0]], text) for text in (title, *notes))
         if hidden.any():
             notes.append(
                 f"{hidden.sum():,} client(s) in {clients.name!r} may be persons, so they are numbered in a shuffled "
@@ -57,7 +57,7 @@ def without_private_names(dataset: Dataset, study: Study) -> Dataset:
         classes = _numbered(labels, np.flatnonzero(_persons_with(labels, persons) == 1)).names
     if classes != dataset.classes:
         notes.append("A class that only one person has is numbered, unless the study lists its `classes`.")
-    return replace(dataset, clients=clients, classes=classes, groups=tuple(groups), notes=tuple(notes))
+    return replace(dataset, name=title, clients=clients, classes=classes, groups=tuple(groups), notes=tuple(notes))
 
 
 def withhold(cell: Cell) -> None:
