@@ -12,6 +12,10 @@ from privfed.data.formats.stored import damaged_as, read_start
 from privfed.errors import InputError
 
 
+class PickledArrayError(InputError):
+    """An array of Python objects, which only unpickling could read."""
+
+
 class Archive(Mapping[str, np.ndarray]):
     """An .npz file's arrays by name, each read when it is asked for."""
 
@@ -40,7 +44,7 @@ class Archive(Mapping[str, np.ndarray]):
             is_first = layout.read_magic(file) == (1, 0)
             shape, _, dtype = (layout.read_array_header_1_0 if is_first else layout.read_array_header_2_0)(file)
             if dtype.hasobject:
-                raise InputError(
+                raise PickledArrayError(
                     f"{self._path.name}: array {name!r} holds Python objects, which are never loaded. "
                     "Save it as numbers or text, with .astype(float) or .astype(str)"
                 )

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from privfed.data import limits
 from privfed.data.arrays import pick, read_alike
-from privfed.data.formats.npz import Archive
+from privfed.data.formats.npz import Archive, PickledArrayError
 from privfed.data.formats.stored import read_unpacked
 from privfed.data.scores_file import read_candidate_table
 from privfed.errors import InputError
@@ -42,7 +42,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     if path.suffix.lower() == ".npz":
         if not (archive := Archive(path)):
             raise refusal(path, "it holds no arrays")
-        return {name: _as_tensor(path, name, array) for name, array in archive.items()}
+        try:
+            return {name: _as_tensor(path, name, array) for name, array in archive.items()}
+        except PickledArrayError:
+            raise refusal(path, "it holds Python objects", is_numpy=True) from None
     try:
         return safetensors.torch.load(read_unpacked(path, limits.ARRAY_BYTES))
     except SafetensorError as error:

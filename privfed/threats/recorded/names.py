@@ -19,8 +19,10 @@ Name = tuple[str, ...]
 
 
 def in_order(tensors: dict[str, Tensor]) -> list[Tensor] | None:
-    """The tensors as Flower's list, if they are named arr_0, arr_1, … as numpy.savez does."""
-    numbers = {int(found[1]): name for name in tensors if (found := re.fullmatch(r"(?:arr_)?(\d+)", name))}
+    """The tensors as Flower's list, if they are named arr_0, arr_1, … as numpy.savez does, or layer_0 and so on."""
+    numbers = {
+        int(found[1]): name for name in tensors if (found := re.fullmatch(r"(?:arr_|layer_|param_)?(\d+)", name))
+    }
     return (
         [tensors[numbers[number]] for number in sorted(numbers)] if tensors and len(numbers) == len(tensors) else None
     )
@@ -30,7 +32,7 @@ def fitted(path: Path, tensors: dict[str, Tensor], module: nn.Module) -> tuple[d
     """The file's tensors by the model's names, which may be only some, and the names of those outside the model."""
     state, listed = _state(module), in_order(tensors)
     outside: list[str] = []
-    if listed is not None:
+    if listed is not None and not set(tensors) <= set(state):
         tensors = _from_list(path, listed, module)
     elif not set(tensors) <= set(state):
         tensors, outside = _renamed(path, tensors, list(state))

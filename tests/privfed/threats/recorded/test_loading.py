@@ -1,9 +1,12 @@
 """Weights as training libraries save them, and candidates as people do."""
 
+import io
 import pickle
 import shlex
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import openpyxl
 import pytest
 import torch
@@ -39,6 +42,7 @@ def prefixed(prefix):
 
 
 SAVED = {
+    "numbered layers": lambda state: {f"layer_{place}": own for place, own in enumerate(state.values())},
     "DataParallel": saved_by(nn.DataParallel),
     "Lightning": saved_by(lambda net: nn.ModuleDict({"net": net, "loss": nn.CrossEntropyLoss(torch.ones(4))})),
     "beside an average": saved_by(lambda net: nn.ModuleDict({"ema": normed(), "model": net})),
@@ -102,24 +106,36 @@ def test_a_trained_tensor_must_be_in_the_first_file(tmp_path):
         loaded(client)
 
 
-@pytest.mark.parametrize(
-    "save",
-    [
-        torch.save,
-        lambda state, path: torch.save({"epoch": 3, "state_dict": state, "optimizer_states": [{}]}, path),
-        lambda state, path: path.write_bytes(pickle.dumps([own.numpy() for own in state.values()])),
-    ],
-    ids=["state dict", "checkpoint", "list"],
-)
-def test_a_pickle_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch, save):
-    state = mlp().state_dict()
-    save(state, path := tmp_path / "my weights.pt")
+def arrays(state):
+    return [own.numpy() for own in state.values()]
+
+
+def as_flowers_parameters(state, path):
+    """They hold the bytes of an .npy file for each array."""
+    files = [io.BytesIO() for _ in state]
+    for file, array in zip(files, arrays(state), strict=True):
+        np.save(file, array)
+    np.savez(path, SimpleNamespace(tensors=[file.getvalue() for file in files]))
+
+
+PICKLES = {
+    "state dict.pt": torch.save,
+    "lightning.ckpt": lambda state, path: torch.save({"epoch": 3, "state_dict": state, "loops": {}}, path),
+    "list.pkl": lambda state, path: path.write_bytes(pickle.dumps(arrays(state))),
+    "ragged.npy": lambda state, path: np.save(path, np.array(arrays(state), dtype=object)),
+    "flower.npz": as_flowers_parameters,
+}
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickle_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch, name):
+    PICKLES[name](state := mlp().state_dict(), path := tmp_path / name)
     with pytest.raises(InputError, match="never loaded") as refusal:
         read_tensors(path)
     _, _, program, *files = shlex.split(str(refusal.value).splitlines()[-1])
     monkeypatch.setattr(sys, "argv", ["-c", *files])
     exec(program, {})
-    converted = read_tensors(tmp_path / "my weights.pt.npz").values()
+    converted = read_tensors(tmp_path / f"{name}.npz").values()
     assert all(torch.equal(own.float(), first) for own, first in zip(converted, state.values(), strict=True))
 
 

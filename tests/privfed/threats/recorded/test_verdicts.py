@@ -77,7 +77,8 @@ def test_noise_on_buffers_does_not_hide_the_members(tmp_path):
     [ADAM, *(pytest.param(own, marks=pytest.mark.sweep) for own in (torch.optim.AdamW, torch.optim.RMSprop))],
 )
 def test_an_adaptive_step_is_attacked_by_its_signs(tmp_path, optimizer):
-    attacks, notes = Client(tmp_path, optimizer=optimizer, x=torch.rand(CANDIDATES, WIDTH) * 2 - 1).attacked()
+    x = torch.randint(2, (CANDIDATES, WIDTH), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+    attacks, notes = Client(tmp_path, optimizer=optimizer, x=x).attacked()
     assert "1 step of Adam" in notes
     assert [verdict(attacks[name]) for name in ("update-cosine", "cosine")] == ["leaks", "leaks"]
     assert "resisted" not in map(verdict, attacks.values())
