@@ -32,6 +32,7 @@ def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
     _check_size(path.name, content, separator, width)
     content = _without_padding(content, separator)
     # Arrow takes a quote after a space for text. No space is missed, since cells are tidied anyway.
+    content = content.replace(f"{separator} {quote}".encode(), f"{separator}{quote}".encode())  # spares re.sub's memory
     content = re.sub(f"{re.escape(separator)} +{quote}".encode(), f"{separator}{quote}".encode(), content)
     dialect = {"delimiter": separator, "quote_char": quote, "escape_char": attributes is not None and "\\"}
     try:
@@ -52,7 +53,7 @@ class _OpenQuote(InputError):
 
 def _evenly_spaced(content: bytes, width: int) -> bytes:
     """One space between cells, and no comments but one that names each column, as numpy.savetxt writes it."""
-    content = re.sub(rb"[ \t]+", b" ", content).replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+    content = _narrowed(content.replace(b"\t", b" "), b" ").replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
     comments = re.match(rb"(#.*\n|\n)*", content)
     assert comments is not None
     last = comments[0].rstrip().rpartition(b"\n")[2].lstrip(b"# ")
@@ -63,7 +64,15 @@ def _evenly_spaced(content: bytes, width: int) -> bytes:
 
 def _with_tabs(content: bytes) -> bytes:
     """A tab for each wide gap between aligned columns."""
-    return re.sub(rb" {2,}", b"\t", content).replace(b"\t\n", b"\n").replace(b"\n\t", b"\n").strip(b"\t")
+    content = _narrowed(content, b"  ").replace(b"  ", b"\t")
+    return content.replace(b"\t\n", b"\n").replace(b"\n\t", b"\n").strip(b"\t")
+
+
+def _narrowed(content: bytes, gap: bytes) -> bytes:
+    """No run of spaces is wider than `gap`. re.sub would take 170 bytes of memory for each cell."""
+    while gap + b" " in content:
+        content = content.replace(gap + b" ", gap)
+    return content
 
 
 def _without_padding(content: bytes, separator: str) -> bytes:

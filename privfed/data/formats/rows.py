@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pyarrow import compute
 
+from privfed.data import limits
 from privfed.data.formats.grid import Grid, Reading
 from privfed.data.formats.header import ROWS_TO_JUDGE_BY, fit, header_position, looks_like_a_record
 from privfed.data.tables.text_column import TextColumn, tidy
@@ -66,6 +67,7 @@ def check_names(where: str, columns: list[TextColumn]) -> None:
 
 def fitted(name: str, body: Grid, titles: Sequence[str]) -> list[Any]:
     """The cells under each title. A row may have empty cells beyond them, and may lack those that have no title."""
+    limits.check_table(name, len(body.lines), len(titles))
     named = max((place + 1 for place, title in enumerate(titles) if title), default=len(titles))
     is_wrong = ~body.is_blank(len(titles)) | (body.widths < (named if body.separator else 0))
     if is_wrong.any():

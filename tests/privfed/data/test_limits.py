@@ -27,7 +27,7 @@ from privfed import InputError, Study
 resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9, 3 * 10**9))
 for path in sys.argv[1:]:
     try:
-        print("read", Study(data=path).read().name)
+        print("read", Study(data=path, attacks="none").read().name)  # attacks would import torch
     except InputError as error:
         print(error)
 print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
@@ -41,6 +41,9 @@ def oversized(folder):
         file.truncate(limits.TABLE_BYTES + 1)
     (folder / "bomb.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 2**22) * 70)
     (folder / "cells.csv.gz").write_bytes(gzip.compress((b"," * 1023 + b"\n") * 1024) * 100)
+    (folder / "spaces.txt.gz").write_bytes(
+        gzip.compress((b"1 " * 1023 + b"1\n") * 1024) * 20 + gzip.compress(b"1" * 2**23)
+    )
     (folder / "wide.csv").write_text(",".join(map(str, range(limits.COLUMNS + 1))) + "\n")
     (folder / "line.csv").write_text("a,y\n" + "1," * limits.LINE_CHARACTERS)
     header = io.BytesIO()
@@ -69,6 +72,7 @@ def oversized(folder):
         "huge.csv": "1,000,000,000 bytes",
         "bomb.csv.gz": "bytes when unpacked",
         "cells.csv.gz": "100,000,000 cells",
+        "spaces.txt.gz": "characters in a line",
         "wide.csv": "20,000 columns",
         "line.csv": "characters in a line",
         "claims.npz": "values in an array",
@@ -91,7 +95,18 @@ def test_oversized_files_are_refused_in_little_memory(tmp_path):
     *answers, kilobytes = run.stdout.splitlines()
     for expected, answer in zip(words.values(), answers, strict=True):
         assert expected in answer
-    assert int(kilobytes) < 700_000
+    assert int(kilobytes) < 550_000
+
+
+@pytest.mark.parametrize("top", ["a,y\n", "@relation r\n@attribute a real\n@attribute y {0,1}\n@data\n"])
+def test_rows_are_counted_without_the_empty_lines(tmp_path, monkeypatch, top):
+    monkeypatch.setattr(limits, "ROWS", 40)
+    rows = top + "3,0\n5,1\n\n" * 20
+    (tmp_path / "t.csv").write_text(rows)
+    assert len(Study(data=tmp_path / "t.csv").read().labels.codes) == 40
+    (tmp_path / "t.csv").write_text(rows + "4,1\n")
+    with pytest.raises(InputError, match="limit of 40 rows"):
+        Study(data=tmp_path / "t.csv").read()
 
 
 @pytest.mark.parametrize(
