@@ -1,6 +1,8 @@
 """Text files whose cells are separated by commas, semicolons, tabs, bars or spaces. Arrow parses them."""
 
+import io
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +33,7 @@ def read_delimited(path: Path, reading: Reading) -> list[TextColumn]:
     content = _evenly_spaced(content, width) if separator == " " else content
     _check_size(path.name, content, separator, width)
     content = _without_padding(content, separator)
-    # Arrow takes a quote after a space for text. No space is missed, since cells are tidied anyway.
-    content = content.replace(f"{separator} {quote}".encode(), f"{separator}{quote}".encode())  # spares re.sub's memory
-    content = re.sub(f"{re.escape(separator)} +{quote}".encode(), f"{separator}{quote}".encode(), content)
+    content = _without_spaces_before_quotes(content, separator, quote)
     dialect = {"delimiter": separator, "quote_char": quote, "escape_char": attributes is not None and "\\"}
     try:
         grid = _parsed(path.name, content, width, dialect)
@@ -81,6 +81,13 @@ def _without_padding(content: bytes, separator: str) -> bytes:
     if padded is None or padded[1] == separator.encode():
         return content
     return b"\n".join(line.rstrip(padded[1]) for line in content.split(b"\n"))
+
+
+def _without_spaces_before_quotes(content: bytes, separator: str, quote: str) -> bytes:
+    """Arrow takes a quote after a space for text. A doubled quote is within a cell, unless it is an empty one."""
+    pattern = re.compile(f"{re.escape(separator)} +(?={quote}(?!{quote}[^{separator}\n]))".encode())
+    pieces = iter(partial(io.BytesIO(content).readlines, limits.LINE_CHARACTERS), [])  # to bound re.sub's memory
+    return b"".join(pattern.sub(separator.encode(), b"".join(lines)) for lines in pieces)
 
 
 def _check_size(name: str, content: bytes, separator: str, width: int) -> None:

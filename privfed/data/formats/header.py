@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from privfed.data.tables.columns import MISSING
+from privfed.data.tables.columns import MISSING, NO_NUMBER
 from privfed.data.tables.numbers import is_number, parse_number
 from privfed.data.tables.text_column import tidy
 
@@ -43,6 +43,8 @@ def fit(cell: str, column: Sequence[str]) -> str | None:
     if cell in MISSING or not values:
         return None
     if all(map(is_number, set(values))):
+        if cell in NO_NUMBER:
+            return None
         return "a number" if is_number(cell) else "text among numbers"
     if cell in values:
         return "usual"

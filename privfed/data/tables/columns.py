@@ -20,7 +20,7 @@ MISSING_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", 
 MISSING = MISSING_LABEL | {"none", "-", "--", "–", "—", ".", "missing", "#div/0!", "#value!", "#ref!", "#num!"}
 _WITH_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?(?![A-Z]{4})((?:[^\W\d_]|°)(?:[^\W_]|[/^.]){0,9})?")
 # These can be real categories, so they are missing only among many numbers.
-_NO_NUMBER = MISSING | {"unknown", "unk", "not known", "not available", "not applicable", "n/d", "nd", "..", "*", "**"}
+NO_NUMBER = MISSING | {"unknown", "unk", "not known", "not available", "not applicable", "n/d", "nd", "..", "*", "**"}
 _FEW_VALUES = 20
 
 
@@ -60,7 +60,7 @@ def numbers(column: TextColumn, decimal: Decimal | None, unit: str | None = None
     if column.stored_as == "bool":
         flags = np.array([{"true": 1, "false": 0}.get(value.lower(), np.nan) for value in column.values])
         return Numbers(column.name, flags[column.codes].astype(np.float64))
-    readings = Readings(column, _NO_NUMBER, unit)
+    readings = Readings(column, NO_NUMBER, unit)
     if not readings.by_mark:
         raise InputError(f"{readings.first_slip()} is not a number. Correct it, or leave it empty")
     return readings.numbers(decimal)
@@ -129,10 +129,10 @@ def _doubt(column: Numbers | Categories | Skipped, is_first: bool) -> str | None
 def _readings(column: TextColumn) -> Readings:
     """Many numbers with one unit, or beside "unknown", are numbers. A few, such as doses, serve as categories."""
     readings = Readings(column, MISSING)
-    if readings.by_mark or len(present := [v for v in readings.present if v.casefold() not in _NO_NUMBER]) <= 10:
+    if readings.by_mark or len(present := [v for v in readings.present if v.casefold() not in NO_NUMBER]) <= 10:
         return readings
     units = _units(present)
-    lenient = Readings(column, _NO_NUMBER, next(iter(units)) if len(units) == 1 else None)
+    lenient = Readings(column, NO_NUMBER, next(iter(units)) if len(units) == 1 else None)
     return lenient if lenient.by_mark else readings
 
 

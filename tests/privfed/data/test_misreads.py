@@ -188,6 +188,17 @@ def test_a_code_for_missing_gets_a_note(read, value, is_noted):
     assert any("In 'pulse', one far value" in note for note in notes) == is_noted
 
 
+def test_first_records_whose_numbers_are_withheld_are_no_header(read):
+    rows = [[f"town {n}", *([str(n), str(n * n)] if n > 1 else ["**", "**"]), "abc"[min(n, 2)]] for n in range(30)]
+    found = read(as_text([["place", "staff", "beds", "outcome"], *rows]))
+    assert np.isnan(found.features[-1].values).tolist() == [True] * 2 + [False] * 28
+
+
+def test_a_quotation_within_a_cell_keeps_its_space(read):
+    found = read("outcome, note, more\n" + '0, "she said, ""no""", ""\n1, "fine", "a"\n' * 15)
+    assert [column.names for column in found.features] == [("fine", 'she said, "no"'), ("a",)]
+
+
 def test_aligned_cells_may_hold_spaces(read):
     rows = [
         ["age", "time in school", "outcome"],
