@@ -82,7 +82,7 @@ def adapter(state):
     return {name: own for name, own in state.items() if "lora" in name}
 
 
-@pytest.mark.parametrize("edit", [adapter, listed(lambda name: "lora" in name)])
+@pytest.mark.parametrize("edit", [adapter, pytest.param(listed(lambda name: "lora" in name), marks=pytest.mark.sweep)])
 def test_an_adapter_alone_is_inverted(tmp_path, edit):
     client = Client(tmp_path, LowRank)
     client.before, client.after = edit(client.before), edit(client.after)
@@ -157,6 +157,11 @@ def test_candidates_take_an_encoding_and_a_sheet(tmp_path):
 
 
 def test_points_beside_decimal_commas_are_not_taken_as_decimal(tmp_path):
-    (path := tmp_path / "table.csv").write_text("dose;income;y\n0,5;7.419;1\n1,25;27.114;0\n")
-    with pytest.raises(InputError, match=r"'7\.419' could have a decimal mark or a thousands mark"):
-        read_candidates(path)
+    text, book = "dose;income;y\n0,5;7.419;1\n1,25;27.114;0\n", openpyxl.Workbook()
+    for line in text.split():
+        book.active.append(line.split(";"))
+    book.save(tmp_path / "table.xlsx")
+    (tmp_path / "table.csv").write_text(text)
+    for name in ("table.csv", "table.xlsx"):
+        with pytest.raises(InputError, match=r"'7\.419' could have a decimal mark or a thousands mark"):
+            read_candidates(tmp_path / name)

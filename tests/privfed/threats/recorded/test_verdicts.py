@@ -32,7 +32,7 @@ ADAM = partial(torch.optim.Adam, lr=0.01)
     ("setup", "options", "said"),
     [
         pytest.param({}, {}, "1 step of plain SGD", marks=pytest.mark.sweep),
-        ({"make": one_logit}, {}, "Labels recovered"),
+        pytest.param({"make": one_logit}, {}, "Labels recovered", marks=pytest.mark.sweep),
         ({"make": normed_channels}, {}, "training mode: its buffers moved"),
         pytest.param({"make": normed_channels, "training": False}, {}, "evaluation mode", marks=pytest.mark.sweep),
         pytest.param({"make": Recurrent}, {"steps": 150}, "plain SGD", marks=pytest.mark.sweep),
@@ -111,7 +111,7 @@ def other_member(client):
     [
         (swapped, "update-cosine", "not swapped"),
         (as_gradient, "update-cosine", "If it holds a change or a gradient"),
-        (without_the_record, "analytic", "may not be among them"),
+        pytest.param(without_the_record, "analytic", "may not be among them", marks=pytest.mark.sweep),
         (other_member, "analytic", "Check"),
     ],
 )
