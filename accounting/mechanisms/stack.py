@@ -9,12 +9,12 @@ from torch import Tensor
 
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
 from accounting.mechanisms.clipping import Contributed, OneHots
-from accounting.mechanisms.placement import placed, sent
 from accounting.mechanisms.sampling import draw_sample
 from accounting.mechanisms.tape import Entry, Tape
 from accounting.noise.on_device import DeviceNoise
 from accounting.noise.processes import Gaussian, Noise, NoiseProcess, as_process
 from accounting.noise.stream import NoiseStream
+from accounting.placement import placed, sent
 from accounting.plan import Plan
 from accounting.samplers import POISSON, Sampler
 from accounting.streams import Streams

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from accounting.mechanisms.placement import sent
 from accounting.noise import aes
 from accounting.noise.stream import RARE_WORDS, NoiseStream, rare_share
+from accounting.placement import sent
 
 _SEARCHED_TOGETHER = 1024
 _VALUES_AT_ONCE = 2**27

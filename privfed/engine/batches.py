@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from accounting.mechanisms.clipping import Contributed, Contributions, Vectors
-from accounting.mechanisms.placement import placed
 from accounting.mechanisms.sampling import Block, BlockLimits, UnitLists
 from accounting.mechanisms.stack import StackedSample
 from accounting.noise.processes import Gaussian, NoiseProcess
+from accounting.placement import placed
 from privfed.engine.stack import Stack
 from privfed.models.networks.network import Network, Outputs
 

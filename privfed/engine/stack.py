@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from accounting import OutsidePlanError, Plan, Release, Stage
-from accounting.mechanisms.placement import sent
 from accounting.mechanisms.sampling import UnitLists, poisson_sample, splitmix64
 from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
+from accounting.placement import sent
 from privfed.engine.holdings import Holding, Intervention, Records
 
 
