@@ -65,8 +65,8 @@ def minimise(
 ) -> Reconstruction:
     """The search of `match_by_cosine`, for any `mismatch` that maps inputs to one number for each target."""
     low, high = (torch.as_tensor(bound, dtype=start.dtype, device=start.device) for bound in bounds)
-    inputs = start.detach().clamp(low, high).requires_grad_()
-    optimiser = torch.optim.Adam([inputs], lr=learning_rate)
+    inputs = start.detach().clamp(low, high).contiguous().requires_grad_()
+    optimiser = torch.optim.Adam([inputs], lr=learning_rate, fused=True)
     best, met_nan = inputs.detach().clone(), start.new_zeros(len(start), dtype=torch.bool)
     best_objective, best_mismatch = (start.new_full((len(start),), torch.inf) for _ in range(2))
     for step in range(steps + 1):
@@ -76,13 +76,11 @@ def minimise(
             (slope,) = torch.autograd.grad(objective.sum(), inputs)
         with torch.no_grad():
             better = objective < best_objective
-            best[better], best_objective[better], best_mismatch[better] = (
-                inputs[better],
-                objective[better],
-                matching[better],
-            )
+            best = torch.where(better.view(-1, *[1] * (best.dim() - 1)), inputs, best)
+            best_objective = torch.where(better, objective, best_objective)
+            best_mismatch = torch.where(better, matching, best_mismatch)
             met_nan |= ~objective.isfinite() | slope.isnan().reshape(len(slope), -1).any(1)
-            inputs.grad = slope.nan_to_num(0).sign()
+            inputs.grad = slope.nan_to_num(0).sign().contiguous()
             optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * k / 8 for k in (3, 5, 7))
             optimiser.step()
             inputs.clamp_(low, high)

@@ -1,29 +1,9 @@
 """A ReLU that tells gradient matching which way its switch lies."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 _RELATIVE_WIDTH = 0.5
-
-
-class _ReLU(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(x: Tensor) -> Tensor:
-        return x.relu()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (x,) = ctx.saved_tensors
-        soft = torch.sigmoid(x / (_RELATIVE_WIDTH * x.detach().std(correction=0).clamp(min=1e-12)))
-        return gradient * ((x > 0) + (soft - soft.detach()))
 
 
 class GuidingReLU(nn.Module):
@@ -33,7 +13,11 @@ class GuidingReLU(nn.Module):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        return _ReLU.apply(x)
+        here = x.detach()
+        width = _RELATIVE_WIDTH * here.std(correction=0).clamp(min=1e-12)
+        soft = torch.sigmoid(here / width)
+        # The second term and its slope are zero at x, so it adds curvature alone.
+        return x.relu() + soft * (1 - soft) / (2 * width) * (x - here).square()
 
 
 def guide_relus(model: nn.Module) -> None:

@@ -23,7 +23,12 @@ def logit_margin(logits: ArrayLike, labels: ArrayLike) -> np.ndarray:
     if not np.isin(labels, np.arange(scores.shape[-1])).all():
         raise ValueError(f"labels must be class numbers from 0 to {scores.shape[-1] - 1}")
     is_true = np.arange(scores.shape[-1]) == labels[:, None]
-    return np.where(is_true, scores, 0).sum(-1) - special.logsumexp(np.where(is_true, -np.inf, scores), axis=-1)
+    others = np.where(is_true, -np.inf, scores)
+    # SciPy's logsumexp spends most of a small call on its arguments, and a study makes many.
+    largest = np.nan_to_num(others.max(-1, keepdims=True), posinf=0, neginf=0)
+    with np.errstate(divide="ignore", over="ignore"):
+        rest = np.log(np.exp(others - largest).sum(-1)) + largest[..., 0]
+    return np.where(is_true, scores, 0).sum(-1) - rest
 
 
 def label_probability(logits: ArrayLike, labels: ArrayLike, temperature: float = 2.0) -> np.ndarray:

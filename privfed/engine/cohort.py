@@ -262,7 +262,7 @@ class PerClient:
         self.values = values
 
     def __getitem__(self, cohort: Cohort) -> Tensor:
-        return self.values[cohort.lanes]
+        return self.values.index_select(0, cohort.lanes)
 
     def __setitem__(self, cohort: Cohort, values: Tensor | float) -> None:
         self.values[cohort.lanes] = values

@@ -88,7 +88,8 @@ class LocalData:
         total = torch.zeros_like(weights)
         for batch in self.batches():
             factors = batch.mask.to(weights.dtype) / self.counts[batch.clients, None]
-            total.index_add_(0, batch.clients, network.gradient_sum(weights[batch.clients], batch.x, batch.y, factors))
+            own = weights.index_select(0, batch.clients)
+            total.index_add_(0, batch.clients, network.gradient_sum(own, batch.x, batch.y, factors))
         return total
 
     def batches(self) -> Iterator[Batch]:

@@ -17,11 +17,13 @@ from privfed.engine.holdings import Holding, Intervention, Records
 from privfed.engine.messages import Payload
 from privfed.engine.recipe import Recipe
 from privfed.engine.stack import Stack
+from privfed.errors import InputError
 from privfed.models.building import seeded_torch
 from privfed.models.networks.network import Network
 
 # Fixed, and not taken from the machine, because a stack's size shows in the last digits of its results.
-_WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2**21, 2**21
+_WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK = 2_500_000, 2**21
+_LEAST_SHARE = 1 / 8  # a method may keep a state for the clients who sit a round out
 _WEIGHTS_ON_A_DEVICE = 2**27  # more would be no faster
 COPIES_OF_THE_WEIGHTS = 32
 _TRIAL_ROUNDS = 4
@@ -53,10 +55,18 @@ def stack_capacity(recipe: Recipe) -> int:
     facts, device = recipe.algorithm.facts, recipe.network.initial_weights.device
     if recipe.mixes_federations:
         return 1
-    weights, rows = _WEIGHTS_IN_A_STACK, _ROWS_IN_A_STACK
-    if device.type != "cpu":
+    if device.type == "cpu":
+        weights = int(_WEIGHTS_IN_A_STACK / max(_LEAST_SHARE, _participation(recipe)))
+    else:
         weights = min(_WEIGHTS_ON_A_DEVICE, values_that_fit(device) // COPIES_OF_THE_WEIGHTS)
-    return max(1, min(weights // (facts.clients * recipe.network.size), rows // sum(facts.sizes)))
+    return max(1, min(weights // (facts.clients * recipe.network.size), _ROWS_IN_A_STACK // sum(facts.sizes)))
+
+
+def _participation(recipe: Recipe) -> float:
+    try:
+        return recipe.algorithm.schedule().participation
+    except InputError:  # it writes its own plans
+        return 1
 
 
 def mixes_federations(recipe: Callable[[], Recipe], records: Records, holdings: Sequence[Holding]) -> bool:

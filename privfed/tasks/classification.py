@@ -107,4 +107,4 @@ class Classification(Task):
 
 def _log_odds(logits: np.ndarray, label: int) -> np.ndarray:
     """They order records as the class's probability does, and don't round to 1."""
-    return logits[:, label] - special.logsumexp(np.delete(logits, label, axis=1), axis=1)
+    return logit_margin(logits, np.full(len(logits), label))

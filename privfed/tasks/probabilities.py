@@ -1,7 +1,6 @@
 """Metrics of predicted probabilities. Their values are scikit-learn's, where it has them."""
 
 import numpy as np
-from scipy import stats
 
 from privfed.tasks.estimate import Estimate, least_error_of_share
 
@@ -10,13 +9,18 @@ _BINS = 10
 
 def auroc(scores: np.ndarray, is_positive: np.ndarray) -> Estimate:
     """The area under the ROC curve, with the influence of DeLong et al. (1988)."""
-    from sklearn.metrics import roc_auc_score  # slow to import
+    from sklearn.metrics import auc, roc_curve  # slow to import. roc_auc_score takes three times as long as these
 
-    value, ranks = float(roc_auc_score(is_positive, scores)), stats.rankdata(scores)
-    positives, negatives, influence = int(is_positive.sum()), int((~is_positive).sum()), np.empty(len(scores))
-    beaten = (ranks[is_positive] - stats.rankdata(scores[is_positive])) / negatives
-    beating = (ranks[~is_positive] - stats.rankdata(scores[~is_positive])) / positives
-    influence[is_positive], influence[~is_positive] = (beaten - value) / positives, (1 - beating - value) / negatives
+    value, level = float(auc(*roc_curve(is_positive, scores)[:2])), np.unique(scores, return_inverse=True)[1]
+    positives, negatives = int(is_positive.sum()), int((~is_positive).sum())
+
+    def share_below(chosen: np.ndarray) -> np.ndarray:
+        """For each record, the share of the chosen that score less. A tie counts half."""
+        counts = np.bincount(level, chosen)
+        return ((counts.cumsum() - counts / 2) / chosen.sum())[level]
+
+    beaten, beating = share_below(~is_positive), share_below(is_positive)
+    influence = np.where(is_positive, (beaten - value) / positives, (1 - beating - value) / negatives)
     return Estimate(value, influence, least_error_of_share(min(positives, negatives)) / 2)
 
 

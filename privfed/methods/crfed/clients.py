@@ -79,7 +79,7 @@ class Clients:
         return sigma ** {"easy-first": 1, "hard-first": -1, "off": 0}[self.settings.indicator]
 
     def _losses(self, batch: Batch) -> Tensor:
-        return self.federation.network.losses(self.start[batch.clients], batch.x, batch.y)
+        return self.federation.network.losses(self.start.index_select(0, batch.clients), batch.x, batch.y)
 
     def _measure(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         return self._from_losses(self._losses(batch), self.thresholds[batch.clients, None])

@@ -31,14 +31,15 @@ class Lesson:
         for epoch in self.federation.steps(settings.local_epochs):
             batches = self.cohort.data.epoch(settings.batch_size, extra=self.anchors.shape[1])
             for step, (batch, numbers) in enumerate(batches):
-                clients, is_anchor = batch.clients[:, None], numbers >= 0
-                x, y = batch.x, torch.where(is_anchor, numbers // settings.ipc, batch.y)
-                x[is_anchor] = self.anchors[clients, numbers][is_anchor]
-                rows = torch.cat(self._anchor_batches(epoch, step))
-                loss = partial(self._loss, y, batch.mask, rows, self.teacher[batch.clients])
-                gradient = self.network.gradient_of(
-                    weights[batch.clients], torch.cat([x, self.anchors[clients, rows]], 1), loss
-                )
+                is_anchor, rows = numbers >= 0, torch.cat(self._anchor_batches(epoch, step))
+                y = torch.where(is_anchor, numbers // settings.ipc, batch.y)
+                places = torch.cat([numbers.clamp(min=0), rows.expand(len(y), -1)], 1)
+                places += batch.clients[:, None] * self.anchors.shape[1]
+                x = self.anchors.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
+                mixed = x[:, : y.shape[1]]
+                torch.where(is_anchor.view(*y.shape, *[1] * (x.dim() - 2)), mixed, batch.x, out=mixed)
+                loss = partial(self._loss, y, batch.mask, rows, self.teacher.index_select(0, batch.clients))
+                gradient = self.network.gradient_of(weights.index_select(0, batch.clients), x, loss)
                 weights.index_add_(0, batch.clients, gradient, alpha=-settings.learning_rate)
         return weights
 

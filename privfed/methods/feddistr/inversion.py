@@ -76,7 +76,7 @@ class Inversion:
         """Adam from v₀, with the second half of its iterates averaged."""
         prompts = self._backbone.start.repeat(*self._shape, 1)
         optimiser, steps = (
-            torch.optim.Adam([prompts], self._settings.inversion_rate),
+            torch.optim.Adam([prompts], self._settings.inversion_rate, fused=True),
             self._federation.steps(self._settings.inversion_steps),
         )
         average = prompts.clone()

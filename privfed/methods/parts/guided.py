@@ -133,4 +133,5 @@ def private_defaults(facts: PublicFacts, chosen: GuidedSettings) -> Values:
 def batch_gradient(group: Group, weights: Tensor, batch: Batch, losses: Loss) -> Tensor:
     """The gradient of the mean loss, for the clients of the batch."""
     factors = batch.mask.to(weights.dtype) / batch.mask.sum(1, keepdim=True).clamp(min=1)
-    return group.network.gradient_of(weights[batch.clients], batch.x, lambda outputs: losses(batch, outputs) * factors)
+    own = weights.index_select(0, batch.clients)
+    return group.network.gradient_of(own, batch.x, lambda outputs: losses(batch, outputs) * factors)

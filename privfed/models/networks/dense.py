@@ -79,11 +79,12 @@ class DenseNetwork(Network):
         if loss is None:
             with torch.inference_mode():
                 return OuterProducts(*self._backward(weights, x, y))
-        parameters = self.split(weights.detach())
-        *inputs, logits = self._forward(parameters, x.detach())
-        leaves = Outputs(inputs[-1].detach().requires_grad_(), logits.requires_grad_())
-        on_features, on_logits = torch.autograd.grad(loss(leaves).sum(), leaves, materialize_grads=True)
-        return OuterProducts(inputs, self._propagate(parameters, inputs, on_logits, on_features))
+        return OuterProducts(*self._backward_of(loss, weights, x))
+
+    def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
+        if len(weights) != len(x):
+            return super().gradient_of(weights, x, loss)
+        return _sum_of_products(*self._backward_of(loss, weights, x))
 
     def _outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs:
         return Outputs(*self._forward(tensors, x)[-2:])
@@ -108,6 +109,15 @@ class DenseNetwork(Network):
         *inputs, logits = self._forward(parameters, x)
         error = self.task.loss_gradients(logits, y)
         return inputs, self._propagate(parameters, inputs, error if factors is None else error.mul_(factors[..., None]))
+
+    def _backward_of(self, loss: RecordLoss, weights: Tensor, x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The same for any loss, of which autograd sees only the part beyond the outputs."""
+        parameters = self.split(weights.detach())
+        *inputs, logits = self._forward(parameters, x.detach())
+        leaves = Outputs(inputs[-1].detach().requires_grad_(), logits.requires_grad_())
+        on_features, on_logits = torch.autograd.grad(loss(leaves).sum(), leaves, allow_unused=True)
+        on_logits = torch.zeros_like(logits) if on_logits is None else on_logits
+        return inputs, self._propagate(parameters, inputs, on_logits, on_features)
 
     def _propagate(
         self, parameters: list[Tensor], inputs: list[Tensor], on_logits: Tensor, on_features: Tensor | None = None

@@ -164,3 +164,13 @@ def test_the_published_variant_is_only_claimed_and_the_audit_names_its_logits():
     assert [check.name for check in found.checks if check.findings] == ["flow"]
     assert found.checks[1].findings[0].subject == "logits"
     assert why_unsupported("desa", "client", "published") == "has no published variant at client level"
+
+
+def test_the_contrastive_losss_gradient_is_its_slope(float64):
+    generator = torch.Generator().manual_seed(0)
+    features, anchors = (torch.randn(2, rows, 3, generator=generator) for rows in (4, 3))
+    y, mask = torch.tensor([[0, 1, 1, 2], [0, 0, 1, 1]]), torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0]]).bool()
+    labels = torch.tensor([0, 0, 1]).expand(2, -1)
+    assert torch.autograd.gradcheck(
+        lambda x: losses.contrastive_loss(x, y, mask, anchors, labels), features.requires_grad_()
+    )
