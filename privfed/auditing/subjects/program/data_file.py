@@ -12,6 +12,7 @@ import numpy as np
 
 from privfed.data import limits
 from privfed.data.formats.npz import Archive
+from privfed.data.formats.separator import find_separator
 from privfed.data.formats.stored import damaged_as, read_start
 from privfed.errors import InputError
 
@@ -141,7 +142,7 @@ class _Table(DataFile):
         limits.check(path.name, path.stat().st_size, limits.TABLE_BYTES, "bytes")
         self._lines = list(io.StringIO(path.read_bytes().decode("latin-1"), newline=""))
         middle = [line for line in self._lines[len(self._lines) // 2 :][:5] if line.strip()] or [""]
-        self._separator = max(";\t|, ", key=lambda sign: min(line.count(sign) for line in middle) > 0)
+        self._separator = find_separator("\n".join(middle), frozenset())[0]
         self._has_decimal_comma = self._separator != "," and bool(re.search(r"\d,\d", "".join(middle)))
         with damaged_as(path, "CSV"):
             spans, width = self._spans_of_rows(), len(next(self._reader(middle), []))

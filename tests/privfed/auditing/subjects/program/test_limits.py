@@ -152,3 +152,8 @@ def test_titles_missing_values_and_decimal_commas_leave_a_column_numeric(tmp_pat
     data.write(tmp_path / "low.csv", Change("low", 0))
     assert data.rows == 12
     assert (tmp_path / "low.csv").read_text().startswith(f"{top}-1099,5;1\n1,5;1\n")
+
+
+def test_a_semicolon_in_every_rows_quoted_text_is_no_separator(tmp_path):
+    (tmp_path / "t.csv").write_text("dose,note,label\n" + "".join(f'{n}.5,"a;b",{n % 2}\n' for n in range(9)))
+    assert list(DataFile.read(tmp_path / "t.csv", None).fields) == ["dose", "note", "label"]
