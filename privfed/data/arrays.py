@@ -8,7 +8,7 @@ import numpy as np
 from privfed.data import limits
 from privfed.data.options import Options
 from privfed.data.source import Categories, Column, Images, Numbers, Source
-from privfed.data.tables.columns import MISSING_LABEL, categories
+from privfed.data.tables.columns import categories, missing_labels
 from privfed.data.tables.text_column import TextColumn, find_name
 from privfed.data.target import as_strata
 from privfed.errors import InputError
@@ -134,7 +134,8 @@ def _names(name: str, values: np.ndarray, may_be_missing: bool = False) -> Categ
             f"array {name!r} must hold one number, one name or one one-hot row for each record, "
             f"but holds {values.dtype} shaped {values.shape}"
         )
-    result = categories(TextColumn.of_array(name, values), MISSING_LABEL)
+    column = TextColumn.of_array(name, values)
+    result = categories(column, missing_labels(column))
     if (result.codes < 0).any() and not may_be_missing:
         raise InputError(f"array {name!r} has no value for record {np.argmax(result.codes < 0)}. Remove that record")
     return result

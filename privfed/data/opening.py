@@ -16,14 +16,13 @@ from privfed.data.formats.grid import Reading
 from privfed.data.formats.image_folder import read_image_folder, visible
 from privfed.data.formats.npz import Archive
 from privfed.data.formats.objects import read_object
-from privfed.data.formats.stored import damaged_as, read_start, unpacked_start
+from privfed.data.formats.stored import DATA_SUFFIXES, damaged_as, read_start, unpacked_start
 from privfed.data.options import IN_MEMORY, LABEL_NAMES, Given, InMemory, Options
 from privfed.data.source import Source
 from privfed.data.tables.text_column import TextColumn, tidy
 from privfed.errors import InputError, unknown
 
 Content = list[TextColumn] | Mapping[str, np.ndarray] | Source
-_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet", ".arff", ".npz")
 _HELD_OUT = {"test", "testing", "testset", "val", "valid", "validation", "eval", "holdout", "dev"}
 _TRAINING = {"train", "training", "trainset"}
 _PICKLE = "is pickled, and is never loaded. Save the data as CSV, Parquet or .npz"
@@ -44,7 +43,7 @@ def client_files(given: Given) -> list[Given]:
     if isinstance(given, InMemory) or given in BUILT_IN or not (folder := Path(given).expanduser()).is_dir():
         return [given]
     entries = _listed(folder)
-    files = [path for path in entries if path.name.lower().endswith(_DATA_SUFFIXES)]
+    files = [path for path in entries if path.name.lower().endswith(DATA_SUFFIXES)]
     if not files or any(path.is_dir() for path in entries):
         return [given]
     if held_out := _held_out(files):

@@ -1,7 +1,6 @@
 """Tables for attacks: scores with their membership, and candidate records."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,8 +80,7 @@ def _numbers(path: Path, column: TextColumn, beside_commas: bool = False) -> np.
     if not readings.by_mark:
         raise InputError(f"{path.name}, {readings.first_slip()} is not a number. Give every row one")
     has_commas = any("," in value for value in column.values) if len(readings.marks) == 2 else False
-    as_text = replace(column, is_typed=False)  # a workbook's cells may be text too
-    is_odd = beside_commas and len(Readings(as_text, ()).marks) == 2 and any("." in value for value in column.values)
+    is_odd = beside_commas and len(readings.marks) == 2 and any("." in value for value in column.values)
     # If every value has the mark, both readings put them in one order.
     if is_odd or readings.mixes_magnitudes() or (has_commas and not all("," in value for value in column.values)):
         place = column.locate(next(value for value in column.values if re.search("[.,]", value)))

@@ -11,13 +11,23 @@ from privfed.data.formats.objects import PAIRED_LABELS
 from privfed.data.options import LABEL_NAMES, Options, declared_kind
 from privfed.data.several import Layout, Part
 from privfed.data.source import Categories, Column, Matching, Numbers, Source, Texts
-from privfed.data.tables.columns import MISSING, MISSING_LABEL, Skipped, categories, interpret, is_missing
+from privfed.data.tables.columns import (
+    MISSING,
+    MISSING_LABEL,
+    NO_NUMBER,
+    Skipped,
+    categories,
+    interpret,
+    is_missing,
+    missing_labels,
+)
 from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
 from privfed.data.tables.totals import total_rows
 from privfed.data.target import as_strata
 from privfed.errors import InputError
 
 Table = Part[list[TextColumn]]
+_NO_CLIENT = MISSING_LABEL - {"na", "nan"}  # North America, and a province of Thailand
 
 
 def from_tables(tables: Sequence[Table], options: Options) -> Source:
@@ -47,7 +57,8 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     if is_regression and kinds.get(label, "number") != "number":
         raise InputError(f"columns: {label!r} is the target of a regression, so it can only have a min and a max")
 
-    labelled = ~is_missing(columns[label], MISSING if is_regression else MISSING_LABEL)
+    no_label = NO_NUMBER if is_regression else missing_labels(columns[label])
+    labelled = ~is_missing(columns[label], no_label)
     for name, rows in layout.rows.items():
         if not labelled[rows].any():
             raise InputError(f"label column {label!r} is empty in {name}")
@@ -83,9 +94,10 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
         own[labelled] if own.any() else None for own in map(layout.is_in, ("test_data", "public_data"))
     )
     matching: Matching | None = "exact" if kinds.get(label) == "code" else None
-    labels = categories(columns[label], MISSING_LABEL, matching) if target is None else as_strata(target)
+    labels = categories(columns[label], no_label, matching) if target is None else as_strata(target)
     named = [own for own in (labels, *holders.values(), *features) if isinstance(own, Categories) and own.names]
     notes += [note for own in named if (note := _note_on_spellings(columns[own.name], own))]
+    notes += [note for own in (labels, *holders.values()) if (note := _note_on_missing(own))]
     by_name |= {column.name: column for column in holders.values()}
     groups = (find_name(names, "group column", name) for name in options.group_columns)
     return Source(
@@ -122,6 +134,17 @@ def _note_on_spellings(column: TextColumn, read: Categories) -> str | None:
     )
 
 
+def _note_on_missing(read: Categories) -> str | None:
+    """Of two values, as in + and -, neither is likely to mean "missing"."""
+    doubtful = [repr(name) for name in read.names if name.casefold() in NO_NUMBER]
+    if not doubtful or len(read.names) <= 2:
+        return None
+    return (
+        f"Column {read.name!r} has {', '.join(doubtful)} as a value of its own. If that means "
+        '"missing", remove those rows.'
+    )
+
+
 def _texts(column: TextColumn, options: Options) -> Texts:
     if not any(column.values):
         raise InputError(f"free_text: column {column.name!r} is empty. Choose another column")
@@ -149,10 +172,11 @@ def _holders(key: str, column: TextColumn, is_needed: np.ndarray, is_code: bool)
     """Clients or persons. An unknown person could be anyone, so a spelling of "missing" is not taken for a name."""
     who = key.removesuffix("_column")
     is_code |= any(re.fullmatch(r"\d+\.\d*[1-9]\d*", value) for value in column.values)  # site 1.10 is not site 1.1
-    found = categories(column, MISSING_LABEL if who == "person" else frozenset({""}), "exact" if is_code else None)
+    found = categories(column, MISSING if who == "person" else _NO_CLIENT, "exact" if is_code else None)
     if (absent := (found.codes < 0) & is_needed).any():
-        line = column.lines[np.argmax(absent)]
-        raise InputError(f"{who} column {column.name!r} is empty on line {line}. Give every row a {who}")
+        row = np.argmax(absent)
+        what = f"has {cell!r}" if (cell := column.values[column.codes[row]]) else "is empty"
+        raise InputError(f"{who} column {column.name!r} {what} on line {column.lines[row]}. Give every row a {who}")
     return found
 
 

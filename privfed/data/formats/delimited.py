@@ -84,7 +84,8 @@ def _without_padding(content: bytes, separator: str) -> bytes:
 
 
 def _without_spaces_before_quotes(content: bytes, separator: str, quote: str) -> bytes:
-    """Arrow takes a quote after a space for text. A doubled quote is within a cell, unless it is an empty one."""
+    """Arrow takes a quote after any space for text. A doubled quote is within a cell, unless it is an empty one."""
+    content = content.replace(f"\n\ufeff{quote}".encode(), f"\n{quote}".encode())
     pattern = re.compile(f"{re.escape(separator)} +(?={quote}(?!{quote}[^{separator}\n]))".encode())
     pieces = iter(partial(io.BytesIO(content).readlines, limits.LINE_CHARACTERS), [])  # to bound re.sub's memory
     return b"".join(pattern.sub(separator.encode(), b"".join(lines)) for lines in pieces)

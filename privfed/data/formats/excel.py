@@ -2,8 +2,7 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -35,27 +34,37 @@ def read_excel(path: Path, reading: Reading) -> list[TextColumn]:
         sheets = {own.title: own for own in book.worksheets}
         title = find_name(sheets, "sheet", reading.sheet) if reading.sheet else _choose(path, sheets, reading.expected)
         grid = _grid(path, sheets[title])
-    return [replace(column, is_typed=True) for column in columns_of(path.name, grid, reading)]
+    return columns_of(path.name, grid, reading)
 
 
 def _grid(path: Path, sheet: Any) -> Grid:
-    rows, parts, lines, widths = (row for row in _rows(path, sheet) if row[1]), [], [], []
+    rows, parts, lines, widths = _rows(path, sheet), [], [], []
+    typed: set[int] = set()
     while part := list(islice(rows, _ROWS_AT_ONCE)):
         lines += [line for line, _ in part]
         widths += [len(cells) for _, cells in part]
         limits.check_table(path.name, len(lines), max(widths))
-        columns = zip_longest(*(cells for _, cells in part), fillvalue="")
-        parts.append(pa.table({str(place): as_arrow(cells) for place, cells in enumerate(columns)}))
+        columns = list(zip_longest(*(cells for _, cells in part)))
+        typed |= {place for place, cells in enumerate(columns) if float in map(type, cells)}
+        parts.append(pa.table({str(place): as_arrow(_as_text(cells)) for place, cells in enumerate(columns)}))
     if not parts:
         raise InputError(f"{path.name}: the sheet {sheet.title!r} is empty. Choose another with --sheet")
     table = pa.concat_tables(parts, promote_options="default")
-    return Grid([column.fill_null("") for column in table.columns], np.array(lines), np.array(widths))
+    filled = [column.fill_null("") for column in table.columns]
+    return Grid(filled, np.array(lines), np.array(widths), typed=frozenset(typed))
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _as_text(cells: Sequence[Any]) -> list[str]:
+    return ["" if value is None else str(value) for value in cells]
+
+
+def _rows(path: Path, sheet: Any, last: int | None = None) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Each row that has a value, with its line."""
     sheet.reset_dimensions()  # some writers state them wrongly
     cells = widest = 0
-    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+    for line, row in enumerate(islice(sheet.iter_rows(values_only=True), last), 1):
+        if not row and line <= _ROWS_OF_A_SHEET:
+            continue
         cells += len(row)
         limits.check(path.name, cells, limits.TABLE_CELLS, "cells")
         limits.check(path.name, line, _ROWS_OF_A_SHEET, "rows in a sheet")
@@ -65,13 +74,14 @@ def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[str]]]:
                 f"{path.name}, line {line}: {used} fields where the table has {widest}. Clear the far cell"
             )
         widest = max(widest, used)
-        yield line, ["" if value is None else str(value) for value in row[:used]]
+        if used:
+            yield line, row[:used]
 
 
 def _choose(path: Path, sheets: dict[str, Any], expected: frozenset[str]) -> str:
     """The one sheet that has the label column, or else the one that has a table."""
     starts = {
-        title: [row for _, row in islice(_rows(path, sheet), _ROWS_TO_CHOOSE_BY) if sum(map(bool, row)) > 1]
+        title: [_as_text(row) for _, row in _rows(path, sheet, _ROWS_TO_CHOOSE_BY) if sum(map(bool, _as_text(row))) > 1]
         for title, sheet in sheets.items()
         if sheet.sheet_state == "visible"
     }

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from privfed.data.tables.text_column import INVISIBLE
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -29,6 +31,7 @@ class Grid:
     lines: np.ndarray
     widths: np.ndarray
     separator: str | None = None  # a sheet has none, and its rows may end early
+    typed: frozenset[int] = frozenset()  # a sheet's columns in which fractions are stored as numbers
 
     def row(self, place: int) -> list[str]:
         return [column[place].as_py() for column in self.columns]
@@ -45,12 +48,13 @@ class Grid:
         return replace(self, columns=columns, lines=self.lines[rows], widths=self.widths[rows])
 
     def matches(self, cells: list[str], first: int = 0) -> np.ndarray:
-        """Which rows have these `cells` from their `first` column on, apart from spaces."""
+        """Which rows have these `cells` from their `first` column on, apart from spaces and invisible characters."""
         found = np.ones(len(self.lines), dtype=bool)
         for column, cell in zip(self.columns[first:], cells, strict=False):
             if not found.any():
                 break
-            found &= compute.equal(compute.utf8_trim_whitespace(column), cell.strip()).to_numpy()
+            visible = compute.utf8_trim_whitespace(compute.utf8_trim(column, INVISIBLE))
+            found &= compute.equal(visible, cell.strip(INVISIBLE).strip()).to_numpy()
         return found
 
     def is_blank(self, first: int = 0) -> np.ndarray:

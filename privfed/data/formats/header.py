@@ -27,7 +27,7 @@ def header_position(early: Rows, expected: frozenset[str]) -> int:
 
 def looks_like_a_record(row: Sequence[str], others: Rows, expected: frozenset[str]) -> bool:
     """Whether a row has numbers where the `others` have, and elsewhere mostly values that they have too."""
-    others = [other for other in others if other != row]
+    others = [other for other in others if other[1:] != row[1:] or tidy(other[0]) != tidy(row[0])]
     is_label = [tidy(cell).casefold() in expected for cell in row]
     places = [place for place in range(len(row)) if place < _COLUMNS_TO_JUDGE_BY or is_label[place]]
     fits = {place: fit(row[place], [other[place] for other in others]) for place in places}

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from privfed.data import limits
-from privfed.data.formats.stored import damaged_as
+from privfed.data.formats.stored import DATA_SUFFIXES, damaged_as
 from privfed.data.source import Categories, Images, Source
 from privfed.data.tables.columns import categories
 from privfed.data.tables.text_column import TextColumn
@@ -36,7 +36,7 @@ def read_image_folder(root: Path, side: int | None) -> Source:
     found = list(_files(root, _DEEPEST))
     files = sorted((path for path in found if path.suffix.lower() in _SUFFIXES), key=_natural_order)
     if not files:
-        raise InputError(f"data: the folder {root} holds no images, tables, IDX files or CIFAR batches")
+        raise _no_images(root, found)
     notes = []
     if others := [path for path in found if path.suffix.lower() not in _SUFFIXES]:
         notes.append(f"{len(others)} file(s) that are no images were left out, the first {others[0].name!r}.")
@@ -54,6 +54,20 @@ def read_image_folder(root: Path, side: int | None) -> Source:
         notes.append(f"The {len(clients.names)} upper folders were read as clients, and those in them as classes.")
     is_test = _test_rows(places, notes)
     return Source(root.name, _pixels(root, files, side, notes), labels, clients, is_test, notes=notes)
+
+
+def _no_images(root: Path, found: list[Path]) -> InputError:
+    tables = [path for path in found if path.name.lower().endswith(DATA_SUFFIXES)]
+    if not tables:
+        hint = f". If {found[0].name} is a table, give it by its own name" if found else ""
+        return InputError(f"data: the folder {root} holds no images, tables, IDX files or CIFAR batches{hint}")
+    words = {path: re.findall("[a-z]+", str(path.relative_to(root)).lower()) for path in tables}
+    held_out = [path for names in (_TEST, _VALIDATION) for path in tables if names.intersection(words[path])]
+    data, test = next((path for path in tables if path not in held_out), "FILE"), next(iter(held_out), "FILE")
+    return InputError(
+        f"data: the folder {root} has subfolders, so its tables could be clients or splits. Name each file, with one "
+        f"--data for each client, and --test-data for any test set: --data {data} --test-data {test}"
+    )
 
 
 def _files(folder: Path, depth: int) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """From the cells of a text file or a sheet to named columns, past any title, blank row or repeated header."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -42,12 +42,14 @@ def columns_of(name: str, grid: Grid, reading: Reading) -> list[TextColumn]:
         if not len(body.lines):
             raise InputError(f"{name} has a header and no rows")
         titles = list(map(tidy, early[start][: grid.widths[start] if grid.separator else None]))
+        if start and sum(map(bool, above := list(map(tidy, early[start - 1])))) > 1:
+            titles = [title or upper for title, upper in zip(titles, above, strict=False)]  # merged over both rows
         titles = _with_row_names(titles, body)
         body, titles = _past_more_headers(name, body, titles, reading.notes)
     if start:
         reading.notes.append(f"{name}: {start} line(s) above line {grid.lines[start]} were skipped as a title.")
     kept = [
-        TextColumn(title or f"column {place + 1}", cells, body.lines)
+        TextColumn(title or f"column {place + 1}", cells, body.lines, place in grid.typed)
         for place, (title, cells) in enumerate(zip(titles, fitted(name, body, titles), strict=True))
         if title or not body.matches([""], place).all()
     ]
@@ -122,11 +124,22 @@ def _past_more_headers(name: str, body: Grid, titles: list[str], notes: list[str
     if not count:
         return body, titles
     notes.append(f"{name}: {count} row(s) from line {body.lines[0]} on were skipped as a second header.")
-    # Under a title that spans several columns, the second row tells them apart.
-    repeats = Counter(titles)
-    spans: Iterable[str] = accumulate(titles, lambda last, title: title or last)
-    titles = [
-        title if title and repeats[title] == 1 else tidy(below) and f"{span} {tidy(below)}".strip()
-        for title, span, below in zip(titles, spans, body.row(0), strict=False)
+    lower = list(map(tidy, body.row(0)[: len(titles)]))
+    return body.select(np.arange(len(body.lines)) >= count), _joined(titles, lower)
+
+
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
+    """Under a title that spans several columns, the lower row names them, with that title if either row repeats."""
+    spans: list[str] = list(accumulate(upper, lambda last, title: title or last))
+    sizes = Counter(span for span, title, below in zip(spans, upper, lower, strict=True) if title or below)
+    names = [
+        title if sizes[title] == 1 and title else below or title for title, below in zip(upper, lower, strict=True)
     ]
-    return body.select(np.arange(len(body.lines)) >= count), titles
+    if not _repeats(upper) and not _repeats(names):
+        return names
+    return [name if name in ("", span) else f"{span} {name}".strip() for span, name in zip(spans, names, strict=True)]
+
+
+def _repeats(titles: list[str]) -> bool:
+    named = [title.casefold() for title in titles if title]
+    return len(set(named)) < len(named)

@@ -9,6 +9,7 @@ from pathlib import Path
 from privfed.data import limits
 from privfed.errors import InputError
 
+DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet", ".arff", ".npz")
 GZIP = b"\x1f\x8b"
 _PIECE = 2**24
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from privfed.data.tables.text_column import TextColumn
 from privfed.errors import InputError
 
 # "none" and "-" can be real classes, so labels have the shorter list.
-MISSING_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "\\n"})
-MISSING = MISSING_LABEL | {"none", "-", "--", "–", "—", ".", "missing", "#div/0!", "#value!", "#ref!", "#num!"}
+_SHEET_ERRORS = frozenset({"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"})
+MISSING_LABEL = _SHEET_ERRORS | {"", "?", ".", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n"}
+MISSING = MISSING_LABEL | {"none", "-", "--", "–", "—", "missing"}
 _WITH_UNIT = re.compile(r"([-+]?[\d.,]*\d) ?(?![A-Z]{4})((?:[^\W\d_]|°)(?:[^\W_]|[/^.]){0,9})?")
 # These can be real categories, so they are missing only among many numbers.
 NO_NUMBER = MISSING | {"unknown", "unk", "not known", "not available", "not applicable", "n/d", "nd", "..", "*", "**"}
+NO_NUMBER |= {f".{letter}" for letter in f"{ascii_lowercase}_"}  # SAS's and Stata's kinds of missing
 _FEW_VALUES = 20
 
 
@@ -48,6 +51,11 @@ def feature_categories(column: TextColumn, keeps_none: bool = False, matching: M
     """A feature's categories, in which "none" may stand beside "mild". Python's None is missing unless it is kept."""
     keeps_none = keeps_none or not {"none", "NONE"}.isdisjoint(column.values)
     return categories(column, MISSING - {"none"} if keeps_none else MISSING, matching)
+
+
+def missing_labels(column: TextColumn) -> frozenset[str]:
+    """The spellings of "no label". A full stop is a class only among other punctuation."""
+    return MISSING_LABEL - {"."} if "," in column.values else MISSING_LABEL
 
 
 def is_missing(column: TextColumn, missing: frozenset[str]) -> np.ndarray:

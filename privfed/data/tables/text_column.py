@@ -12,6 +12,7 @@ import pyarrow as pa
 from privfed.data.source import ValueType
 from privfed.errors import unknown
 
+INVISIBLE = "\ufeff\u200b"
 _NUMPY_TYPES: dict[str, ValueType] = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
@@ -74,7 +75,7 @@ def as_arrow(cells: Sequence[str] | np.ndarray) -> pa.Array:
 def tidy(text: str) -> str:
     """Without stray, doubled or invisible spaces, and with accents in one form."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+        text = unicodedata.normalize("NFC", text).translate(dict.fromkeys(map(ord, INVISIBLE)))
     return " ".join(text.split())
 
 

@@ -11,6 +11,7 @@ from privfed.data.reading import read_source
 from privfed.data.scores_file import read_candidate_table, read_scores
 from privfed.data.source import Numbers
 from privfed.experiment.planning import load_dataset
+from tests.privfed.data.saved import workbook
 from tests.privfed.tables import as_text, patients
 
 ROWS = patients(60)
@@ -76,6 +77,14 @@ SAME = {
     "dates as digits": (beside("visitDate", 20240101 + np.arange(60) % 28), "dates as numbers"),
     "units row": (as_text([HEAD, ["years", "mg", "", "", "status"], *BODY]), "second header"),
     "repeated header": (as_text([*ROWS[:30], HEAD, *ROWS[30:]]), None),
+    "joined files with marks": (
+        b"".join(as_text([HEAD, *BODY[n : n + 20]]).encode("utf-8-sig") for n in (0, 20, 40)),
+        None,
+    ),
+    "joined files with marks and quotes": (
+        b"".join(as_text([[f'"{name}"' for name in HEAD], *BODY[n : n + 30]]).encode("utf-8-sig") for n in (0, 30)),
+        None,
+    ),
     "footnote": (TEXT + "\nSource: our ward\n", "footnotes"),
     "totals": (as_text([*ROWS, total(BODY, "TOTAL:")]), "totals"),
     "totals by no known word": (as_text([*ROWS, total(BODY, "Razem")]), "totals"),
@@ -117,7 +126,7 @@ def test_numbers_may_be_names(read, names, header):
 def test_a_second_header_tells_apart_the_columns_under_one_title(read):
     rows = [["before", "", "after", "", "outcome"], ["low", "high", "low", "high", ""]]
     found = read(as_text([*rows, *([row[0]] * 4 + [row[4]] for row in BODY)]))
-    assert [column.name for column in found.features] == ["before", "before high", "after", "after high"]
+    assert [column.name for column in found.features] == ["before low", "before high", "after low", "after high"]
 
 
 def test_other_encodings_are_named_by_the_user(read):
@@ -286,3 +295,61 @@ def test_scores_and_candidates(tmp_path):
     assert read_scores(path).scores.tolist() == [4.5, 820]
     path.write_text(",a,y\n0,0.5,1\n1,0.25,0\n")
     assert read_candidate_table(path)["x"].tolist() == [[0.5], [0.25]]
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        [["Visit", None, "Place", None, "outcome"], [*HEAD[:4], None]],
+        [["age", "Visit", None, None, "Result"], [None, *HEAD[1:]]],
+    ],
+)
+def test_a_merged_header_keeps_every_name(read, tmp_path, top):
+    found, clean = read_source(str(workbook(tmp_path / "t.xlsx", Data=[*top, *BODY])), "outcome"), read(TEXT)
+    assert ([column.name for column in found.features], records(found)) == (HEAD[:4], records(clean))
+
+
+@pytest.mark.parametrize("marker", [".", "#REF!", "NA"])
+def test_a_missing_label_is_no_class(read, marker):
+    found = read(labelled(["ill", "well", marker]))
+    assert (found.labels.names, len(found.labels.codes)) == (("ill", "well"), 40)
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_noted"), [("+ -", False), ("a b -", True), ("0 1 .a", True), ("a b unknown", True), ("a , .", True)]
+)
+def test_a_class_that_may_mean_missing_is_kept_with_a_note(read, labels, is_noted):
+    found = read(labelled(labels.split()))
+    assert set(found.labels.names) == set(labels.split())
+    assert any("as a value of its own" in note for note in found.notes) == is_noted
+
+
+def test_markers_of_missing_in_other_roles(read):
+    def among(marker):
+        return beside("who", [marker if n % 20 == 5 else n % 15 * 3 for n in range(60)])
+
+    for role, marker in (("client", "."), ("client", "NULL"), ("person", "."), ("person", "-")):
+        with pytest.raises(InputError, match=f"{role} column 'who' has '{marker}' on line 7"):
+            read(among(marker), **{f"{role}_column": "who"})
+    assert any("'NA' as a value of its own" in note for note in read(among("NA"), client_column="who").notes)
+    for marker in (".", ".b"):
+        assert np.isnan(read(among(marker), group_columns=["who"]).groups[0].values).sum() == 3
+        assert len(read(among(marker), "who", task="regression").target.values) == 57
+
+
+@pytest.mark.parametrize(("train", "test"), [("train/t.csv", "test/t.csv"), ("a/all.csv", "Test_set.csv")])
+def test_tables_in_subfolders_are_asked_for_by_name(tmp_path, train, test):
+    for path in (tmp_path / train, tmp_path / test):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(TEXT, encoding="utf-8")
+    with pytest.raises(InputError, match="has subfolders") as refusal:
+        read_source(str(tmp_path), "outcome")
+    assert f"--data {tmp_path / train} --test-data {tmp_path / test}" in str(refusal.value)
+
+
+def test_a_workbooks_text_follows_its_decimal_commas_and_its_numbers_do_not(tmp_path):
+    rows = [["dose", "income", "ratio", "y"], *([f"{n},5", f"{n}.419", n + 0.125, n % 2] for n in (7, 2, 9, 4))]
+    found = read_source(str(workbook(tmp_path / "t.xlsx", Data=rows)), "y")
+    assert [column.values[0] for column in found.features] == [7.5, 7419, 7.125]
+    stored = workbook(tmp_path / "t.xlsx", Data=[[row[0], *row[2:]] for row in rows])
+    assert read_candidate_table(stored)["x"][0].tolist() == [7.5, 7.125]
