@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from privfed.errors import ModelError
 from privfed.models.building import layer_title, seeded_torch
 from privfed.models.faults import blamed_on_model
+from privfed.models.mixing import BATCH_FIRST
 from privfed.models.unfused import FUSED_LAYERS, Unfused
 
 _TRIAL_RECORDS = 3
@@ -62,7 +63,12 @@ class Adapted(nn.Module):
         self.input_shape = input_shape
         self._is_fused = any(isinstance(layer, FUSED_LAYERS) for layer in module.modules())
         found = self._tried(input_shape)
-        self._key, chosen = _chosen(found, outputs)
+        try:
+            self._key, chosen = _chosen(found, outputs)
+        except ModelError as error:
+            if all(getattr(layer, "batch_first", True) for layer in module.modules()):
+                raise
+            raise ModelError(f"{error}. {BATCH_FIRST}") from None
         self._width = chosen.numel() // _TRIAL_RECORDS
         self.outputs = outputs or max(2, self._width)
         self.has_one_logit = (self._width, self.outputs) == (1, 2)

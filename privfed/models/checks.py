@@ -10,11 +10,13 @@ from privfed.errors import ModelError
 from privfed.models.adapted import Adapted, kept_tensors
 from privfed.models.building import layer_title, seeded_torch
 from privfed.models.faults import blamed_on_model, check_finite
+from privfed.models.mixing import Passage, are_close, watch, why_mixed
 from privfed.models.networks.network import Network
 from privfed.tasks import Task
 
 _FIX = "Use nn.GroupNorm or nn.LayerNorm instead"
 _TRIAL_RECORDS = 64
+_SHARED = 2  # a middle record, since a recurrent layer that runs across a batch leaves the first alone
 _DIVERGED = 100  # a weight this large was reached by too long a step
 
 
@@ -38,12 +40,11 @@ def check_model(module: nn.Module, input_shape: tuple[int, ...], classes: int) -
         raise ModelError("model: it has no parameter to train")
     with seeded_torch(0):
         batch = torch.randn(5, *input_shape)
-        neighbour = torch.cat([batch[:1], 1 + 3 * torch.randn(4, *input_shape)])
-    first, second = _outputs(module, batch, classes), _outputs(module, neighbour, classes)
-    if not _are_close(first[-1][1], second[-1][1]):
-        pairs = zip(first, second, strict=False)
-        title = next((title for (title, ours), (_, theirs) in pairs if not _are_close(ours, theirs)), first[-1][0])
-        raise ModelError(f"model: layer {title} mixes the records of a batch, which breaks DP. {_FIX}")
+        neighbour = 1 + 3 * torch.randn_like(batch)
+    neighbour[_SHARED] = batch[_SHARED]
+    first, second = _passages(module, batch, classes), _passages(module, neighbour, classes)
+    if not are_close(first[-1].values[_SHARED], second[-1].values[_SHARED]):
+        raise ModelError(f"model: {why_mixed(first, second, len(batch))}")
     if isinstance(module, Adapted):
         _check_memory(module.inner, batch, neighbour)
 
@@ -67,17 +68,10 @@ def explain_nan(network: Network, weights: Tensor, x: Tensor) -> None:
             check_finite(module, part.to(network.initial_weights))
 
 
-def _outputs(module: nn.Module, batch: Tensor, classes: int) -> list[tuple[str, Tensor]]:
-    """The first record's output from each layer, in the order computed, from a copy in training mode."""
+def _passages(module: nn.Module, batch: Tensor, classes: int) -> list[Passage]:
+    """What enters and leaves each layer of a copy in training mode. The logits come last."""
     module = copy.deepcopy(module).train()
-    outputs: list[tuple[str, Tensor]] = []
-    for name, layer in module.named_modules():
-
-        def keep(layer: nn.Module, _: object, output: object, name: str = name) -> None:
-            if isinstance(output, Tensor) and output.shape[:1] == batch.shape[:1]:
-                outputs.append((layer_title(name, layer), output[0].clone()))
-
-        layer.register_forward_hook(keep)
+    passages = watch(module)
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with blamed_on_model(f"on inputs shaped {tuple(batch.shape)} it"), seeded_torch(0), torch.no_grad():
         logits = module(batch.clone())
@@ -87,7 +81,7 @@ def _outputs(module: nn.Module, batch: Tensor, classes: int) -> list[tuple[str, 
     for name, buffer in module.named_buffers():
         if name not in buffers or not torch.equal(buffer, buffers[name]):
             raise ModelError(f"model: buffer {name!r} keeps statistics of the data, which breaks DP. {_FIX}")
-    return outputs
+    return passages
 
 
 def _check_memory(module: nn.Module, first: Tensor, second: Tensor) -> None:
@@ -98,11 +92,7 @@ def _check_memory(module: nn.Module, first: Tensor, second: Tensor) -> None:
         with blamed_on_model(), seeded_torch(0), torch.no_grad():
             own(earlier.clone())
             outputs.append(own(first.clone()))
-    if all(isinstance(output, Tensor) for output in outputs) and not _are_close(*outputs):
+    if all(isinstance(output, Tensor) for output in outputs) and not are_close(*outputs):
         kept = [f"{path}.{name}".lstrip(".") for path, layer in own.named_modules() for name in kept_tensors(layer)]
         holder = f"attribute {kept[0]!r}" if kept else "it"
         raise ModelError(f"model: {holder} carries a state from one batch to the next, which breaks DP. Start afresh")
-
-
-def _are_close(first: Tensor, second: Tensor) -> bool:
-    return torch.allclose(first, second, rtol=1e-4, atol=1e-6, equal_nan=True)

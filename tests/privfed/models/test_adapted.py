@@ -140,3 +140,26 @@ def test_a_cell_says_when_its_model_could_not_be_stacked(tmp_path):
     cell, dataset = planned(tmp_path, forward="return self.head(self.body(x)) if x.max() < 99 else x")
     assert any("slow loop" in note and "net.py:10" in note for note in cell.notes)
     assert measure_utility(cell, dataset).accuracy > 0.75
+
+
+@pytest.mark.parametrize(
+    ("body", "hidden", "blamed"),
+    [
+        ("nn.MultiheadAttention(8, 2{})", "self.body(h, h, h)[0][:, 0]", r"'body' \(MultiheadAttention\) mixes"),
+        ("nn.TransformerEncoderLayer(8, 2, 8{})", "self.body(h).mean(1)", "'body.self_attn' .* mixes"),
+        ("nn.LSTM(8, 8{})", "self.body(h)[0][:, -1]", r"'body' \(LSTM\) mixes"),
+        ("nn.GRU(8, 8{})", "self.body(h)[1][-1]", "must return logits"),
+    ],
+)
+def test_a_forgotten_batch_first_is_named(tmp_path, body, hidden, blamed):
+    forward = f"h = x[..., None].repeat(1, 1, 8); return self.head({hidden})"
+    with pytest.raises(ModelError, match=f"{blamed}.*batch_first=True"):
+        planned(tmp_path, body.format(""), forward)
+    (tmp_path / "mended").mkdir()
+    assert planned(tmp_path / "mended", body.format(", batch_first=True"), forward)
+
+
+def test_mixing_between_layers_is_not_blamed_on_a_layer(tmp_path):
+    forward = "h = self.body(x.T[..., None])[0][-1]; return self.head(h - h.mean(0))"
+    with pytest.raises(ModelError, match=r"the code before layer 'head' \(Linear\) mixes .* no mean"):
+        planned(tmp_path, "nn.GRU(1, 8)", forward)
