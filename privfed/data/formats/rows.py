@@ -130,7 +130,7 @@ def _past_more_headers(name: str, body: Grid, titles: list[str], notes: list[str
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """Under a title that spans several columns, the lower row names them, with that title if either row repeats."""
-    spans: list[str] = list(accumulate(upper, lambda last, title: title or last))
+    spans = list(accumulate(upper, lambda last, title: title or last, initial=""))[1:]
     sizes = Counter(span for span, title, below in zip(spans, upper, lower, strict=True) if title or below)
     names = [
         title if sizes[title] == 1 and title else below or title for title, below in zip(upper, lower, strict=True)

@@ -87,8 +87,9 @@ def oversized(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_oversized_files_are_refused_in_little_memory(tmp_path):
-    words = oversized(tmp_path)
+@pytest.mark.parametrize("gzipped", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_oversized_files_are_refused_in_little_memory(tmp_path, gzipped):
+    words = {name: own for name, own in oversized(tmp_path).items() if name.endswith(".gz") == gzipped}
     run = subprocess.run(
         [sys.executable, "-c", CAPPED, *words], cwd=tmp_path, capture_output=True, text=True, check=True
     )
