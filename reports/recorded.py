@@ -6,6 +6,12 @@ from reports import wording as words
 from reports.results import Results
 from reports.summary import AttackSummary, Point, Series
 
+_ASSUMED = (
+    '"Resisted" assumes that the client trained as the control did: from a fresh optimizer, with all its records in '
+    "each step, and no dropout beyond the model's own. Noise can hide minibatches, a warm optimizer or other dropout, "
+    "and the control then shows nothing."
+)
+
 
 def verdict(attack: AttackSummary) -> str:
     """One attack's result in a word or two."""
@@ -44,11 +50,11 @@ def with_stronger_membership(series: Series) -> Series:
 
 
 def reasons(results: Results) -> dict[str, str]:
-    """Each reason for an inconclusive result, with the titles of the attacks that it holds for."""
+    """Each reason for an inconclusive result, and what "resisted" assumes, with the titles of its attacks."""
     names: dict[str, list[str]] = {}
-    for attack in results.cells[0].attacks:
-        if attack.note:
-            names.setdefault(attack.note, []).append(attack.name)
+    for attack in Point(results.cells, results.data).attacks:
+        if reason := _ASSUMED if verdict(attack) == "resisted" else attack.first.note:
+            names.setdefault(reason, []).append(attack.first.name)
     return {reason: words.capital(words.attack_names(own)) for reason, own in names.items()}
 
 

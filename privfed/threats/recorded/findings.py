@@ -15,6 +15,7 @@ from privfed.models.faults import first_fault
 from privfed.threats.recorded import resemblance
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.search import Rebuilt, Search, mismatch_with, rebuild
+from privfed.threats.recorded.training import flat
 from privfed.threats.recorded.update import Update
 from privfed.threats.scoring.controls import has_succeeded
 from privfed.threats.scoring.membership import membership_fields
@@ -33,9 +34,15 @@ _UNMARKED = "No candidate is marked as a member, so the client's records may not
 _MISCOUNTED = "The number of members differs from --records, so the attack and its control may be aimed wrongly."
 _BACKWARDS = "The update goes against the members. Check their labels, and that --before and --after are not swapped."
 _SIGNS = "Of Adam's step the inversions read only the signs, so a poor reconstruction shows nothing."
-_UNLIKE = (
-    "The update is not that training plus noise, so no control resembles it, and a failure shows nothing. Check "
-    "--records, --local-steps, --learning-rate, --optimizer, --momentum and --batch-norm."
+_UNLIKE = "The update is not that training plus noise, so no control resembles it, and a failure shows nothing."
+_ROUNDED = "The weights have 16 bits, which rounds small changes away. Save them as float32, if the client sends that."
+_DROPOUT = (
+    "The model has dropout or the like, whose draws no attack can repeat. If the client had it off, check the flags "
+    "on its training."
+)
+_FLAGS = (
+    "Check --records, --local-steps, --learning-rate, --optimizer, --momentum and --batch-norm. Minibatches, a warm "
+    "optimizer and compression can't be repeated."
 )
 
 
@@ -44,6 +51,7 @@ class Findings:
     """The scoring of the attacks on an `update`, against the `candidates` if there are any.
 
     `found` is what the inversions gave, and `doubts` are reasons why any attack may have been aimed wrongly.
+    With `is_rounded`, the client's weights have only 16 bits.
     """
 
     update: Update
@@ -52,6 +60,7 @@ class Findings:
     found: Rebuilt | None
     doubts: list[str]
     show_records: bool
+    is_rounded: bool
 
     def inversions(self) -> Iterator[AttackResult]:
         """Without candidates, a control resembles the update also if the search matches both as closely."""
@@ -115,7 +124,14 @@ class Findings:
         rest = resemblance.unexplained(update.change, replay, update.weights)
         if resemblance.is_negligible(rest, update.change):
             return _UNDEFENDED
-        return None if resemblance.is_noise(rest, update.change) else _UNLIKE
+        return None if resemblance.is_noise(rest, update.change) else f"{_UNLIKE} {self._why_unlike()}"
+
+    def _why_unlike(self) -> str:
+        """The causes that the files and the model show, or else those that they can't."""
+        x, y = self._control_records()
+        still, drawn = (flat(self.update.repeated(x, y, drops_out).change) for drops_out in (False, True))
+        is_random = (still - drawn).norm() > _AS_CLOSE * still.norm()
+        return " ".join([_ROUNDED] * self.is_rounded + [_DROPOUT] * bool(is_random)) or _FLAGS
 
     def _weakness(self, attack: AttackResult, control: AttackResult) -> str | None:
         """Why an inversion's failure may not be the noise's doing, although it works on the control."""

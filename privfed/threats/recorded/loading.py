@@ -12,7 +12,7 @@ from privfed.models.building import build_model
 from privfed.threats.recorded.batch_norm import norms_of
 from privfed.threats.recorded.files import read_tensors
 from privfed.threats.recorded.names import fitted, in_order, lacks
-from privfed.threats.recorded.resemblance import goes_against
+from privfed.threats.recorded.resemblance import goes_against, is_rounded
 
 _MOST_GUESSES, _MOST_LOST = 6, 0.5
 
@@ -26,6 +26,7 @@ class Loaded:
         change: After minus before, for each parameter that moved.
         notes: What was assumed on the way.
         doubts: Those assumptions that could make an attack fail.
+        is_rounded: Whether the returned weights have only 16 bits.
     """
 
     module: Adapted
@@ -33,6 +34,7 @@ class Loaded:
     change: dict[str, Tensor]
     notes: list[str]
     doubts: list[str]
+    is_rounded: bool
 
 
 def load(model: str, before: Path, after: Path, shape: tuple[int, ...], classes: int | None) -> Loaded:
@@ -72,7 +74,8 @@ def load(model: str, before: Path, after: Path, shape: tuple[int, ...], classes:
             f"{after.name} keeps little of the weights in {before.name}. If it holds a change or a gradient, give the "
             "weights with that applied, and check that both files are of one round."
         )
-    return Loaded(_adapted(module, shape).eval().requires_grad_(False), second, moved, notes, doubts)
+    rounded = is_rounded({name: second[name] for name in moved})
+    return Loaded(_adapted(module, shape).eval().requires_grad_(False), second, moved, notes, doubts, rounded)
 
 
 def _built(

@@ -19,6 +19,12 @@ def has_even_steps(change: Weights) -> bool:
     return bool(sizes[sizes > 0].mean() > _EVEN_SIZES * sizes[sizes > 0].square().mean().sqrt())
 
 
+def is_rounded(tensors: Weights) -> bool:
+    """Whether all values are those of 16-bit floats."""
+    values = flat(tensors)
+    return any(torch.equal(values, values.to(kind).to(values.dtype)) for kind in (torch.float16, torch.bfloat16))
+
+
 def cosine(first: Weights, second: Weights) -> float:
     """Between two changes of the same tensors."""
     return float(torch.cosine_similarity(flat(first).double(), flat(second).double(), 0, 1e-100).nan_to_num(0))

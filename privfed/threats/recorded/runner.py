@@ -30,7 +30,7 @@ _MOST_RECORDS, _MOST_LOCAL_STEPS, _DEFAULT_RANGE = 256, 64, (-3.0, 3.0)
 _MOST_LISTED = 16
 _OPTIMIZERS, _MODES = ("auto", "sgd", "adam"), ("auto", "train", "eval")
 _SHOWS = {
-    False: "The report and results.json list the recovered labels.",
+    False: "The report and results.json list the labels read from the update.",
     True: "The report, its figures and results.json show records and labels too.",
 }
 
@@ -86,7 +86,7 @@ def attack(
         update = assumed_update(loaded, known, shape, stated)
         scores = update.membership_scores(known.x, known.y) if known else {}
         found = rebuild(update, search) if records <= _MOST_RECORDS else None
-        findings = Findings(update, known, search, found, loaded.doubts, show_records)
+        findings = Findings(update, known, search, found, loaded.doubts, show_records, loaded.is_rounded)
         cell.attacks = [*findings.memberships(scores), *findings.inversions()]
         nan_warning = findings.nan_warning
     skipped = found.skipped if found else {"cosine": f"An update on more than {_MOST_RECORDS} records is not inverted."}
@@ -168,12 +168,13 @@ def _notes(findings: Findings, loaded: Loaded, cell: Cell) -> Iterator[str]:
     for name, rows in update.tokens.items():
         yield f"Only {len(rows):,} rows of {name!r} moved, which gives away the tokens in the client's records."
     if findings.found is not None:
-        labels, right = findings.found.labels.tolist(), ""
+        labels, right = findings.found.labels.tolist(), None
         counts = ", ".join(f"{count} of class {label}" for label, count in sorted(Counter(labels).items()))
         if known is not None and known.members is not None:
-            shared = Counter(labels) & Counter(known.y[known.members].tolist())
-            right = f" That is right for {shared.total()} of {len(labels)}."
-        yield f"Labels recovered from the update: {labels if len(labels) <= _MOST_LISTED else counts}.{right}"
+            right = (Counter(labels) & Counter(known.y[known.members].tolist())).total()
+        verb = "recovered" if right == len(labels) else "guessed"
+        score = "" if right is None else f" Right: {right} of {len(labels)}."
+        yield f"Labels {verb} from the update: {labels if len(labels) <= _MOST_LISTED else counts}.{score}"
     yield from (*loaded.notes, *loaded.doubts)
 
 

@@ -16,6 +16,10 @@ def mlp(outputs=CLASSES):
     return nn.Sequential(nn.Linear(WIDTH, 32), nn.Tanh(), nn.Linear(32, outputs))
 
 
+def dropping():
+    return mlp().insert(2, nn.Dropout())
+
+
 def one_logit():
     return mlp(1)
 

@@ -17,6 +17,8 @@ from .clients import (
     Client,
     Logarithm,
     Recurrent,
+    dropping,
+    mlp,
     normed,
     normed_channels,
     one_logit,
@@ -162,3 +164,29 @@ def test_the_page_draws_the_stronger_membership_attack(tmp_path):
     results.cells[0].attacks[0].auc, results.cells[0].attacks[1].auc = 0.6, 0.9
     drawn = recorded.with_stronger_membership(sections(results)[0].series[0]).plain.strongest("server")
     assert drawn.first.name == "update-cosine"
+
+
+@pytest.mark.parametrize(
+    ("make", "steps", "kind", "cause"),
+    [
+        (dropping, 1, torch.float32, "dropout"),
+        (mlp, 1, torch.float16, "16 bits"),
+        (mlp, 1, torch.bfloat16, "16 bits"),
+        (mlp, 9, torch.float32, "--local-steps"),
+    ],
+)
+def test_an_update_that_is_unlike_its_control_gets_its_own_cause(tmp_path, make, steps, kind, cause):
+    client = Client(tmp_path, make, records=6, optimizer=partial(SGD, lr=1 if steps > 1 else 0.01), steps=steps)
+    for state in (client.before, client.after):
+        state.update({name: own.to(kind).float() for name, own in state.items()})
+    note = client.attacked(steps=1)[0]["cosine"].note
+    assert [own for own in ("dropout", "16 bits", "--local-steps") if own in note] == [cause]
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+def test_resisted_comes_with_its_assumption_and_wrong_labels_are_not_called_recovered(tmp_path, cli, noise):
+    files = Client(tmp_path, records=3).noised(noise).files()
+    flags = [part for name, own in files.items() for part in (f"--{name}", own)]
+    _, out, _ = cli("attack", *flags, "--steps", 1, "--out", tmp_path / "out")
+    for text in (" ".join(out.split()), (tmp_path / "out/report.html").read_text(encoding="utf-8")):
+        assert ("Noise can hide minibatches" in text) == ("Labels guessed" in text) == bool(noise)
