@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from reports import wording as words
 from reports.estimates import Comparison
@@ -49,9 +50,21 @@ def _on_guarantees(results: Results, sections: list[Section]) -> Iterator[Cautio
             rows, epsilon = words.counted(worst.rows, "row"), words.rounded_up(worst.epsilon)
             yield Caution("weaker for people", f"For a person with {rows}, ε = {point.epsilon:g} becomes {epsilon}.")
     if any(cell.tuning for cell in results.cells):
-        yield Caution("tuned settings", "Settings were tuned on private rows, and no ε here covers that.")
+        text = "Settings were tuned on private rows, and no ε here covers that."
+        yield Caution("tuned settings", " ".join([text, *islice(_costs_of_trials(sections), 1)]))
     if names := _names(sections, lambda series: not all(point.first.model_covered for point in series.private)):
         yield Caution("uncovered models", f"No guarantee covers the models of {names}.")
+
+
+def _costs_of_trials(sections: list[Section]) -> Iterator[str]:
+    for series in (series for section in sections for series in (section.lead, *section.ranked) if series.private):
+        point = series.focus
+        if (tuning := point.first.tuning) and tuning.epsilon is not None and (guarantee := point.first.guarantee):
+            yield (
+                f"At {words.epsilon_label(point)}, the {len(tuning.trials)} trials of {series.name} compose to "
+                f"{'a claimed ' * point.is_claimed}ε = {words.rounded_up(tuning.epsilon)} for one {guarantee.unit}. "
+                "Even that leaves out their validation scores, which have no noise, and all other runs."
+            )
 
 
 def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:

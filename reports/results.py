@@ -218,12 +218,17 @@ class Trial(Part):
 
 
 class Tuning(Part):
-    """The choice of a cell's settings. `chosen` is a place in `trials`. The cell's ε does not cover the choice."""
+    """The choice of a cell's settings. `chosen` is a place in `trials`. The cell's ε does not cover the choice.
+
+    `epsilon` is that of all the trials' training together, by RDP, for the unit and δ of the cell's guarantee. It
+    leaves out the validation scores, which have no noise, and the cell's own run. It is null without DP.
+    """
 
     measure: str
     validation_rows: int
     trials: list[Trial]
     chosen: int
+    epsilon: Epsilon | None = None
 
 
 class Cell(Part):

@@ -1,12 +1,15 @@
-"""Choosing each cell's settings on a validation split. No test row is read, and no ε covers the choice."""
+"""Choosing each cell's settings on a validation split. No test row is read, and no ε covers the scores."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
+from accounting import Plan
+from accounting.pricing.accountant import headline_epsilon
 from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.splits import Splits, for_validation
@@ -58,6 +61,7 @@ class Tuner:
         if sum(len(grid) for _, grid in grids) > MOST_CELLS:
             raise InputError(f"grid: it has more than the limit of {MOST_CELLS:,} trials. Lower tuning_budget")
         self._trials = [(candidate, _with_values(study, cell, candidate)) for cell, grid in grids for candidate in grid]
+        self._numbers = [number for _, grid in grids for number in range(len(grid))]
 
     def run(
         self,
@@ -67,11 +71,12 @@ class Tuner:
         announce: Callable[[str, Waiting], None] = lambda *_: None,
     ) -> dict[Key, Tuning]:
         _LOG.info(f"Tuning: {len(self._trials)} trials on a validation split.")
-        needed = [self._pending(cell, store) for _, cell in self._trials]
+        needed = [self._pending(cell, n, store) for (_, cell), n in zip(self._trials, self._numbers, strict=True)]
         pairs = zip(self._trials, needed, strict=True)
         announce("Tuning", [(cell, own.jobs[0]) for (_, cell), own in pairs if own.result is None])
         complete(needed, store, execute, lambda share: progress(min(share, 0.999)))
         found: dict[Key, list[Trial]] = {}
+        cells: dict[Key, list[PlannedCell]] = {}
         for (candidate, cell), pending in zip(self._trials, needed, strict=True):
             trial = (
                 pending.result
@@ -79,26 +84,29 @@ class Tuner:
                 else Trial(reason=getattr(pending.result, "reason", None))
             )
             found.setdefault(cell.key, []).append(trial.model_copy(update={"settings": candidate}))
-        return {key: self._choice(trials) for key, trials in found.items()}
+            cells.setdefault(cell.key, []).append(cell)
+        return {key: self._choice(trials, cells[key]) for key, trials in found.items()}
 
-    def _pending(self, cell: PlannedCell, store: Store) -> Pending:
-        study = self._study
+    def _pending(self, cell: PlannedCell, number: int, store: Store) -> Pending:
+        # Trials with the same noise would not compose: their difference would have none.
+        study, run = self._study, f"trial {number}" if cell.plans else "trial"
         name = store.name(
             "trial",
             replace(cell, attacks=(), attacks_aggregate=False),
             study.validation_share,
             study.split_seed,
             self._measure,
+            run,
         )
-        job = Job(
-            partial(_try, cell, self._splits, self._measure), WEIGHT_OF_A_TRAINING * find_method(cell.method).cost
-        )
+        weight = WEIGHT_OF_A_TRAINING * find_method(cell.method).cost
+        job = Job(partial(_try, cell, self._splits, self._measure, run), weight)
         return Pending(name, [job], store.load(name, Trial))
 
-    def _choice(self, trials: list[Trial]) -> Tuning:
+    def _choice(self, trials: list[Trial], cells: list[PlannedCell]) -> Tuning:
         sign = 1 if METRICS.get(self._measure, METRICS["accuracy"]).higher_is_better else -1
         best = int(np.argmax([-np.inf if trial.score is None else sign * trial.score for trial in trials]))
-        return Tuning(measure=self._measure, validation_rows=len(self._splits.test), trials=trials, chosen=best)
+        rows = len(self._splits.test)
+        return Tuning(measure=self._measure, validation_rows=rows, trials=trials, chosen=best, epsilon=_composed(cells))
 
 
 def with_choice(study: Study, cell: PlannedCell, tuning: Tuning | None) -> PlannedCell:
@@ -106,13 +114,20 @@ def with_choice(study: Study, cell: PlannedCell, tuning: Tuning | None) -> Plann
     return cell if tuning is None else _with_values(study, cell, tuning.trials[tuning.chosen].settings)
 
 
+def _composed(trials: Sequence[PlannedCell]) -> float | None:
+    """The ε of all a cell's trials at the party where it is largest. They have the same clients, with the same rows."""
+    parties = set(zip_longest(*(trial.plans for trial in trials), fillvalue=Plan()))
+    spent = ([event for plan in plans for event in plan.events] for plans in parties)
+    return max((headline_epsilon(events, trials[0].facts.delta) for events in spent), default=None)
+
+
 def _with_values(study: Study, cell: PlannedCell, candidate: Candidate) -> PlannedCell:
     return replanned(study, cell, in_plain_values(candidate, cell.settings))
 
 
-def _try(cell: PlannedCell, splits: Splits, measure: str, dataset: Dataset) -> Trial:
+def _try(cell: PlannedCell, splits: Splits, measure: str, run: str, dataset: Dataset) -> Trial:
     try:
-        utility = measure_utility(cell, replace(dataset, splits=splits), run="trial")
+        utility = measure_utility(cell, replace(dataset, splits=splits), run=run)
     except DivergedError:
         return Trial(reason="training diverged")
     if measure == "own_accuracy":

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import privfed
+from accounting import Event, compose
 from privfed import InputError, Study
+from privfed.cli.summaries import print_study
 from privfed.experiment.planning import load_dataset
 from privfed.study import runner, tuning
 
@@ -23,9 +25,27 @@ def test_the_best_candidate_is_used_in_every_repeat_and_the_page_says_what_that_
     assert [cell.accuracy for cell in results.cells] == [cell.accuracy for cell in untuned.cells]
     assert {cell.tuning.chosen for cell in (*results.cells, *results.references)} == {1}
     assert results.cells[0].tuning.trials[2].reason == "training diverged"
+    assert results.cells[0].tuning.epsilon is None
     assert "no ε here covers that" in (tmp_path / "report.html").read_text(encoding="utf-8")
     monkeypatch.setattr(tuning, "measure_utility", None)
     assert privfed.run(tuned, tmp_path, workers=1) == results
+
+
+@pytest.mark.parametrize("level", [pytest.param("record", marks=pytest.mark.sweep), "client"])
+def test_trials_have_their_own_noise_and_their_composed_epsilon_is_printed(tmp_path, monkeypatch, capsys, level):
+    tried, measure = [], tuning.measure_utility
+    monkeypatch.setattr(tuning, "measure_utility", lambda c, d, run: tried.append((c, run)) or measure(c, d, run=run))
+    fields = {"privacy": level, "epsilons": 2, "model": "linear", "references": False, "settings": {}}
+    results = privfed.run(study(**fields, grid={"rounds": [1, 2, 3]}), tmp_path, workers=1)
+    assert len({cell.secrets(run).secret_key for cell, run in tried}) == 3
+    parties = zip(*(cell.plans for cell, _ in tried), strict=True)
+    stages = [[plan.stages[0] for plan in plans] for plans in parties]
+    expected = max(compose(Event(s.sample_rate, s.noise_multiplier, s.samples) for s in own).rdp for own in stages)
+    assert 2.2 < results.cells[0].tuning.epsilon == pytest.approx(expected)
+    print_study(results, False)
+    for shown in (" ".join(capsys.readouterr().err.split()), (tmp_path / "report.html").read_text(encoding="utf-8")):
+        assert f"3 trials of fedavg compose to ε = {np.ceil(expected * 1000) / 1000:.3f} for one {level}" in shown
+        assert "leaves out their validation scores" in shown
 
 
 def test_no_test_row_and_no_trained_row_is_scored(monkeypatch):
