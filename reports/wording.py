@@ -34,6 +34,7 @@ ATTACKS = {
     "update-cosine": "membership by cosine",
     "whole-client": "membership of a whole client",
     "batch": "batch inversion",
+    "tableak": "TabLeak",
     "multi-step": "inversion of several steps",
     "warm-up-study": "warm-up inversion, study record",
     "warm-up-quiz": "warm-up inversion, quiz record",

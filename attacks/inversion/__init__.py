@@ -1,18 +1,22 @@
 """Reconstructing records from gradients. A weight difference from plain SGD is minus a multiple of a gradient."""
 
 from attacks.inversion.analytic import invert_linear_layer
-from attacks.inversion.cosine import invert_by_cosine
+from attacks.inversion.cosine import gradient_mismatch, invert_by_cosine
 from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
 from attacks.inversion.matching import Reconstruction, match_by_cosine
 from attacks.inversion.quality import psnr
 from attacks.inversion.residuals import invert_without_targets
+from attacks.inversion.tables import RowLayout, invert_table
 
 __all__ = [
     "Reconstruction",
+    "RowLayout",
+    "gradient_mismatch",
     "imprint_model",
     "invert_by_cosine",
     "invert_linear_layer",
+    "invert_table",
     "invert_without_targets",
     "match_by_cosine",
     "psnr",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, func, nn
 
-from attacks.inversion.matching import Reconstruction, match_by_cosine
+from attacks.inversion.matching import Reconstruction, cosine_mismatch, minimise
 from attacks.inversion.surrogate import guide_relus
 
 
@@ -39,11 +39,26 @@ def invert_by_cosine(
         local_batch: Their batch size, for consecutive batches in a cycle. By default each step takes all records.
         losses: `losses(outputs, y)` replaces cross-entropy, and gives each record's. All have a leading axis of 1.
     """
+    mismatch = gradient_mismatch(model, gradients, labels, start.dtype, local_steps, local_rate, local_batch, losses)
+    return minimise(mismatch, start, bounds, steps, total_variation, learning_rate)
+
+
+def gradient_mismatch(
+    model: nn.Module,
+    gradients: Mapping[str, Tensor],
+    labels: Tensor,
+    dtype: torch.dtype,
+    local_steps: int = 1,
+    local_rate: float = 0.0,
+    local_batch: int | None = None,
+    losses: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Callable[[Tensor], Tensor]:
+    """What `invert_by_cosine` minimises: for each target, 1 − the cosine of its gradient with that of some inputs."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     guide_relus(model)
     known = dict(model.named_parameters())
     for name, gradient in gradients.items():
-        if name not in known or gradient.shape != (len(start), *known[name].shape):
+        if name not in known or gradient.shape != (len(labels), *known[name].shape):
             raise ValueError(
                 f"gradient {name!r} is shaped {tuple(gradient.shape)}, which fits no parameter of the model"
             )
@@ -69,4 +84,4 @@ def invert_by_cosine(
         dummy = func.vmap(summed_gradients)(x, labels)
         return torch.cat([dummy[name].flatten(1) for name in gradients], dim=1)
 
-    return match_by_cosine(simulate, observed, start, bounds, steps, total_variation, learning_rate)
+    return cosine_mismatch(simulate, observed, dtype)

@@ -45,14 +45,22 @@ def match_by_cosine(
         total_variation: λ, which favours smooth images.
         learning_rate: Adam's first step size. It falls tenfold after 3/8, 5/8 and 7/8 of the steps.
     """
+    mismatch = cosine_mismatch(simulate, observed, start.dtype)
+    return minimise(mismatch, start, bounds, steps, total_variation, learning_rate)
+
+
+def cosine_mismatch(
+    simulate: Callable[[Tensor], Tensor], observed: Tensor, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    """The function of inputs of this `dtype` that gives 1 − cos(simulate(inputs), observed) for each target."""
     # Small updates would underflow in the cosine, and scale does not matter to it.
-    observed = nn.functional.normalize(observed.double(), eps=1e-300).to(start.dtype)
+    observed = nn.functional.normalize(observed.double(), eps=1e-300).to(dtype)
 
     def mismatch(x: Tensor) -> Tensor:
         simulated = simulate(x)
         return 1 - (simulated * observed).sum(1) / simulated.norm(dim=1).clamp(min=1e-20)
 
-    return minimise(mismatch, start, bounds, steps, total_variation, learning_rate)
+    return mismatch
 
 
 def minimise(
@@ -62,8 +70,12 @@ def minimise(
     steps: int = 1000,
     total_variation: float = 0.0,
     learning_rate: float = 0.3,
+    slows_after: tuple[float, ...] = (3 / 8, 5 / 8, 7 / 8),
 ) -> Reconstruction:
-    """The search of `match_by_cosine`, for any `mismatch` that maps inputs to one number for each target."""
+    """The search of `match_by_cosine`, for any `mismatch` that maps inputs to one number for each target.
+
+    The step size falls tenfold after each share of the steps in `slows_after`.
+    """
     low, high = (torch.as_tensor(bound, dtype=start.dtype, device=start.device) for bound in bounds)
     inputs = start.detach().clamp(low, high).contiguous().requires_grad_()
     optimiser = torch.optim.Adam([inputs], lr=learning_rate, fused=True)
@@ -81,7 +93,7 @@ def minimise(
             best_mismatch = torch.where(better, matching, best_mismatch)
             met_nan |= ~objective.isfinite() | slope.isnan().reshape(len(slope), -1).any(1)
             inputs.grad = slope.nan_to_num(0).sign().contiguous()
-            optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * k / 8 for k in (3, 5, 7))
+            optimiser.param_groups[0]["lr"] = learning_rate * 0.1 ** sum(step >= steps * share for share in slows_after)
             optimiser.step()
             inputs.clamp_(low, high)
     return Reconstruction(best, best_mismatch, met_nan)

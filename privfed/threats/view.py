@@ -8,6 +8,7 @@ from torch import Tensor
 
 from accounting.streams import Streams
 from privfed.data.dataset import Dataset
+from privfed.data.encoding import FeatureEncoding, ImageEncoding, TableEncoding
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
 from privfed.engine.recipe import Recipe
@@ -24,6 +25,7 @@ class View:
         network: The model's architecture, initial weights and task.
         public: The public split.
         bounds: The least and the greatest value of each input.
+        encoding: How raw values became inputs. For a table, it has the columns.
         streams: The run's public randomness.
         federations: How many independent runs the attack hears at once. They are numbered from 0.
     """
@@ -32,6 +34,7 @@ class View:
     network: Network
     public: Records
     bounds: tuple[Tensor, Tensor]
+    encoding: ImageEncoding | TableEncoding | FeatureEncoding
     streams: Streams
     federations: int
 
@@ -40,7 +43,8 @@ class View:
         rows, (low, high) = dataset.splits.public, map(torch.from_numpy, dataset.encoding.bounds)
         x, y = torch.from_numpy(dataset.x[rows]), torch.from_numpy(dataset.y[rows])
         method, public = cast(Method, recipe.algorithm), Records(x, y, torch.arange(len(rows)).numpy())
-        return cls(method, recipe.network, public, (low, high), recipe.streams, federations, *handed_out)
+        known = method, recipe.network, public, (low, high), dataset.encoding
+        return cls(*known, recipe.streams, federations, *handed_out)
 
     @property
     def facts(self) -> PublicFacts:

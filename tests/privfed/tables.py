@@ -22,3 +22,13 @@ def write(folder, rows=None):
     path = folder / "patients.csv"
     path.write_text(as_text(rows or patients()), encoding="utf-8")
     return path
+
+
+def survey(count=400, answers=6):
+    """A number, and answers that tell nothing of each other or of the outcome."""
+    generator = np.random.default_rng(1)
+    rows = [["age", *(f"answer {index}" for index in range(answers)), "outcome"]]
+    for _ in range(count):
+        chosen = generator.choice(["red", "green", "blue", "grey", "pink"], answers).tolist()
+        rows.append([str(generator.integers(18, 90)), *chosen, str(generator.choice(["ill", "well"]))])
+    return rows
