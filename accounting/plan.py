@@ -71,6 +71,8 @@ class Stage:
         # The state moves on with each release and the price with each sample, so the two must keep in step.
         if sum(r.repeats for r in self.releases) > 1 and any(process.start() is not None for process in processes):
             raise InvalidValueError("releases", "must be one release, made once a sample, under correlated noise")
+        if sum(r.repeats for r in self.releases) > 1 and not all(process.shares_samples for process in processes):
+            raise InvalidValueError("releases", "must be one release, made once a sample, where each is rounded")
         if not isinstance(self.sampler, Sampler):
             raise InvalidValueError("sampler", f"must be a Sampler, not {self.sampler!r}")
         check_frozen("sampler", self.sampler)

@@ -32,6 +32,11 @@ class Vectors:
         # Asking a GPU whether all are finite would wait for it.
         self._rows = rows if rows.is_cpu and finite.all() else torch.where(finite[..., None], rows, 0)
 
+    @property
+    def rows(self) -> Tensor:
+        """The vectors, with zeros in place of any that is not finite."""
+        return self._rows
+
     def norms(self) -> Tensor:
         return self._norms
 

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from accounting.integers.skellam import Skellam
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
-from accounting.mechanisms.clipping import Contributed, OneHots
+from accounting.mechanisms.clipping import Contributed, OneHots, Vectors
+from accounting.mechanisms.integers import IntegerSum
 from accounting.mechanisms.sampling import draw_sample
 from accounting.mechanisms.tape import Entry, Tape
 from accounting.noise.on_device import DeviceNoise
@@ -187,6 +189,8 @@ class StackedSample:
         overwrites `out` [lanes, size], so its shape never depends on the data.
         """
         clip, noise = check_positive("clip", clip), self.noise_of(name)
+        if isinstance(noise, Skellam):
+            return self._release_integers(name, contribute, clip, noise, out, limits)
         multipliers = self._charge_and_draw(name, clip, noise, out)
         recording, order = _Recording(self._parties, out, self._units), as_process(noise).norm_order
         for block in self._units.blocks(limits):
@@ -196,6 +200,40 @@ class StackedSample:
                 raise InvalidValueError("contributions", f"must have L{order} norms (order = {order}) for this noise")
             factors, sums = _add_clipped(contributed, block, clip, group_count, out)
             recording.add(block, sums, contributed, factors, group_count)
+        return self._with_canaries(name, clip, noise, multipliers, recording, out)
+
+    def _release_integers(
+        self,
+        name: str,
+        contribute: Callable[[Block], Contributed],
+        clip: float,
+        noise: Skellam,
+        out: Tensor,
+        limits: BlockLimits,
+    ) -> Tensor:
+        """A tape gets the rounded vectors with their padding, and the sum before the modulus, which says more."""
+        if out.shape[1] != noise.size:
+            raise OutsidePlanError(f"release {name!r} is planned for {noise.size:,} values, not {out.shape[1]:,}")
+        multipliers = self._charge(name)
+        sums = IntegerSum(noise, clip, multipliers, out)
+        self._stack.draw_noise(sums.totals, sums.deviations, noise)
+        recording = _Recording(self._parties, out.new_empty(sums.totals.shape), self._units)
+        seeds = [[party.coin_key, own.draw or 0] for party, own in zip(self._parties, self._accounts, strict=True)]
+        for block in self._units.blocks(limits):
+            contributed, mask = contribute(block), placed(block, out.device).mask
+            whole = sums.add(contributed, block, contributed.factors(clip, mask), seeds)
+            if recording.tapes:
+                rounded = sums.real(whole, block.lanes)
+                recording.add(block, rounded.sum(1), Contributed(Vectors(rounded)), mask.to(out.dtype), None)
+        if recording.tapes:
+            taped = self._with_canaries(name, clip, noise, multipliers, recording, sums.real(sums.totals))
+            for lane in recording.tapes:
+                sums.restore(lane, taped[lane])
+        return out.copy_(sums.decoded())
+
+    def _with_canaries(
+        self, name: str, clip: float, noise: Noise, multipliers: list[float], recording: "_Recording", out: Tensor
+    ) -> Tensor:
         if self._canaries is None:
             return self._taped(name, clip, noise, multipliers, recording, out)
         planted = torch.zeros_like(out)
@@ -206,18 +244,23 @@ class StackedSample:
 
     def _add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
         out = torch.empty_like(values, dtype=torch.promote_types(values.dtype, torch.float32)).contiguous()
-        noise = self.noise_of(name)
+        if isinstance(noise := self.noise_of(name), Skellam):
+            raise OutsidePlanError(f"release {name!r} is planned in whole numbers, so its noise can't be claimed")
         multipliers = self._charge_and_draw(name, sensitivity, noise, out)
         recording = _Recording(self._parties, out)
         recording.sums = values.clone()
         return self._taped(name, sensitivity, noise, multipliers, recording, out.add_(values))
 
     def _charge_and_draw(self, name: str, clip: float, noise: Noise, out: Tensor) -> list[float]:
+        multipliers = self._charge(name)
+        self._stack.fill_with_noise(name, out, clip * np.array(multipliers), noise)
+        return multipliers
+
+    def _charge(self, name: str) -> list[float]:
         self._check_open()
         lanes = zip(self._parties, self._accounts, strict=True)
         multipliers = [party.ledger.charge(name, account) for party, account in lanes]
         self.was_used = True
-        self._stack.fill_with_noise(name, out, clip * np.array(multipliers), noise)
         return multipliers
 
     def _taped(

@@ -53,11 +53,13 @@ class NoiseProcess(ABC):
         pure: Whether each release is (1/noise_multiplier, 0)-DP by itself. Releases on one sample then add their ε,
             and otherwise their noise_multiplier⁻², as Gaussian ones do.
         is_additive: Whether it is added to a sum.
+        shares_samples: Whether several releases on one sample may be priced as one, in the way that `pure` says.
     """
 
     norm_order: ClassVar[int] = 2
     pure: ClassVar[bool] = False
     is_additive: ClassVar[bool] = True
+    shares_samples: ClassVar[bool] = True
 
     @abstractmethod
     def draw(self, out: np.ndarray, streams: Sequence[NoiseStream], scales: np.ndarray) -> None:
@@ -80,6 +82,10 @@ class NoiseProcess(ABC):
     @abstractmethod
     def to_normal(self, values: np.ndarray) -> np.ndarray:
         """Map values that `draw` gives at scale 1 to standard normal ones, which is what an audit tests."""
+
+    def reach(self, noise_multiplier: float) -> float:
+        """The greatest length of one unit's vector that `event` prices, in clip norms. Rounding makes it above 1."""
+        return 1.0
 
     def start(self) -> NoiseState | None:
         """A fresh state for one release of one party, or None if the noise is independent between releases."""

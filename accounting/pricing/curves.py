@@ -71,8 +71,7 @@ def chained_curve(curve: Curve, units: int) -> Curve:
 
 def unsampled_curve(events: Sequence[Event], sensitivity: float = 1) -> Curve:
     """A bound that ignores the sampling, where neighbours move every sum by `sensitivity` clip norms."""
-    whole = (replace(event, sample_rate=1, noise_multiplier=event.noise_multiplier / sensitivity) for event in events)
-    return poisson_curve(merge(whole))
+    return poisson_curve(merge(event.unsampled(sensitivity) for event in events))
 
 
 @lru_cache(maxsize=512)
@@ -80,7 +79,7 @@ def poisson_curve(events: tuple[Event, ...], rows: int = 1, replaced: bool = Fal
     """The curve of merged events, for adding or removing `rows` units, or for replacing them."""
     units = rows * (1 + replaced)
     bounds = [_closed_form(events, units)]
-    if any(event.sample_rate < 1 or event.pure for event in events):
+    if any(event.sample_rate < 1 or event.pure for event in events) and not any(event.skellam for event in events):
         # A release with next to no noise is taken to give away whoever is in its sample.
         bare = [event for event in events if _is_bare(event, units)]
         exposed = _chance_of_being_sampled(bare, rows)
@@ -101,7 +100,9 @@ def worst_curve(parties: Iterable[Iterable[Event]], rows: int = 1, replaced: boo
 def _closed_form(events: Sequence[Event], units: int) -> Curve:
     if any(event.noise_multiplier < 1e-100 for event in events):
         return np.ones_like(EPSILONS)
-    if not any(event.pure for event in events):
+    if any(event.skellam for event in events):
+        return chained_curve(rdp_curve(total_rdp(events)), units)
+    if all(event.is_gaussian for event in events):
         return gaussian_curve(units * math.hypot(*(math.sqrt(e.steps) / e.noise_multiplier for e in events)))
     if all(event.pure for event in events):
         return pair_curve(units * sum(event.steps * event.pure_epsilon for event in events), 0)
@@ -141,7 +142,7 @@ def _fewer(runs: set[tuple[Event, ...]]) -> list[tuple[Event, ...]]:
     """About _MOST_PARTIES runs that are no more private than these. The most alike are joined first."""
     by_shape = defaultdict(list)
     for run in sorted(runs):
-        by_shape[tuple((event.pure, event.laplace) for event in run)].append(run)
+        by_shape[tuple((event.pure, event.laplace, event.skellam) for event in run)].append(run)
     kept = []
     for alike in by_shape.values():
         most = max(1, _MOST_PARTIES // len(by_shape))

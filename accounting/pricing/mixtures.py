@@ -13,6 +13,7 @@ from scipy import special
 
 from accounting.events import Event
 from accounting.pricing.composition import MOST_STEPS, Bins, Composition, intervals
+from accounting.validation import InvalidValueError
 
 __all__ = [
     "LEAST_NOISE",
@@ -70,6 +71,8 @@ class Mixture:
     @classmethod
     def of_counts(cls, event: Event, log_chances: ArrayLike = (0.0,), shift: float = 1) -> "Mixture":
         """The event's noise around `shift` times a count, which is 0, 1, … with these chances."""
+        if event.skellam:
+            raise InvalidValueError("events", "must have Gaussian or Laplace noise: only RDP prices Skellam noise")
         logs = np.asarray(log_chances, dtype=np.float64)
         likely = logs > -70
         likely[np.argmax(logs) : np.argmax(logs) + 2] = True

@@ -26,7 +26,9 @@ LIMITS = (
 
 def pld_epsilon(events: Sequence[Event], delta: float, rdp_epsilon: float) -> float | None:
     """An upper bound on ε for merged events with noise, exact without sampling. None outside the limits."""
-    if all(event.sample_rate == 1 and not event.pure for event in events):
+    if any(event.skellam for event in events):
+        return None
+    if all(event.sample_rate == 1 and event.is_gaussian for event in events):
         return gaussian_epsilon(math.hypot(*(math.sqrt(e.steps) / e.noise_multiplier for e in events)), delta)
     if (
         any(event.noise_multiplier < LEAST_NOISE and not event.pure for event in events)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from accounting.events import Event
+from accounting.pricing.skellam import skellam_rdp
 
 ORDERS = np.unique(
     np.concatenate(
@@ -48,8 +49,14 @@ def classic_epsilon(events: Sequence[Event], delta: float) -> float:
 
 def total_rdp(events: Sequence[Event]) -> np.ndarray:
     """An upper bound on the events' RDP at each of ORDERS."""
-    each = (_pure_rdp(e.pure_epsilon) if e.pure else step_rdp(e.sample_rate, e.noise_multiplier) for e in events)
-    return sum((event.steps * rdp for event, rdp in zip(events, each, strict=True)), np.zeros_like(ORDERS))
+    return sum((event.steps * _release_rdp(event) for event in events), np.zeros_like(ORDERS))
+
+
+def _release_rdp(event: Event) -> np.ndarray:
+    if event.skellam:
+        l2, l1 = event.skellam
+        return skellam_rdp(ORDERS, (min(event.noise_multiplier, _MOST_NOISE) * l2) ** 2, l2, l1)
+    return _pure_rdp(event.pure_epsilon) if event.pure else step_rdp(event.sample_rate, event.noise_multiplier)
 
 
 def _pure_rdp(epsilon: float) -> np.ndarray:

@@ -31,7 +31,7 @@ def has_curve(events: Sequence[Event]) -> bool:
     return (
         0 < len(events) <= MOST_EVENTS
         and sum(event.steps for event in events) <= MOST_STEPS
-        and all(not e.pure and e.noise_multiplier > LEAST_NOISE and e == within_range(e) for e in events)
+        and all(e.is_gaussian and e.noise_multiplier > LEAST_NOISE and e == within_range(e) for e in events)
     )
 
 

@@ -31,7 +31,7 @@ def poisson_upper(events: tuple[Event, ...], delta: float, rows: int, replaced: 
     is_plain = rows == 1 and not replaced
     rdp, pld = compose(events, delta) if is_plain else (None, None)
     upper = unsampled_epsilon(events, delta, rows * (1 + replaced)) if len(known) == len(events) else math.inf
-    if all(event.sample_rate == 1 and not event.pure for event in events):
+    if all(event.sample_rate == 1 and event.is_gaussian for event in events):
         return EpsilonRange(upper, upper, "exact, for Gaussian noise without sampling", rdp)
     if pld is None and len(known) == len(events) <= MOST_EVENTS and can_be_priced(events):
         pld = _profile(tuple(map(within_range, events)), rows, replaced).upper_epsilon(delta)

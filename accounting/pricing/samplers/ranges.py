@@ -36,11 +36,10 @@ def unsampled_epsilon(events: Sequence[Event], delta: float, sensitivity: float 
     """An upper bound that ignores the sampling, where neighbours move every sum by `sensitivity` clip norms."""
     if any(event.noise_multiplier < 1e-100 for event in events):
         return math.inf
-    if not any(event.pure for event in events):
+    if all(event.is_gaussian for event in events):
         mu = math.hypot(*(math.sqrt(event.steps) / event.noise_multiplier for event in events))
         return gaussian_epsilon(sensitivity * mu, delta)
-    whole = [replace(event, sample_rate=1, noise_multiplier=event.noise_multiplier / sensitivity) for event in events]
-    rdp, pld = compose(whole, delta)
+    rdp, pld = compose([event.unsampled(sensitivity) for event in events], delta)
     return rdp if pld is None else pld
 
 

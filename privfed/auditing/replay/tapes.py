@@ -91,8 +91,9 @@ class AuditTape(Tape):
         if entry.contributions is not None:
             for unit, row in zip(entry.units[self._chosen].tolist(), entry.contributions.numpy(), strict=True):
                 vectors[unit] = vectors[unit] + row if unit in vectors else row
-        total = entry.before_noise.numpy() / entry.clip
-        rows = np.stack([*vectors.values(), entry.before_noise.numpy()]).astype(np.float64) / entry.clip
+        bound = entry.clip * entry.process.reach(entry.noise_multiplier)
+        total = entry.before_noise.numpy() / bound
+        rows = np.stack([*vectors.values(), entry.before_noise.numpy()]).astype(np.float64) / bound
         norms = np.abs(rows).sum(1) if entry.process.norm_order == 1 else np.sqrt(np.einsum("ij,ij->i", rows, rows))
         *sketches, total_sketch = _sketch(rows)
         return Handed(
