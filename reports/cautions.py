@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reports import wording as words
-from reports.estimates import Comparison
 from reports.results import Results
 from reports.summary import Section, Series, headline
 
@@ -70,9 +69,13 @@ def _costs_of_trials(sections: list[Section]) -> Iterator[str]:
 def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
     for section in sections[:1]:
         lead, majority = section.lead, results.data.majority_accuracy or 0
-        outcomes = {p.epsilon: Comparison.of(p.utility(), section.baseline, section.metric) for p in lead.few_points}
-        if useless := tuple(at for at, own in outcomes.items() if own.outcome in ("worse", "no difference")):
-            where = "At any ε" if len(useless) == len(outcomes) > 1 else f"With {words.at_epsilons(useless)}"
+        # The headline says it of the focus.
+        if useless := tuple(p.epsilon for p in lead.few_points if p.may_be_guessing and p is not lead.focus):
+            where = (
+                "At any ε"
+                if all(point.may_be_guessing for point in lead.points)
+                else f"With {words.at_epsilons(useless)}"
+            )
             yield Caution("no better than guessing", f"{where}, the model is not clearly better than guessing.")
         if section.public and lead.private and lead.focus.against(section.public).outcome != "better":
             score = words.score(section.public.utility(), section.metric)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, variance
 from typing import Literal
 
@@ -12,23 +12,32 @@ from reports.metrics import Metric
 from reports.results import Interval
 
 _NORMAL = 1.96
-Outcome = Literal["better", "worse", "no difference", "not computed"]
+Outcome = Literal["better", "worse", "no difference", "can't tell", "not computed"]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, with its 95% interval if it has one."""
+    """A mean, with its 95% interval if it has one. `uncut` is the interval before it was cut to a metric's range."""
 
     mean: float
     interval: Interval | None = None
+    uncut: Interval | None = None
 
     @property
     def margin(self) -> float | None:
-        """Half the interval's width."""
-        return None if self.interval is None else (self.interval[1] - self.interval[0]) / 2
+        """Half the interval's width, before any cut: one that reaches a limit is no more certain for that."""
+        whole = self.uncut or self.interval
+        return None if whole is None else (whole[1] - whole[0]) / 2
+
+    def within(self, metric: Metric) -> "Estimate":
+        """This estimate, without the values that the metric can't take."""
+        if self.interval is None:
+            return self
+        cut = max(self.interval[0], metric.limits[0]), min(self.interval[1], metric.limits[1])
+        return self if cut == self.interval else replace(self, interval=cut, uncut=self.interval)
 
     @classmethod
-    def over_repeats(cls, runs: Sequence[tuple[float | None, float | None]]) -> "Estimate | None":
+    def over_repeats(cls, runs: Sequence[tuple[float | None, float | None]], metric: Metric) -> "Estimate | None":
         """The mean of repeats, each with the standard error from sampling the test rows.
 
         Repeats share those rows, so only their own spread shrinks with their number. The two variances add, and weight
@@ -42,7 +51,7 @@ class Estimate:
         student = float(special.stdtrit(max(1, len(values) - 1), 0.975))
         mean, total = fmean(values), sampling + spread
         margin = (_NORMAL * sampling + student * spread) / math.sqrt(total) if total else 0.0
-        return cls(mean, (mean - margin, mean + margin))
+        return cls(mean, (mean - margin, mean + margin)).within(metric)
 
     @classmethod
     def averaged(cls, runs: Sequence[tuple[float | None, Interval | None]]) -> "Estimate | None":
@@ -57,22 +66,33 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How much better one estimate is than another, with the 95% margin of that gain. A loss is a negative gain."""
+    """How much better one estimate is than another, with the 95% margin of that gain. A loss is a negative gain.
+
+    `most_loss` is the largest loss that the intervals allow. A difference matters from the size `material`.
+    """
 
     gain: float = 0.0
     margin: float | None = None
+    most_loss: float = 0.0
+    material: float = 0.0
 
     @classmethod
     def of(cls, own: Estimate | None, other: Estimate | None, metric: Metric) -> "Comparison":
-        if own is None or other is None or own.margin is None or other.margin is None:
+        if own is None or other is None or own.interval is None or other.interval is None:
             return cls()
-        gain = own.mean - other.mean
-        return cls(gain if metric.higher_is_better else -gain, math.hypot(own.margin, other.margin))
+        if not metric.higher_is_better:
+            gain, farthest = other.mean - own.mean, own.interval[1] - other.interval[0]
+        else:
+            gain, farthest = own.mean - other.mean, other.interval[1] - own.interval[0]
+        margin = math.hypot(own.margin or 0, other.margin or 0)
+        material = metric.material * (abs(other.mean) if metric.is_relative else 1)
+        return cls(gain, margin, min(margin - gain, farthest), material)
 
     @property
     def outcome(self) -> Outcome:
+        """There is "no difference" only if the interval also rules out one that matters."""
         if self.margin is None:
             return "not computed"
         if abs(self.gain) <= self.margin:
-            return "no difference"
+            return "no difference" if abs(self.gain) + self.margin <= self.material else "can't tell"
         return "better" if self.gain > 0 else "worse"

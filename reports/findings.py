@@ -2,12 +2,19 @@
 
 from reports import wording as words
 from reports.audits import RiskBound
+from reports.metrics import METRICS
 from reports.results import Results
-from reports.summary import Point, Section, Series
+from reports.summary import Point, Section, Series, headline
 from reports.who_pays import group_rows, joining
 
+REMEDY = "Add repeats or test rows."
 _PLURALS = {"person": "people", "client": "clients"}
 _COVERED = {"messages": "clients' messages", "releases": "released sums", "global-model": "the model"}
+_RIVALS = {
+    "better": "{} did better",
+    "no difference": "it shows no difference from {}",
+    "can't tell": "one can't tell whether it beats {}",
+}
 _NO_BOUND = {
     "refuted": "Its guarantee is refuted, so nothing bounds the risk.",
     "only claimed": "Its ε is only claimed, so nothing bounds the risk.",
@@ -16,19 +23,65 @@ _NO_BOUND = {
 
 
 def cost(section: Section) -> tuple[str, str]:
-    """What the lead method gives up at its middle ε: a headline, and the figures behind it."""
+    """What the lead method gives up at its focus: a headline, and the figures behind it."""
     series, metric = section.lead, section.metric
     point, name = series.focus, words.short(series.name)
     reached, change = words.score(point.utility(), metric), point.against(series.plain)
     opening = f"At {words.epsilon_label(point)}," if point.is_private else "Without privacy,"
-    if not point.is_private or series.flaw or series.plain is None or change.margin is None:
-        return f"{opening} the {metric.label} of {name} is {reached}.", ""
-    figures = f"The model scores {reached}, against {words.score(series.plain.utility(), metric)} without DP."
+    is_compared = point.is_private and not series.flaw and change.margin is not None
+    plain = series.plain if is_compared else None
+    figures = f"The model scores {reached}{_against(plain, headline(section.data))}."
+    error = _in_own_unit(section, point, plain)
+    if point.may_be_guessing:
+        how = "not clearly" if point.against_guessing.gain > 0 else "no"
+        guess = f"A constant guess scores {words.score(section.baseline, metric)}."
+        return f"{opening} the model's {metric.label} is {how} better than guessing.", f"{figures} {guess}{error}"
+    if not is_compared:
+        return f"{opening} the {metric.label} of {name} is {reached}.", error.strip()
+    if change.outcome in ("better", "worse"):
+        verb = "costs" if change.outcome == "worse" else "gains"
+        return f"{opening} privacy {verb} {words.gap(change.gain, metric)} of {metric.label}.", figures + error
+    figures += f" The true loss could be up to {words.gap(change.most_loss, metric)}."
     if change.outcome == "no difference":
-        doubt = f"The true loss could be up to {words.gap(change.margin - change.gain, metric)}."
-        return f"{opening} privacy has no measurable cost in {metric.label}.", f"{figures} {doubt}"
-    verb = "costs" if change.outcome == "worse" else "gains"
-    return f"{opening} privacy {verb} {words.gap(change.gain, metric)} of {metric.label}.", figures
+        return f"{opening} privacy has no measurable cost in {metric.label}.", figures + error
+    return f"{opening} this study can't tell what privacy costs in {metric.label}.", f"{figures} {REMEDY}{error}"
+
+
+def _against(plain: Point | None, metric: str) -> str:
+    return "" if plain is None else f", against {words.score(plain.utility(metric), METRICS[metric])} without DP"
+
+
+def _in_own_unit(section: Section, point: Point, plain: Point | None) -> str:
+    """A regression's error in the unit of its target, after a space."""
+    if section.data.target is None or (error := point.utility("rmse")) is None:
+        return ""
+    target = f"“{words.short(section.data.target)}”"
+    if section.metric.has_unit:
+        return f" The unit is that of {target}."
+    return f" Its typical error in {target} is {words.score(error, METRICS['rmse'])}{_against(plain, 'rmse')}."
+
+
+def unclear(section: Section, with_clients: bool = True) -> str:
+    """What "can't tell" means, if the table of the lead method says it. The remedy stands once."""
+    lead = section.lead
+    said = [point.against(lead.plain).outcome for point in lead.few_points if point.is_private]
+    clients = (gainers(section, point) for point in lead.few_points if with_clients and section.local)
+    if "can't tell" not in said and "can't tell" not in clients:
+        return ""
+    return "Can't tell: the intervals are too wide." + f" {REMEDY}" * (REMEDY not in cost(section)[1])
+
+
+def unprotected(results: Results) -> str:
+    """How much of the user's own data no guarantee covers. Only the built-in data sets have a credit."""
+    data, study = results.data, results.study
+    splits = {"public": data.public_rows, "test": data.test_rows}
+    cut = {name: rows for name, rows in splits.items() if rows and study.get(f"{name}_data") is None}
+    if data.credit or not cut or all(cell.privacy == "none" for cell in results.cells):
+        return ""
+    rows = sum(cut.values())
+    # Where only some private rows were used, the data's size is not stored.
+    amount = f"{rows:,}" if study.get("private_rows") else f"{rows / (rows + data.private_rows):.0%}"
+    return f"{amount} of your rows, the {' and '.join(cut)} split{'s' * (len(cut) > 1)}, are outside the guarantee."
 
 
 def risk(section: Section) -> str:
@@ -87,8 +140,11 @@ def ranking(section: Section) -> str:
     if lead.flaw or not rivals:
         return ""
     outcomes = [(name, point.against(at).outcome) for name, point in rivals]
-    ahead, level = (words.listed(n for n, own in outcomes if own == kind) for kind in ("better", "no difference"))
-    parts = [f"{ahead} did better"] * bool(ahead) + [f"it shows no difference from {level}"] * bool(level)
+    parts = [
+        text.format(names)
+        for kind, text in _RIVALS.items()
+        if (names := words.listed(name for name, own in outcomes if own == kind))
+    ]
     is_clear = all(own == "worse" for _, own in outcomes)
     ending = "; ".join(parts) or ("it beats every other sound method" if is_clear else "no comparison was computed")
     opening = f"{words.short(lead.name)} has the best mean score on the test rows, which flatters it a little."
@@ -102,26 +158,26 @@ def gainers(section: Section, point: Point) -> str:
         return words.NOT_COMPUTED
     sides = ((counts["better"], "gain"), (counts["worse"], "lose"))
     parts = [f"{count} {verb}{'s' * (count == 1)}" for count, verb in sides if count]
-    return ", ".join(parts) or "can't tell"
+    return ", ".join(parts) or ("no difference" if counts["no difference"] == counts.total() else "can't tell")
 
 
 def clients(section: Section) -> str:
-    """Whether joining beats training alone, at the lead method's middle ε."""
+    """Whether joining beats training alone, at the lead method's focus."""
     point = section.lead.focus
     counts = joining(section, point)
     if counts["not computed"] == counts.total():
         return "Whether joining beats training alone was not computed."
-    unclear = counts.total() - counts["better"] - counts["worse"]
-    if unclear == counts.total():
+    unknown = counts["can't tell"] + counts["not computed"]
+    if unknown == counts.total():
         return f"With {words.epsilon_label(point)}, one can't tell for any client whether joining beats training alone."
     parts = [(counts["better"], "joining beats training alone for"), (counts["worse"], "training alone is better for")]
-    parts.append((unclear, "one can't tell for"))
+    parts += [(counts["no difference"], "it makes no difference for"), (unknown, "one can't tell for")]
     said = "; ".join(f"{text} {count}" for count, text in parts if count)
     return f"Of {words.counted(counts.total(), 'client')}, with {words.epsilon_label(point)}, {said}."
 
 
 def groups(section: Section) -> str:
-    """Which group loses most at the lead method's middle ε."""
+    """Which group loses most at the lead method's focus."""
     point = section.lead.focus
     changes = [(row.name, row.scores[0][1]) for row in group_rows(section, section.lead, [point])]
     if not point.is_private or all(change.margin is None for _, change in changes):
@@ -130,7 +186,9 @@ def groups(section: Section) -> str:
     if losses := [(change.gain, name) for name, change in changes if change.outcome == "worse"]:
         gain, name = min(losses)
         return f"{opening} the largest measurable loss is {words.gap(gain, section.metric)}, for “{words.short(name)}”."
-    return f"{opening} no group has a measurable loss. A small group's wide interval can hide one."
+    if unknown := sum(change.outcome in ("can't tell", "not computed") for _, change in changes):
+        return f"{opening} one can't tell the loss for {unknown} of {words.counted(len(changes), 'group')}."
+    return f"{opening} no group has a measurable loss."
 
 
 def notes(results: Results) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -22,6 +22,12 @@ _MOST_EPSILONS = 4
 def headline(data: Data) -> str:
     """The name of the metric that leads the report. Early results have accuracy alone."""
     return data.metric or "accuracy"
+
+
+def baseline(data: Data) -> Estimate | None:
+    """The headline metric of a model that ignores its input."""
+    value = data.baseline.get(headline(data), None if data.metric else data.majority_accuracy)
+    return None if value is None else Estimate(value, (value, value))
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,9 @@ class Point:
     def utility(self, metric: str | None = None) -> Estimate | None:
         """One of METRICS over the repeats; by default the headline one."""
         name = metric or headline(self.data)
-        return Estimate.over_repeats([(cell.value(name), self._error(cell, name)) for cell in self.cells])
+        return Estimate.over_repeats(
+            [(cell.value(name), self._error(cell, name)) for cell in self.cells], METRICS[name]
+        )
 
     def _error(self, cell: Cell, metric: str) -> float | None:
         """Early results store none, but an accuracy's follows from the number of test rows (Agresti and Coull)."""
@@ -123,7 +131,18 @@ class Point:
         return math.sqrt(share * (1 - share) / rows)
 
     def against(self, other: "Point | None") -> Comparison:
-        return Comparison.of(self.utility(), other.utility() if other else None, METRICS[headline(self.data)])
+        """That a model which may be guessing scores as another does shows nothing, and is never "no difference"."""
+        found = Comparison.of(self.utility(), other.utility() if other else None, METRICS[headline(self.data)])
+        return replace(found, material=-math.inf) if self.may_be_guessing else found
+
+    @cached_property
+    def against_guessing(self) -> Comparison:
+        return Comparison.of(self.utility(), baseline(self.data), METRICS[headline(self.data)])
+
+    @property
+    def may_be_guessing(self) -> bool:
+        """Whether its model is not clearly better than one that ignores its input."""
+        return self.against_guessing.outcome not in ("better", "not computed")
 
     def mean(self, field: str) -> float | None:
         values = [value for cell in self.cells if (value := getattr(cell, field)) is not None]
@@ -175,15 +194,20 @@ class Series:
 
     @property
     def focus(self) -> Point:
-        """The point that sentences quote. It is the middle ε whatever its result, so that none is cherry-picked."""
-        return self.points[max(0, len(self.private) - 1) // 2]
+        """The point that sentences quote: the middle ε, or the next larger one whose model clearly beats guessing.
+
+        Its cost plays no part, so that none is cherry-picked.
+        """
+        middle = max(0, len(self.private) - 1) // 2
+        return next((point for point in self.private[middle:] if not point.may_be_guessing), self.points[middle])
 
     @property
     def few_points(self) -> list[Point]:
         """For narrow tables: the ends of its range of ε, the focus, and the run without DP."""
         if len(self.private) <= _MOST_EPSILONS:
             return self.points
-        return [self.private[0], self.focus, *self.points[len(self.private) - 1 :]]
+        inner = self.private[-2] if self.focus is self.private[-1] else self.focus
+        return [self.private[0], inner, *self.points[len(self.private) - 1 :]]
 
     @cached_property
     def has_violation(self) -> bool:
@@ -268,9 +292,7 @@ class Section:
 
     @property
     def baseline(self) -> Estimate | None:
-        """The headline metric of a model that ignores its input."""
-        value = self.data.baseline.get(headline(self.data), None if self.data.metric else self.data.majority_accuracy)
-        return None if value is None else Estimate(value, (value, value))
+        return baseline(self.data)
 
     @cached_property
     def ranked(self) -> list[Series]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import stdev
 
 from reports.estimates import Comparison, Estimate, Outcome
+from reports.metrics import METRICS
 from reports.results import Cell
 from reports.summary import Point, Section, Series, headline
 
@@ -36,7 +37,7 @@ def client_rows(section: Section, points: list[Point]) -> list[Row]:
 
 
 def joining(section: Section, point: Point) -> Counter[Outcome]:
-    """How many clients do better, worse or no differently than alone."""
+    """How many clients do better, worse or no differently than alone, and for how many one can't tell."""
     return Counter(row.scores[0][1].outcome for row in client_rows(section, [point]))
 
 
@@ -45,7 +46,9 @@ def group_rows(section: Section, series: Series, points: list[Point]) -> list[Ro
 
     def score(point: Point | None, key: tuple[str, str]) -> Estimate | None:
         groups = (group for cell in (point.cells if point else ()) for group in cell.groups)
-        return Estimate.over_repeats([(g.score, g.score_error) for g in groups if (g.column, g.name) == key])
+        return Estimate.over_repeats(
+            [(g.score, g.score_error) for g in groups if (g.column, g.name) == key], section.metric
+        )
 
     sizes = {(group.column, group.name): group.test_rows for group in series.first.groups}
     return [
@@ -80,7 +83,7 @@ def _client_scores(point: Point, seeds: list[int]) -> dict[str, Estimate | None]
     for cell in (cell for cell in point.cells if cell.seed in seeds):
         for name, score, error in _by_client(cell):
             runs.setdefault(name, []).append((score, None if error is None else math.hypot(error, spread)))
-    return {name: Estimate.over_repeats(own) for name, own in runs.items()}
+    return {name: Estimate.over_repeats(own, METRICS[headline(point.data)]) for name, own in runs.items()}
 
 
 def _by_client(cell: Cell) -> list[tuple[str, float | None, float | None]]:

@@ -113,13 +113,27 @@ def gap(value: float, metric: Metric) -> str:
     return f"{amount(value, metric)}{' points' * metric.is_share}"
 
 
-def margin(estimate: Estimate | Comparison | None, metric: Metric) -> str:
-    """Half an interval's width after ±, or nothing."""
-    return "" if estimate is None or estimate.margin is None else f"±{amount(estimate.margin, metric)}"
+def margin(estimate: Estimate | None, metric: Metric) -> str:
+    """Half an interval's width after ±, or its ends if it was cut to the metric's range, or nothing."""
+    if estimate is None or estimate.interval is None:
+        return ""
+    if estimate.uncut:
+        return "({}–{})".format(*(score(end, metric).rstrip("%") for end in estimate.interval))
+    return f"±{amount(estimate.margin or 0, metric)}"
+
+
+def material(metric: Metric) -> str:
+    """The size from which a difference matters."""
+    return f"{metric.material:.0%} of the score" if metric.is_relative else gap(metric.material, metric)
+
+
+def style_of(comparison: Comparison) -> str:
+    """The class that colours an outcome on the page."""
+    return "doubt" if comparison.outcome == "can't tell" else comparison.outcome.replace(" ", "-")
 
 
 def change(comparison: Comparison, metric: Metric) -> str:
-    """A difference in a few words. One inside its interval is no difference."""
+    """A difference in a few words."""
     if comparison.outcome in ("better", "worse"):
         return f"{gap(comparison.gain, metric)} {comparison.outcome}"
     return comparison.outcome

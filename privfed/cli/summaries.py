@@ -24,9 +24,11 @@ def print_study(results: Results, names_attacks: bool) -> None:
     found = sections(results)
     lines = []
     for section in found[:1]:
-        lines += [*_wrapped(" ".join(findings.cost(section))), *_wrapped(findings.risk(section))]
+        lines += _wrapped(" ".join(findings.cost(section)))
+        lines += _wrapped(f"{findings.risk(section)} {findings.unprotected(results)}")
     for section in found:
         lines += ["", *_table(section, _MOST_METHODS // len(found))]
+    lines += _wrapped(next(filter(None, (findings.unclear(section, with_clients=False) for section in found)), ""))
     lines += ["", *_wrapped("Audit {}. {}".format(*findings.audit(found)))]
     say("\n".join(lines))
 

@@ -20,7 +20,9 @@ def utility_figure(section: Section, most: int | None = MOST_SERIES) -> Figure:
             at = [(axis.position(p.epsilon, index, len(shown)), score) for p in points if (score := p.utility())]
             label = _label(series) if points[0] is series.points[0] else ""
             plot_estimates(axes, series, at, label, points[0].is_private and not series.flaw, **style)
-    _reference(axes, section.local, "alone, no DP", (0, (5, 3)))
+    _reference(
+        axes, section.local, "alone, on all test rows" if section.data.tests_by_client else "alone, no DP", (0, (5, 3))
+    )
     _reference(axes, section.public, "public data only", "-.")
     if section.baseline:
         axes.axhline(section.baseline.mean, color=GREY, linestyle=":", linewidth=1, label="guessing", zorder=1)

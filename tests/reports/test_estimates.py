@@ -4,18 +4,22 @@ import pytest
 from reports.estimates import Comparison, Estimate
 from reports.metrics import METRICS
 
+R2 = METRICS["r2"]
+
 
 def test_without_sampling_error_an_interval_is_students():
-    assert Estimate.over_repeats([(0.5, 0), (0.6, 0), (0.7, 0)]).interval == pytest.approx((0.3516, 0.8484), abs=1e-4)
+    assert Estimate.over_repeats([(0.5, 0), (0.6, 0), (0.7, 0)], R2).interval == pytest.approx(
+        (0.3516, 0.8484), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("repeats", [1, 2, 100])
 def test_repeats_do_not_shrink_the_test_sets_error(repeats):
-    assert Estimate.over_repeats([(0.8, 0.02)] * repeats).margin == pytest.approx(1.96 * 0.02, rel=1e-3)
+    assert Estimate.over_repeats([(0.8, 0.02)] * repeats, R2).margin == pytest.approx(1.96 * 0.02, rel=1e-3)
 
 
 def test_an_unknown_sampling_error_gives_no_interval_and_no_comparison():
-    estimate = Estimate.over_repeats([(0.5, None), (0.51, None)])
+    estimate = Estimate.over_repeats([(0.5, None), (0.51, None)], R2)
     assert (estimate.mean, estimate.interval) == (0.505, None)
     assert Comparison.of(estimate, Estimate(0.9, (0.9, 0.9)), METRICS["auroc"]).outcome == "not computed"
 
@@ -24,14 +28,33 @@ def test_an_unknown_sampling_error_gives_no_interval_and_no_comparison():
 def test_intervals_cover_the_truth(spread):
     rng = np.random.default_rng(0)
     studies = rng.normal(0, 0.02, (1000, 1)) + rng.normal(0, spread, (1000, 3))
-    estimates = [Estimate.over_repeats([(value, 0.02) for value in values]) for values in studies.tolist()]
+    estimates = [Estimate.over_repeats([(value, 0.02) for value in values], R2) for values in studies.tolist()]
     assert 0.935 <= np.mean([abs(own.mean) <= own.margin for own in estimates]) <= 0.99
 
 
 @pytest.mark.parametrize(
     ("mean", "metric", "outcome"),
-    [(0.54, "auroc", "no difference"), (0.56, "auroc", "better"), (0.44, "auroc", "worse"), (0.56, "rmse", "worse")],
+    [(0.54, "auroc", "can't tell"), (0.56, "auroc", "better"), (0.44, "auroc", "worse"), (0.56, "rmse", "worse")],
 )
-def test_a_difference_inside_its_interval_is_none(mean, metric, outcome):
+def test_only_a_difference_outside_its_interval_has_a_sign(mean, metric, outcome):
     own, other = Estimate(mean, (mean - 0.03, mean + 0.03)), Estimate(0.5, (0.46, 0.54))
     assert Comparison.of(own, other, METRICS[metric]).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("metric", "score", "narrow", "wide"),
+    [("auroc", 0.8, 0.01, 0.03), ("rmse", 900, 10, 30), ("brier", 0.03, 5e-4, 2e-3)],
+)
+def test_no_difference_needs_an_interval_that_rules_out_one_that_matters(metric, score, narrow, wide):
+    for error, outcome in ((narrow, "no difference"), (wide, "can't tell")):
+        estimate = Estimate.over_repeats([(score, error)], METRICS[metric])
+        assert Comparison.of(estimate, estimate, METRICS[metric]).outcome == outcome
+
+
+def test_an_interval_keeps_to_the_metrics_range_and_is_no_more_certain_for_it():
+    auroc = METRICS["auroc"]
+    wild, plain = Estimate.over_repeats([(0.95, 0.01), (0.7, 0.01)], auroc), Estimate.over_repeats([(0.9, 0.01)], auroc)
+    assert wild.interval == (0, 1)
+    assert wild.margin > 1
+    assert Comparison.of(wild, plain, auroc).most_loss == pytest.approx(0.9 + 1.96 * 0.01)
+    assert Estimate.over_repeats([(0.1, 0.2)], R2).interval[0] < 0

@@ -13,6 +13,7 @@ from privfed.cli.summaries import print_study
 from reports import findings, page, spreadsheets, who_pays
 from reports.cautions import cautions
 from reports.figures.roc import roc_figure
+from reports.figures.utility import utility_figure
 from reports.results import PersonGuarantee
 from reports.summary import sections
 from tests.reports.studies import attack, audit, bound, cell, sprawling, study
@@ -34,6 +35,7 @@ def test_a_notebook_shows_each_epsilons_cost_and_risk_and_the_verdict():
         "ε = 1 0.700 ±0.020 0.150 worse ≤2 2 lose",
         "ε = 8 0.840 ±0.020 no difference ≤20",
         "no DP 0.850 ±0.020 no bound",
+        "32% of your rows",
         "not refuted No violation was found, which is no proof.",
     ):
         assert phrase in text(html)
@@ -94,10 +96,9 @@ def test_a_records_roc_is_drawn_under_a_records_curve_and_never_a_clients(level,
         ({"attacks": [attack(observer="server", covered=False, auc=0.9)]}, "leaks outside the guarantee"),
         ({"attacks": []}, "no attacks"),
         ({"unread_messages": ["sketch"]}, "unread messages"),
-        ({"score": 0.51}, "no better than guessing"),
     ],
 )
-def test_silence_and_uselessness_are_warned_of(fields, tag):
+def test_silence_is_warned_of(fields, tag):
     assert tags(study([cell(seed=seed, **fields) for seed in (0, 1)], references=[])) == [tag]
 
 
@@ -108,7 +109,7 @@ def test_each_client_is_compared_with_itself_alone_on_the_same_seeds():
     (section,) = sections(results)
     rows = who_pays.client_rows(section, [section.lead.focus])
     assert [row.scores[0][1].outcome for row in rows] == ["better", "no difference", "worse"]
-    assert "alone for 1; training alone is better for 1; one can't tell for 1." in findings.clients(section)
+    assert "alone for 1; training alone is better for 1; it makes no difference for 1." in findings.clients(section)
 
 
 def test_groups_have_their_cost_and_risk_with_intervals():
@@ -163,3 +164,50 @@ def test_the_terminal_summary_fits_a_screen_and_names_every_warning(capsys):
     assert [
         own.tag for own in cautions(results, sections(results)) if own.text not in said and own.tag not in said
     ] == []
+
+
+def test_a_wide_interval_is_never_free_and_an_epsilon_that_may_be_guessing_is_passed_over(capsys):
+    scores = {(1, 0): 0.86, (1, 1): 0.68, (3, 0): 0.84, (3, 1): 0.83}
+    results = study([cell(epsilon=epsilon, seed=seed, score=score) for (epsilon, seed), score in scores.items()])
+    print_study(results, names_attacks=False)
+    for said in (text(results._repr_html_()).replace("&#39;", "'"), " ".join("".join(capsys.readouterr()).split())):
+        assert "At ε = 3, this study can't tell what privacy costs in AUROC." in said
+        assert "With ε = 1, the model is not clearly better than guessing." in said
+        assert "0.770 (0.000–1.000)" in said
+        assert said.count(findings.REMEDY) == 1
+        assert not re.search("no difference|no measurable", said)
+    low, high = utility_figure(sections(results)[0]).axes[0].get_ylim()
+    assert -0.06 < low < high < 1.06
+
+
+@pytest.mark.parametrize(("score", "how"), [(0.5, "no"), (0.4, "no"), (0.51, "not clearly")])
+@pytest.mark.parametrize("epsilon", [3, math.inf])
+def test_a_model_that_may_be_guessing_is_called_so_in_the_headline(score, how, epsilon):
+    (section,) = sections(study([cell(epsilon=epsilon, score=score)], [cell(epsilon=math.inf, score=score)]))
+    headline, figures = findings.cost(section)
+    assert headline.endswith(f"the model's AUROC is {how} better than guessing.")
+    assert "A constant guess scores 0.500." in figures
+    assert section.lead.focus.against(section.lead.plain).outcome == "can't tell"
+
+
+def test_a_regressions_first_screen_has_its_error_in_the_targets_unit():
+    def scored(epsilon, r2, rmse):
+        return cell(epsilon=epsilon, metrics={"r2": r2, "rmse": rmse}, standard_errors={"r2": 0.01, "rmse": 1})
+
+    results = study([scored(3, 0.5, 70.7)], [scored(math.inf, 0.64, 60)])
+    results.data = results.data.model_copy(update={"metric": "r2", "baseline": {"r2": 0}, "target": "cost"})
+    assert "Its typical error in “cost” is 70.70, against 60.00 without DP." in findings.cost(sections(results)[0])[1]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({}, "32% of your rows, the public and test splits, are outside the guarantee."),
+        ({"test_data": "t.csv"}, "10% of your rows, the public split, are outside the guarantee."),
+        ({"test_data": "t.csv", "public_data": "p.csv"}, ""),
+    ],
+)
+def test_rows_that_were_cut_from_the_users_data_are_said_to_be_unprotected(given, said):
+    results = study()
+    results.study |= given
+    assert findings.unprotected(results) == said

@@ -62,6 +62,7 @@ def test_the_page_runs_nothing_fetches_nothing_and_fits_a_phone_and_paper(folder
 
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         assert page.evaluate("Math.min(...[...document.images].map(own => own.width))") >= 320
+        assert page.locator("aside").bounding_box()["y"] < page.locator("img").first.bounding_box()["y"]
         page.emulate_media(media="print")
         page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins
         edges = "[...document.querySelectorAll('table, img')].map(own => own.getBoundingClientRect().right)"

@@ -82,7 +82,10 @@ def test_the_page_is_self_contained_and_opens_with_each_epsilons_score(folder):
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     opening, (series,) = page[: page.index("</header>")], record.series
     for point in series.points:
-        assert f"{point.utility().mean:.1%} <small>±{100 * point.utility().margin:.1f}" in opening
+        score = point.utility()
+        low, high = (100 * (score.mean + sign * score.margin) for sign in (-1, 1))
+        span = f"±{100 * score.margin:.1f}" if low >= 0 and high <= 100 else f"({max(0, low):.1f}–{min(100, high):.1f})"
+        assert f"{score.mean:.1%} <small>{span}" in opening
     for phrase in (
         "outside the guarantee",
         "not a DP release",
