@@ -110,7 +110,9 @@ class Run(BaseModel):
 _DEFAULTED = {"sampler", "neighbours", "rows_per_person", "noise", "max_batch"}
 _RUN_KEYS = set(Run.model_fields) - {"max_batch"}
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
-_STUDY_KEYS |= {"encoding", "header", "decimal", "text_columns", "sheet"}
+_STUDY_KEYS |= {"encoding", "header", "decimal", "text_columns", "sheet", "image_size", "task", "free_text"}
+_STUDY_KEYS |= {"person_column", "test_data", "public_data", "test_share", "public_share", "columns", "classes"}
+_STUDY_KEYS |= {"front_end_size"}
 _PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
 _PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
 _KEYS: dict[Kind, set[str]] = {
@@ -119,7 +121,7 @@ _KEYS: dict[Kind, set[str]] = {
     "method": {"method", "variant", "privacy", "observer", "timeout", "canaries", "device", *_STUDY_KEYS},
     "step": {"step", "model", "input_shape", "timeout", "watch_seconds", *_RUN_KEYS},
     "aggregate": {"aggregate", "timeout", "watch_seconds", *_RUN_KEYS},
-    "scores": {"scores", "encoding", *_RUN_KEYS},
+    "scores": {"scores", "encoding", "sheet", *_RUN_KEYS},
     "arithmetic": {"clients", "max_batch", *_RUN_KEYS, *whole_runs.KEYS},
 }
 _ALWAYS = {"format", "name", "epsilon", "delta", "seed"}
@@ -200,6 +202,17 @@ class Claim(Run):
     data: str | list[str] | None = None
     label_column: str | None = None
     client_column: str | None = None
+    person_column: str | None = None
+    task: Literal["classification", "regression"] | None = None
+    free_text: str | list[str] | None = None
+    front_end_size: int | None = None
+    test_data: str | None = None
+    public_data: str | None = None
+    test_share: Share | None = None
+    public_share: Share | None = None
+    columns: dict[str, Any] | None = None
+    classes: list[str | int] | None = None
+    image_size: int | None = None
     encoding: str | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
@@ -307,6 +320,8 @@ class Claim(Run):
                 f"{', '.join(unused)}: not used in an audit of {'settings alone' if kind == 'arithmetic' else kind}. "
                 f"Remove it, or give {' or '.join(f'--{other}' for other in uses) or 'settings alone'}"
             )
+        if self.is_program and isinstance(self.data, list):
+            raise InputError("data: a program's audit takes one file. Give the one that holds its private rows")
         if self.sampler == "truncated-poisson" and kind != "arithmetic":
             raise InputError(f"sampler: truncated-poisson is priced for settings alone, and not in an audit of {kind}")
         if self.clients is not None and isinstance(self.clients, list) == (kind == "method"):

@@ -7,7 +7,18 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from privfed.cli.datasets import Decimal, Encoding, Header, Sheet
+from privfed.cli.datasets import (
+    Decimal,
+    Encoding,
+    FreeText,
+    Header,
+    ImageSize,
+    PersonColumn,
+    PublicData,
+    Sheet,
+    Task,
+    TestData,
+)
 from privfed.cli.output import AsJson, Status, print_json, print_table, say
 from privfed.cli.progress import show_log
 
@@ -50,10 +61,15 @@ def audit(
     variant: Annotated[str | None, Option(help="With --method: sound (the default) or published.")] = None,
     privacy: Annotated[str | None, Option(help="With --method or --flower: record or client.")] = None,
     data: Annotated[
-        str | None, Option(help="With --method: as for `privfed run`. With a program: the file that it reads.")
+        list[str] | None, Option(help="With --method: as for `privfed run`. With a program: the file that it reads.")
     ] = None,
+    test_data: TestData = None,
+    public_data: PublicData = None,
     label_column: Annotated[str | None, Option(help="With --data FILE: the column to predict.")] = None,
     client_column: Annotated[str | None, Option(help="With --data FILE: the column that names clients.")] = None,
+    person_column: PersonColumn = None,
+    task: Task = None,
+    free_text: FreeText = None,
     text_columns: Annotated[
         list[str] | None, Option("--text-column", help="With --data FILE: a column of categories; may be repeated.")
     ] = None,
@@ -61,6 +77,7 @@ def audit(
     encoding: Encoding = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
+    image_size: ImageSize = None,
     clients: Annotated[int | None, Option(help="With --method: as for `privfed run`.")] = None,
     model: Annotated[str | None, Option(help="With --method or --step: a name, or FILE.py:FACTORY.")] = None,
     input_shape: Annotated[
@@ -118,6 +135,8 @@ def audit(
     from privfed.auditing.claims import Claim
 
     fields = {name: value for name, value in flags.items() if name not in ("context", "claim_file", "out", "as_json")}
+    if data and len(data) == 1:
+        fields["data"] = data[0]
     if run_config:
         from privfed.auditing.subjects.program.subject import run_config_of
 

@@ -6,7 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from privfed.cli.output import AsJson, print_json, print_table, say
+from privfed.errors import InputError
 
+Data = Annotated[list[str] | None, Option(help="The same, as `privfed run` takes it; or one for each client.")]
+TestData = Annotated[str | None, Option(help="A test set; by default 20% of the data.")]
+PublicData = Annotated[str | None, Option(help="Rows that need no protection; by default 10% of the data.")]
 LabelColumn = Annotated[str | None, Option(help="The column to predict.")]
 ClientColumn = Annotated[str | None, Option(help="The column that names each row's client.")]
 PersonColumn = Annotated[str | None, Option(help="The column that names each row's person.")]
@@ -23,7 +27,9 @@ ImageSize = Annotated[int | None, Option(min=1, max=4096, help="The side that a 
 
 def init(
     path: Annotated[str | None, Argument(help="A file, a folder or a built-in name; by default digits.")] = None,
-    data: Annotated[str | None, Option(help="The same, as `privfed run` takes it.")] = None,
+    data: Data = None,
+    test_data: TestData = None,
+    public_data: PublicData = None,
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,
@@ -42,12 +48,15 @@ def init(
     options = {name: value for name, value in locals().items() if name not in ("path", "data", "out")}
     from privfed.study.template import write_template
 
-    write_template(out, path or data or "digits", **options)
+    write_template(out, _named(path, data) or "digits", **options)
     say(f"Wrote {out}. Run it with: privfed run {out}")
 
 
 def inspect(
-    path: Annotated[str, Argument(help="A file, a folder, a built-in name, or a study file.")],
+    path: Annotated[str | None, Argument(help="A file, a folder, a built-in name, or a study file.")] = None,
+    data: Data = None,
+    test_data: TestData = None,
+    public_data: PublicData = None,
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,
@@ -68,7 +77,12 @@ def inspect(
     from privfed.study.study import Study
 
     options["attacks"] = "none"  # or else their names are looked up, which imports torch
-    study = Study.from_file(path, **options) if path.lower().endswith(".toml") else Study(data=path, **options)
+    if path and path.lower().endswith(".toml"):
+        study = Study.from_file(path, **options)
+    elif named := _named(path, data):
+        study = Study(**options | {"data": named})
+    else:
+        raise InputError("say what to inspect: a file, a folder, a built-in name, or a study file")
     found = describe(study.read())
     if as_json:
         print_json(found)
@@ -89,3 +103,9 @@ def inspect(
     print_table(("column", "read as", "missing", "values"), rows)
     for note in found["notes"]:
         say(note)
+
+
+def _named(path: str | None, data: list[str] | None) -> str | list[str]:
+    """The data that the argument and --data name together."""
+    names = [*([path] if path else []), *(data or [])]
+    return names[0] if len(names) == 1 else names

@@ -16,8 +16,10 @@ from privfed.cli.datasets import (
     ImageSize,
     LabelColumn,
     PersonColumn,
+    PublicData,
     Sheet,
     Task,
+    TestData,
     TextColumn,
 )
 from privfed.cli.output import Status, say
@@ -30,8 +32,8 @@ def run(
         list[str] | None,
         Option(help="digits (the default), another name, a file or a folder; or one for each client."),
     ] = None,
-    test_data: Annotated[str | None, Option(help="A test set; by default 20% of the data.")] = None,
-    public_data: Annotated[str | None, Option(help="Rows that need no protection; by default 10% of the data.")] = None,
+    test_data: TestData = None,
+    public_data: PublicData = None,
     label_column: LabelColumn = None,
     client_column: ClientColumn = None,
     person_column: PersonColumn = None,

@@ -35,9 +35,9 @@ class ScoresTable(NamedTuple):
     can_average: bool
 
 
-def read_scores(path: Path, encoding: str | None = None) -> ScoresTable:
+def read_scores(path: Path, encoding: str | None = None, sheet: str | None = None) -> ScoresTable:
     """Each row's score, whether it is a member, and any id. No row is dropped, since that could bias a bound."""
-    table = read_table(path, Reading(frozenset({"score"}), encoding=encoding, header=True))
+    table = read_table(path, Reading(frozenset({"score"}), sheet=sheet, encoding=encoding, header=True))
     columns = {column.name.casefold(): column for column in table}
     if missing := [name for name in ("score", "member") if name not in columns]:
         found = ", ".join(repr(column.name[:40]) for column in list(columns.values())[:20])

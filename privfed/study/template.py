@@ -10,7 +10,7 @@ import tomli_w
 from privfed.data.options import BUILT_IN_NAMES
 from privfed.data.source import Images, Numbers, Source, Texts
 from privfed.errors import InputError
-from privfed.experiment.experiment import with_plural_keys
+from privfed.experiment.experiment import as_list, with_plural_keys
 from privfed.study.study import Study
 
 _MOST_COLUMNS, _MOST_CATEGORIES = 200, 30
@@ -46,12 +46,13 @@ _SETTINGS = """
 """
 
 
-def write_template(path: Path, data: str, **options: Any) -> None:
+def write_template(path: Path, data: str | list[str], **options: Any) -> None:
     """`options` are the study's keys that say how to read the data. An existing file is never replaced."""
     options = with_plural_keys({key: value for key, value in options.items() if value not in (None, [])})
     study = Study(data=data, attacks="none", **options)
-    source, data = study.read(), study.data
-    place = data if data in BUILT_IN_NAMES else _seen_from(path, data)
+    source, names = study.read(), as_list(study.data)
+    places, data = [_seen_from(path, name) for name in names], names[0]
+    options |= {key: _seen_from(path, getattr(study, key)) for key in ("test_data", "public_data") if key in options}
     if isinstance(source.features, list) and Path(data).suffix != ".npz":
         options["label_column"] = source.labels.name
     rows = len(source.labels.codes)
@@ -62,7 +63,7 @@ def write_template(path: Path, data: str, **options: Any) -> None:
         f"# Run it with: privfed run {_one_line(path.name)}\nformat = 1\n\n",
         _commented([f"{rows:,} rows{kinds}. Paths are relative to this file."]),
         _commented(source.notes),
-        tomli_w.dumps({"data": place, **options}),
+        tomli_w.dumps({"data": places if len(places) > 1 else places[0], **options}),
         "" if "person_column" in options else '# person_column = "patient"  # if a person can have several rows\n',
         _CLIENTS if source.clients is None else "",
         _STUDY.format(privacy=levels, delta=min(1e-5, 10.0 ** -len(str(rows))), suffix=_one_line(Path(data).suffix)),
@@ -113,6 +114,8 @@ def _one_line(text: str) -> str:
 
 
 def _seen_from(path: Path, data: str) -> str:
+    if data in BUILT_IN_NAMES:
+        return data
     target = Path(data).expanduser().resolve()
     try:
         relative = Path(os.path.relpath(target, path.resolve().parent)).as_posix()

@@ -11,7 +11,7 @@ def check_scores_file(claim: Claim) -> Check:
     """The check of a claim's ε against the lower bound that its file of membership scores gives."""
     from privfed.data.scores_file import read_scores  # pyarrow is slow to import
 
-    table = read_scores(Path(claim.scores or "").expanduser(), claim.encoding)
+    table = read_scores(Path(claim.scores or "").expanduser(), claim.encoding, claim.sheet)
     training = claim.training() if claim.given else None
     return check_scores(
         table.scores,

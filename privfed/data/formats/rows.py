@@ -53,17 +53,18 @@ def columns_of(name: str, grid: Grid, reading: Reading) -> list[TextColumn]:
         for place, (title, cells) in enumerate(zip(titles, fitted(name, body, titles), strict=True))
         if title or not body.matches([""], place).all()
     ]
-    check_names(f"{name}, line {grid.lines[start]}", kept)
+    # Some commands need a header, and lack the flag.
+    fix = "add one" if reading.header else "give --no-header"
+    check_names(f"{name}, line {grid.lines[start]}", kept, f". If there is no header, {fix}")
     return kept
 
 
-def check_names(where: str, columns: list[TextColumn]) -> None:
+def check_names(where: str, columns: list[TextColumn], hint: str = "") -> None:
     """Refuse two columns of one name."""
     for title, count in Counter(column.name.casefold() for column in columns).items():
         if count > 1:
             raise InputError(
-                f"{where}: {count} columns are named {title!r}. The header must give each its own name. "
-                "If there is no header, give --no-header"
+                f"{where}: {count} columns are named {title!r}. The header must give each its own name{hint}"
             )
 
 
