@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from privfed.data.source import Categories, Images, Numbers, Source
+from privfed.data.splits import first_rows
 from privfed.data.tables.numbers import is_number
 
 _LEAST_SHARE = 0.01
@@ -19,15 +20,20 @@ def on_repeated_rows(source: Source) -> list[str]:
         columns = [labels, np.array([hash(image.tobytes()) for image in source.features.pixels])]
     else:
         columns = [labels, *(own.values if isinstance(own, Numbers) else own.codes for own in source.features)]
+    whose, fix = "row", ", or give --person-column"
+    if source.persons is not None:  # a person's own copies stay together, and the person's ε covers them
+        persons = first_rows(source.persons.codes, len(labels))
+        kept = np.unique(_keys([persons, *columns]), return_index=True)[1]
+        columns, whose, fix = [column[kept] for column in columns], "person's row", ""
     if (copies := _copies(columns)) < max(2, _LEAST_SHARE * len(labels)):
         return []
     generator = np.random.default_rng(0)
     if not isinstance(source.features, Images) and copies <= 5 * (1 + _copies(map(generator.permutation, columns))):
         return []
     return [
-        f"{copies:,} of the {len(labels):,} rows repeat another row. If they are copies, as after oversampling, then ε "
-        "covers one copy and not the record, and copies reach the test and public splits, which flatters accuracy and "
-        "misleads the attacks. Remove them, or give --person-column."
+        f"{copies:,} of the {len(labels):,} rows repeat another {whose}. If they are copies, as after oversampling, "
+        "then ε covers one copy and not the record, and copies reach the test and public splits, which flatters "
+        f"accuracy and misleads the attacks. Remove them{fix}."
     ]
 
 
@@ -51,9 +57,14 @@ def on_label_sets(labels: Categories) -> list[str]:
 
 
 def _copies(columns: Iterable[np.ndarray]) -> int:
+    keys = _keys(columns)
+    return np.size(keys) - len(np.unique(keys))
+
+
+def _keys(columns: Iterable[np.ndarray]) -> np.ndarray:
     from pandas.util import hash_array  # slow to import
 
     keys = np.zeros(1, np.uint64)
     for column in columns:
         keys = hash_array(keys * np.uint64(31) + hash_array(column))
-    return np.size(keys) - len(np.unique(keys))
+    return keys

@@ -1,10 +1,12 @@
 """From raw features to model inputs and back. Everything here is declared, or fitted on the public split alone."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from privfed.data.public_rows import PublicRows, holders
 from privfed.data.source import Categories, Column, Decimal, Images, Matching, Numbers, Texts
 from privfed.data.tables.spelling import key_of
 from privfed.data.text_encoding import TextEncoding
@@ -87,12 +89,12 @@ class NumberEncoding:
     kind: Literal["number"] = "number"
 
     @classmethod
-    def fit(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
+    def fit(cls, column: Numbers, public: PublicRows) -> "NumberEncoding":
         return replace(cls._scaling(column, public), decimal=column.decimal, unit=column.unit)
 
     @classmethod
-    def _scaling(cls, column: Numbers, public: np.ndarray) -> "NumberEncoding":
-        values = column.values[public]
+    def _scaling(cls, column: Numbers, public: PublicRows) -> "NumberEncoding":
+        values = column.values[public.rows]
         present = np.sort(values[~np.isnan(values)]).clip(-1e150, 1e150)
         if column.bounds is not None:
             low, high = column.bounds
@@ -100,6 +102,8 @@ class NumberEncoding:
             return cls(column.name, (low + high) / 2, (high - low) / 12**0.5, len(present) < len(values), 3**0.5)
         if not len(present):
             return cls(column.name, 0.0, 1.0, True)
+        if public.least > 1 and (rough := _rough_scaling(values.clip(-1e150, 1e150), public)):
+            return cls(column.name, *rough, len(present) < len(values))
         # Pulling in the extremes keeps one slip among the public rows from flattening the column.
         tail = max(1, len(present) // 200) if len(present) >= 10 else 0
         calm = present.clip(present[tail], present[-1 - tail])
@@ -141,11 +145,12 @@ class CategoryEncoding:
     kind: Literal["category"] = "category"
 
     @classmethod
-    def fit(cls, column: Categories, public: np.ndarray) -> "CategoryEncoding":
+    def fit(cls, column: Categories, public: PublicRows) -> "CategoryEncoding":
         if column.declared:
             return cls(column.name, column.names[: column.declared], column.matching)
-        codes = column.codes[public]
+        codes = column.codes[public.rows]
         counts = np.bincount(codes[codes >= 0], minlength=len(column.names))
+        counts[holders(codes, public.persons, len(counts)) < public.least] = 0
         common = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
         return cls(column.name, tuple(column.names[code] for code in np.sort(common)), column.matching)
 
@@ -178,7 +183,7 @@ class TableEncoding:
     kind: Literal["table"] = "table"
 
     @classmethod
-    def fit(cls, columns: list[Column], public: np.ndarray) -> "TableEncoding":
+    def fit(cls, columns: list[Column], public: PublicRows) -> "TableEncoding":
         return cls(tuple(_fitted(column, public) for column in columns))
 
     @property
@@ -209,7 +214,18 @@ class TableEncoding:
         return np.split(x, np.cumsum([column.width for column in self.columns])[:-1], axis=-1)
 
 
-def _fitted(column: Column, public: np.ndarray) -> NumberEncoding | CategoryEncoding | TextEncoding:
+def _rough_scaling(values: np.ndarray, public: PublicRows) -> tuple[float, float] | None:
+    """A centre and a power of ten, if so few persons differ from the usual value that a mean would give theirs away."""
+    is_known = ~np.isnan(values)
+    distinct, counts = np.unique(values[is_known], return_counts=True)
+    usual = float(distinct[counts.argmax()])
+    centre = usual if public.are_enough(values == usual) else 0.0
+    if public.are_enough(is_known & (values != centre)):
+        return None
+    return centre, 10.0 ** round(math.log10(np.abs(distinct - centre).max() or 1))
+
+
+def _fitted(column: Column, public: PublicRows) -> NumberEncoding | CategoryEncoding | TextEncoding:
     if isinstance(column, Numbers):
         return NumberEncoding.fit(column, public)
     return TextEncoding.fit(column, public) if isinstance(column, Texts) else CategoryEncoding.fit(column, public)

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from privfed.data.encoding import MISSING_TEXT, OTHER_TEXT
+from privfed.data.public_rows import holders
 from privfed.data.source import Categories, Numbers, Source
 from privfed.data.splits import first_rows
 from privfed.errors import InputError
@@ -51,12 +52,11 @@ def _edges(column: Numbers, public: np.ndarray) -> np.ndarray:
     step = np.diff(np.unique([known.min(), *edges])).min()
     places = 1 - int(np.floor(np.log10(step)))
     is_whole = column.bounds is None and (known % 1 == 0).all()
-    return np.unique(np.ceil(edges) if is_whole else edges.round(places)) + 0.0
+    return np.unique(np.ceil(edges).round(min(places, 0)) if is_whole else edges.round(places)) + 0.0
 
 
 def _without_single_persons(column: Categories, persons: np.ndarray) -> Categories:
-    pairs = np.unique((column.codes * len(persons) + persons)[column.codes >= 0])
-    sizes = np.bincount(pairs // len(persons), minlength=len(column.names))
+    sizes = holders(column.codes, persons, len(column.names))
     if not sizes.any():
         raise InputError(f"group column {column.name!r} is empty. Choose another column")
     if np.count_nonzero(sizes == 1) > np.count_nonzero(sizes > 1):

@@ -21,6 +21,7 @@ from privfed.data.tables.columns import (
     is_missing,
     missing_labels,
 )
+from privfed.data.tables.identifiers import MAY_NAME_PERSONS
 from privfed.data.tables.text_column import TextColumn, as_arrow, find_name
 from privfed.data.tables.totals import total_rows
 from privfed.data.target import as_strata
@@ -78,6 +79,8 @@ def from_tables(tables: Sequence[Table], options: Options) -> Source:
     inferred = [column for column in features if column.name not in kinds]
     features += [_texts(columns[name], options) for name in prose]
     skipped = [column for column in read if isinstance(column, Skipped)]
+    if "person_column" in roles:
+        skipped = [replace(column, reason=column.reason.removesuffix(MAY_NAME_PERSONS)) for column in skipped]
     notes += _notes_on(skipped)
     if not features:
         raise InputError(f"{layout.title} has no usable column beside the label. {' '.join(notes)}")

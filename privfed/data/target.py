@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from privfed.data.encoding import MOST_DEVIATIONS, NumberEncoding
+from privfed.data.public_rows import PublicRows
 from privfed.data.source import Categories, Numbers
 
 STRATA = 5
@@ -20,7 +21,7 @@ class TargetEncoding:
     reach: float = MOST_DEVIATIONS
 
     @classmethod
-    def fit(cls, target: Numbers, public: np.ndarray) -> "TargetEncoding":
+    def fit(cls, target: Numbers, public: PublicRows) -> "TargetEncoding":
         fitted = NumberEncoding.fit(target, public)
         return cls(fitted.name, fitted.centre, fitted.scale, fitted.reach)
 

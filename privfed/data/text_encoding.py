@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from privfed.data import sentences
+from privfed.data.public_rows import PublicRows, holders
 from privfed.data.source import Texts
 
 # Wider vectors have fewer collisions, and more DP noise. benchmarks/free_text.py compares widths.
@@ -19,7 +20,8 @@ _TEXTS_AT_ONCE, _SAME_TEXT = 2048, 0.9
 class TextEncoding:
     """A text as hashed n-grams, or as a pretrained `encoder` sees it, less the public split's mean, its `centre`.
 
-    `weights` are larger for the hashed slots that fewer public texts fill. No word is kept.
+    `weights` are larger for the hashed slots that fewer public texts fill. No word is kept, and a slot that too few
+    persons fill is stored as if none did.
     """
 
     name: str
@@ -29,12 +31,16 @@ class TextEncoding:
     kind: Literal["free text"] = "free text"
 
     @classmethod
-    def fit(cls, column: Texts, public: np.ndarray) -> "TextEncoding":
-        texts, weights = [column.values[code] for code in column.codes[public]], np.empty(0)
+    def fit(cls, column: Texts, public: PublicRows) -> "TextEncoding":
+        texts, weights = [column.values[code] for code in column.codes[public.rows]], np.empty(0)
+        is_shared: Any = public.are_enough(np.array(list(map(bool, texts))))
         if column.encoder is None:
-            holders = np.asarray(sentences.hashed(texts, column.width or HASHED_WIDTH).sum(0)).ravel()
-            weights = 1 + np.log((1 + len(texts)) / (1 + holders))
+            filled = sentences.hashed(texts, column.width or HASHED_WIDTH)
+            rows, slots = filled.nonzero()
+            is_shared = holders(slots, public.persons[rows], filled.shape[1]) >= public.least
+            weights = 1 + np.log((1 + len(texts)) / (1 + np.asarray(filled.sum(0)).ravel() * is_shared))
         mean = np.asarray(_unit_vectors(texts, column.encoder, weights).mean(0)).ravel()
+        mean = np.where(is_shared, mean, 0.0)
         return cls(column.name, column.encoder, tuple(mean.tolist()), tuple(weights.tolist()))
 
     @property

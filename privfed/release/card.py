@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from accounting.guarantee import format_epsilon
 from privfed.data.encoding import TableEncoding
 from privfed.data.preprocessing import Preprocessing
+from privfed.data.public_rows import LEAST_HOLDERS
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.persons import Person
+from privfed.methods.registry import find_method
 from privfed.models.front_ends import SCATTERING
 from privfed.release.encoders import encoder_of
 from privfed.release.folder import LOCAL_ENCODER, MANIFEST, OWN_MODEL, PREPROCESSING, Manifest
@@ -24,7 +26,7 @@ def model_card(manifest: Manifest, steps: Preprocessing, study: Study, cell: Pla
     sections = {
         "# Model card": _paragraphs(_summary(manifest, steps)),
         "## Privacy guarantee": _paragraphs(_guarantee(manifest, cell)),
-        "## Taken as public": _points(_public(manifest, steps, study)) if is_private else "",
+        "## Taken as public": _points(_public(manifest, steps, study, cell)) if is_private else "",
         "## Limits": _points(_limits(manifest, steps, study, cell)),
         "## Training": _points(_training(manifest, steps, has_test_set)),
         "## Use": _paragraphs(_use(manifest, steps)),
@@ -75,18 +77,26 @@ def _guarantee(manifest: Manifest, cell: PlannedCell) -> Iterator[str]:
         )
 
 
-def _public(manifest: Manifest, steps: Preprocessing, study: Study) -> Iterator[str]:
+def _public(manifest: Manifest, steps: Preprocessing, study: Study, cell: PlannedCell) -> Iterator[str]:
     if study.public_data is None:
         yield (
             "**A public split was cut from the data, and nothing protects its rows.** It was drawn evenly by label, "
             "so it also shows how common each label is in the whole data."
         )
+        if isinstance(steps.encoding, TableEncoding):
+            yield (
+                "From those rows, this folder holds each numeric column's mean and spread, the average of any free "
+                f"text's features, and in plain text each category that at least {LEAST_HOLDERS} of them share. With a "
+                f"person column, that is {LEAST_HOLDERS} persons. No rarer value is stored, unless it was declared."
+            )
     else:
         yield "The rows that were given as public data. Nothing protects them."
     yield (
         "All that was fitted on those public rows: the scaling and the lists of categories, unless they were "
         "declared, the default settings, and any recalibration of probabilities."
     )
+    if find_method(cell.method).learns_from_public_data:
+        yield "**The method also trains on the public rows without noise, so the weights may reveal any of them.**"
     if steps.target is None:
         origin = "was declared" if study.classes else "was inferred from all rows, and not declared"
         yield f"The list of classes, which {origin}."

@@ -13,6 +13,8 @@ import safetensors.torch
 from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.preprocessing import Preprocessing
+from privfed.data.public_rows import LEAST_HOLDERS, holders
+from privfed.data.splits import first_rows
 from privfed.devices import computing_on, device_named, one_thread, resolve_device
 from privfed.engine.holdings import Holding
 from privfed.errors import InputError
@@ -55,8 +57,8 @@ def train(study: Study, out: str | os.PathLike[str], *, device: str = "auto") ->
         The model, as `load_model` gives it.
 
     Raises:
-        InputError: The study has several cells or a grid, its guarantee does not cover its model, or training
-            failed. Nothing has been written.
+        InputError: The study has several cells or a grid, its guarantee does not cover its model, an undeclared
+            class is a few persons' alone, or training failed. Nothing has been written.
 
     Example:
         >>> import tempfile
@@ -74,6 +76,7 @@ def train(study: Study, out: str | os.PathLike[str], *, device: str = "auto") ->
     with one_thread():
         (cell,) = plan_cells(study, dataset, references=False)
     check_covered(cell)
+    _check_classes(study, cell, dataset)
     _check_own_code(study, cell, dataset)
     guarantee = _releasable(cell)
     for note in (*dataset.notes, *cell.notes):
@@ -129,6 +132,21 @@ def _done(work: Work, dataset: Dataset, device: str) -> Any:
     if isinstance(product, Failure):
         raise InputError(f"no model was written: {product.reason}")
     return product
+
+
+def _check_classes(study: Study, cell: PlannedCell, dataset: Dataset) -> None:
+    """The folder names every class, and so would show that someone with a rare one is in the data."""
+    if not dataset.classes or study.classes is not None or cell.facts.level == "none":
+        return
+    is_rare = holders(dataset.y, first_rows(dataset.persons, len(dataset.y)), len(dataset.classes)) < LEAST_HOLDERS
+    if study.public_data is not None:
+        is_rare[dataset.y[dataset.splits.public]] = False
+    if rare := [repr(name) for name, own in zip(dataset.classes, is_rare, strict=True) if own]:
+        raise InputError(
+            f"the model's folder would name {len(rare)} class(es) that fewer than {LEAST_HOLDERS} persons have: "
+            f"{', '.join(rare[:5])}. Merge them into others or remove their rows. If the list of classes is no "
+            "secret, declare it as `classes` in a study file, which `privfed init` writes"
+        )
 
 
 def _check_own_code(study: Study, cell: PlannedCell, dataset: Dataset) -> None:

@@ -11,8 +11,10 @@ import numpy as np
 
 from privfed.data import partitions
 from privfed.data.dataset import Dataset
+from privfed.data.encoding import MISSING_TEXT, OTHER_TEXT
+from privfed.data.public_rows import LEAST_HOLDERS, holders
 from privfed.data.source import Categories
-from privfed.experiment.scoring import LEAST_ROWS
+from privfed.data.splits import first_rows
 from privfed.study.study import Study
 from reports.results import Cell
 
@@ -29,7 +31,7 @@ _MOST_INSTITUTIONS, _LEAST_USUAL_ROWS = 20, 30
 
 
 def without_private_names(dataset: Dataset, study: Study) -> Dataset:
-    """The data set with numbers for the clients that may be persons, and for the classes and groups of one person."""
+    """The data set with numbers for the clients that may be persons, and for the classes and groups of a few."""
     title, persons, clients = dataset.name, dataset.persons, dataset.clients
     notes = [_FILE_NAMED.sub(".", note) for note in dataset.notes]
     # In the order of their ids, a table of persons would say who is who.
@@ -39,7 +41,7 @@ def without_private_names(dataset: Dataset, study: Study) -> Dataset:
         partitions.by_column(dataset, study.min_client_size)  # a refusal must name the client as the user does
         if persons is None and _may_be_persons(clients):
             persons = clients.codes
-        hidden = _persons_with(clients, persons) < LEAST_ROWS
+        hidden = _persons_with(clients, persons) < LEAST_HOLDERS
         names, clients = clients.names, _numbered(clients, shuffled(np.flatnonzero(hidden)))
         if clients.name == "file":  # the title and the notes on a file name it
             renamed = dict(zip(names, clients.names, strict=True))
@@ -50,13 +52,15 @@ def without_private_names(dataset: Dataset, study: Study) -> Dataset:
                 f"{hidden.sum():,} client(s) in {clients.name!r} may be persons, so they are numbered in a shuffled "
                 "order. --show-records names them, and so does a --person-column that gives each several persons."
             )
-    groups = [_numbered(own, shuffled(np.flatnonzero(_persons_with(own, persons) == 1))) for own in dataset.groups]
+    groups = [_numbered(own, shuffled(np.flatnonzero(_are_rare(own, persons)))) for own in dataset.groups]
     classes = dataset.classes
     if classes and study.classes is None:
         labels = Categories("", dataset.y, classes)
-        classes = _numbered(labels, np.flatnonzero(_persons_with(labels, persons) == 1)).names
+        classes = _numbered(labels, np.flatnonzero(_are_rare(labels, persons))).names
     if classes != dataset.classes:
-        notes.append("A class that only one person has is numbered, unless the study lists its `classes`.")
+        notes.append(
+            f"A class that fewer than {LEAST_HOLDERS} persons have is numbered, unless the study lists its `classes`."
+        )
     return replace(dataset, name=title, clients=clients, classes=classes, groups=tuple(groups), notes=tuple(notes))
 
 
@@ -89,11 +93,13 @@ def _may_be_persons(clients: Categories) -> bool:
 
 def _persons_with(column: Categories, persons: np.ndarray | None) -> np.ndarray:
     """How many persons have each value. A row without one is a person of its own."""
-    rows = np.arange(len(column.codes))
-    units = rows if persons is None else np.where(persons >= 0, persons + len(rows), rows)
-    span = units.max() + 1
-    pairs = np.unique((column.codes.astype(np.int64) * span + units)[column.codes >= 0])
-    return np.bincount(pairs // span, minlength=len(column.names))
+    return holders(column.codes, first_rows(persons, len(column.codes)), len(column.names))
+
+
+def _are_rare(column: Categories, persons: np.ndarray | None) -> np.ndarray:
+    """Which values only a few persons have. The groups that pool others name nobody."""
+    counts = _persons_with(column, persons)
+    return (counts > 0) & (counts < LEAST_HOLDERS) & ~np.isin(column.names, (MISSING_TEXT, OTHER_TEXT))
 
 
 def _numbered(column: Categories, codes: np.ndarray) -> Categories:

@@ -11,6 +11,7 @@ import numpy as np
 from privfed.data.source import Categories, Matching, Numbers
 from privfed.data.tables.identifiers import doubt, doubt_of_text, has_code_for_missing, holds_dates, why_left_out
 from privfed.data.tables.numbers import Decimal
+from privfed.data.tables.prose import is_prose, is_wordy
 from privfed.data.tables.readings import Readings
 from privfed.data.tables.spelling import key_of, matching_for
 from privfed.data.tables.text_column import TextColumn
@@ -173,8 +174,14 @@ def _as_text(readings: Readings, must_be_numeric: bool, notes: list[str]) -> Cat
         shown = ", ".join(sorted(unit if count > 2 else "another" for unit, count in units.items()))
         notes.append(f"Column {name!r} is not read as numbers, since it mixes units ({shown}). Convert them to one.")
     result = feature_categories(column)
+    if is_prose(result):
+        return Skipped(
+            name, "it holds prose. To learn from it, give --free-text; if it holds categories, --text-column"
+        )
     if len(result.names) > max(_FEW_VALUES, 0.9 * np.count_nonzero(result.codes >= 0)):
         return Skipped(name, "nearly every row has its own value, as identifiers do. For prose, give --free-text")
+    if is_wordy(result):
+        notes.append(f"Column {name!r} is read as {len(result.names):,} categories. If it is prose, give --free-text.")
     return Skipped(name, "it is constant") if np.ptp(result.codes) == 0 else result
 
 

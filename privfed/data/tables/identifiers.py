@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+MAY_NAME_PERSONS = ". If it names persons, give it as --person-column"
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
     r"|\d\d?[- ][a-z]{3,9}[- ,]+\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})"
@@ -47,7 +48,7 @@ def why_left_out(name: str, values: np.ndarray, files: Sequence[slice]) -> str |
     if is_index or (is_unique and (counts_up or _IDENTIFIER_NAME.search(name))):
         return "it looks like a row number or an identifier"
     if _IDENTIFIER_NAME.search(name) and "index" not in name.lower() and distinct > 100:
-        return "it looks like an identifier. If it names persons, give it as --person-column"
+        return f"it looks like an identifier{MAY_NAME_PERSONS}"
     return None
 
 

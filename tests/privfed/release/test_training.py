@@ -156,3 +156,15 @@ def test_a_full_disk_leaves_no_half_of_a_model(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="can't write"):
         files.write_folder(tmp_path, {"a": b"1", "b": b"2"})
     assert content(tmp_path) == {}
+
+
+def test_no_file_holds_a_rare_value_of_the_public_split_and_a_rare_class_must_be_declared(tmp_path):
+    frame = visits().assign(nurse=[f"qzx {row // 3}" for row in range(600)])
+    trained(tmp_path / "model", frame)
+    files = content(tmp_path / "model")
+    assert [name for name, held in files.items() if b"qzx" in held] == []
+    assert b"each category that at least 5 of them share" in files["model-card.md"]
+    frame.loc[:3, "outcome"] = "kuru"
+    with pytest.raises(privfed.InputError, match="fewer than 5 persons have: 'kuru'"):
+        trained(tmp_path / "rare", frame)
+    assert "kuru" in trained(tmp_path / "rare", frame, classes=["ill", "well", "kuru"]).classes_
