@@ -97,7 +97,8 @@ def score(value: Estimate | float | None, metric: Metric) -> str:
     if value is None:
         return NOT_COMPUTED
     mean = value.mean if isinstance(value, Estimate) else value
-    return f"{'−' * (mean < 0)}{amount(mean, metric)}{'%' * metric.is_share}"
+    digits = amount(mean, metric)
+    return f"{'−' * (mean < 0 and bool(digits.strip('0.')))}{digits}{'%' * metric.is_share}"
 
 
 def amount(value: float, metric: Metric) -> str:

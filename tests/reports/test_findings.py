@@ -195,8 +195,9 @@ def test_a_regressions_first_screen_has_its_error_in_the_targets_unit():
         return cell(epsilon=epsilon, metrics={"r2": r2, "rmse": rmse}, standard_errors={"r2": 0.01, "rmse": 1})
 
     results = study([scored(3, 0.5, 70.7)], [scored(math.inf, 0.64, 60)])
-    results.data = results.data.model_copy(update={"metric": "r2", "baseline": {"r2": 0}, "target": "cost"})
+    results.data = results.data.model_copy(update={"metric": "r2", "baseline": {"r2": -1e-5}, "target": "cost"})
     assert "Its typical error in “cost” is 70.70, against 60.00 without DP." in findings.cost(sections(results)[0])[1]
+    assert "Guessing scores 0.000." in text(page.build(results)[0])
 
 
 @pytest.mark.parametrize(
