@@ -25,7 +25,13 @@ def tableak(adult: dict[str, Any]) -> None:
         show("Adult", attacks=["tableak", "batch"], **adult, **WITH_DP)
 
 
-PARTS: dict[str, Callable[[dict[str, Any]], None]] = {"tableak": tableak}
+def spear(adult: dict[str, Any]) -> None:
+    show("digits", attacks="spear", **WITH_DP)
+    if adult:
+        show("Adult", attacks="spear", **adult, **WITH_DP)
+
+
+PARTS: dict[str, Callable[[dict[str, Any]], None]] = {"tableak": tableak, "spear": spear}
 
 
 def main() -> None:

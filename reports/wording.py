@@ -35,6 +35,7 @@ ATTACKS = {
     "whole-client": "membership of a whole client",
     "batch": "batch inversion",
     "tableak": "TabLeak",
+    "spear": "SPEAR",
     "multi-step": "inversion of several steps",
     "warm-up-study": "warm-up inversion, study record",
     "warm-up-quiz": "warm-up inversion, quiz record",

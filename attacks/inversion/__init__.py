@@ -2,6 +2,8 @@
 
 from attacks.inversion.analytic import invert_linear_layer
 from attacks.inversion.cosine import gradient_mismatch, invert_by_cosine
+from attacks.inversion.exact import ExactBatch, invert_exactly
+from attacks.inversion.first_layer import rectified_first_layer
 from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
 from attacks.inversion.matching import Reconstruction, match_by_cosine
@@ -10,11 +12,13 @@ from attacks.inversion.residuals import invert_without_targets
 from attacks.inversion.tables import RowLayout, invert_table
 
 __all__ = [
+    "ExactBatch",
     "Reconstruction",
     "RowLayout",
     "gradient_mismatch",
     "imprint_model",
     "invert_by_cosine",
+    "invert_exactly",
     "invert_linear_layer",
     "invert_table",
     "invert_without_targets",
@@ -22,4 +26,5 @@ __all__ = [
     "psnr",
     "read_imprint",
     "recover_labels",
+    "rectified_first_layer",
 ]
