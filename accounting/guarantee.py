@@ -11,6 +11,7 @@ from accounting.pricing.accountant import compose, headline_epsilon
 
 Basis = Literal["accounted", "claimed", "none"]
 Unit = Literal["record", "client"]
+Neighbours = Literal["add-remove", "zero-out", "replace-one"]
 Covered = Literal["messages", "releases", "global-model", "personal-models"]
 
 _COVERED_IN_WORDS: dict[Covered, str] = {
@@ -20,6 +21,10 @@ _COVERED_IN_WORDS: dict[Covered, str] = {
     "personal-models": "the clients' own models",
 }
 _UNIT_IN_WORDS: dict[Unit, str] = {"record": "any one record{}", "client": "any one client, with all its records{},"}
+_CHANGE_IN_WORDS: dict[Neighbours | None, str] = {
+    "zero-out": "setting to zero the part of",
+    "replace-one": "putting any other in place of",
+}
 # PLD takes up to a second for each distinct plan.
 _MOST_PLANS_FOR_PLD = 16
 
@@ -37,16 +42,18 @@ class Guarantee:
         delta: The δ of both.
         trusted: The parties that must be honest.
         covers: What may be seen under it. All else is outside the guarantee.
+        collusion: Where clients share the noise, some numbers of colluding clients, each with the ε against them.
     """
 
     basis: Basis = "none"
     unit: Unit | None = None
-    neighbours: Literal["add-remove"] | None = None
+    neighbours: Neighbours | None = None
     epsilon: float = math.inf
     epsilon_pld: float | None = None
     delta: float | None = None
     trusted: tuple[str, ...] = ()
     covers: tuple[Covered, ...] = ()
+    collusion: tuple[tuple[int, float], ...] = ()
 
     @classmethod
     def of_plans(
@@ -75,10 +82,12 @@ class Guarantee:
 
     @property
     def trust(self) -> str:
-        """Who must be honest, in one sentence."""
-        if self.trusted:
-            return f"It relies on the {_listed(self.trusted)} being honest."
-        return "The server need not be trusted."
+        """Who must be honest, and what is left if more clients collude."""
+        if not self.trusted:
+            return "The server need not be trusted."
+        relies = f"It relies on the {_listed(self.trusted)} being honest."
+        cases = [f"{format_epsilon(epsilon)} with {count:,}" for count, epsilon in self.collusion]
+        return f"{relies} If clients collude with the server, ε is {_listed(cases)} of them." if cases else relies
 
     def describe(self, data: str | None = None) -> str:
         """The guarantee in plain words. `data` names the records that it protects, if those are not all."""
@@ -87,10 +96,11 @@ class Guarantee:
         tight = "" if self.epsilon_pld is None else f", or {format_epsilon(self.epsilon_pld)} by the tighter PLD method"
         figures = f"ε = {format_epsilon(self.epsilon)} by RDP{tight}, at δ = {self.delta:g}"
         factor = f"{math.exp(self.epsilon):,.3g}" if self.epsilon < 6.9 else f"e^{format_epsilon(self.epsilon)}"
-        opening = "Claimed, and not enforced: adding" if self.basis == "claimed" else "Adding"
+        change = _CHANGE_IN_WORDS.get(self.neighbours, "adding or removing")
+        opening = f"Claimed, and not enforced: {change}" if self.basis == "claimed" else change.capitalize()
         unit = _UNIT_IN_WORDS[self.unit].format(f" of {data}" if data else "")
         return (
-            f"{opening} or removing {unit} makes no outcome more than {factor} times as likely, "
+            f"{opening} {unit} makes no outcome more than {factor} times as likely, "
             f"apart from a chance of δ ({figures}). "
             f"This covers {_listed([_COVERED_IN_WORDS[item] for item in self.covers])}, and nothing else. "
             f"{self.trust}"

@@ -37,3 +37,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
     return InputError(f"unknown {kind} {name!r}.{hint} Choose from: {listed}")
+
+
+class UnsupportedError(InputError):
+    """A method can't take the form that a cell asks for. The message says why, and the other cells go on."""

@@ -48,6 +48,7 @@ class Guarantee(Part):
     delta: float | None = None
     trusted: list[str] = []
     covers: list[str] = []
+    collusion: list[tuple[int, Epsilon]] = []
     statement: str = ""
     person: PersonGuarantee | None = None
     risk: RiskBound | None = None
@@ -242,6 +243,8 @@ class Cell(Part):
     method: str
     variant: str = "sound"
     privacy: Level
+    trust: Literal["nobody", "aggregation", "server"] | None = None
+    correlated_noise: bool = False
     target_epsilon: Epsilon | None = None
     epsilon_for: Literal["record", "client", "person"] | None = None
     control: str | None = None

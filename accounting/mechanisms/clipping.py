@@ -48,6 +48,20 @@ class Vectors:
         return torch.bmm(weights.to(self._rows.dtype), self._rows)
 
 
+class Slotted(Vectors):
+    """Vectors that are not added up: each goes to its own one of `count` slots, by `slots` [lanes, units]."""
+
+    def __init__(self, rows: Tensor, slots: Tensor, count: int) -> None:
+        super().__init__(rows)
+        self._places = slots + count * torch.arange(len(slots), device=slots.device)[:, None]
+        self._count = count
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        scaled = (self._rows * weights.to(self._rows.dtype)[..., None]).flatten(0, 1)
+        slots = scaled.new_zeros(len(weights) * self._count, scaled.shape[1])
+        return slots.index_add_(0, self._places.flatten(), scaled).view(len(weights), -1)
+
+
 class OneHots:
     """Vectors of one length, each along one coordinate of [lanes, units]. Beyond `size` they are zero."""
 

@@ -23,7 +23,7 @@ from accounting.streams import Streams
 from accounting.units import WHOLE, Block, BlockLimits, UnitLists
 from accounting.validation import InvalidValueError, check_positive, check_rate
 
-_FIRST_CANARY = 2**40
+FIRST_CANARY = 2**40
 _CANARY_LENGTH = 100  # in clip norms, or missing clipping would go unseen
 
 
@@ -62,7 +62,7 @@ class MechanismStack:
         self._device_noise: DeviceNoise | None = None
         self._canaries = None
         if any(party.tape is not None and len(party.tape.canaries) for party in parties):
-            self._canaries = UnitLists.of([(party.tape or Tape()).canaries + _FIRST_CANARY for party in parties])
+            self._canaries = UnitLists.of([(party.tape or Tape()).canaries + FIRST_CANARY for party in parties])
 
     @contextmanager
     def sample(self, rates: float | np.ndarray, sampler: Sampler | None = None) -> Iterator["StackedSample"]:
@@ -110,10 +110,11 @@ class MechanismStack:
         """A release's noise. On a device, Gaussian noise is drawn there, and any other is sent."""
         has_states = self.parties and name in self.parties[0].noise_states
         states = [party.noise_states[name] for party in self.parties] if has_states else []
-        is_gaussian = type(as_process(noise)).draw is Gaussian.draw and not states
-        if out.device.type != "cpu" and is_gaussian and type(self).draw_noise is MechanismStack.draw_noise:
+        process = as_process(noise)
+        is_plain = type(process).draw is Gaussian.draw and type(self).draw_noise is MechanismStack.draw_noise
+        if out.device.type != "cpu" and isinstance(process, Gaussian) and is_plain and not states:
             self._device_noise = self._device_noise or DeviceNoise([party.noise for party in self.parties], out.device)
-            self._device_noise.fill(out, scales)
+            self._device_noise.fill(out, process.spread * scales)
             return
         here = out if out.device.type == "cpu" else torch.empty_like(out, device="cpu")
         rows = here.numpy()
@@ -146,7 +147,15 @@ class MechanismStack:
 
 
 class StackedSample:
-    """One sample of each lane's units, from which releases can be made until its block ends."""
+    """One sample of each lane's units, from which releases can be made until its block ends.
+
+    With `keeps_inputs`, the last release leaves its private `clipped_sums`, and in `unreplayed` its output as it was
+    before any tape replaced it.
+    """
+
+    keeps_inputs = False
+    clipped_sums: Tensor
+    unreplayed: Tensor
 
     def __init__(
         self, stack: MechanismStack, units: UnitLists, accounts: list[SampleAccount], canaries: UnitLists | None = None
@@ -182,17 +191,21 @@ class StackedSample:
         out: Tensor,
         group_count: int | None = None,
         limits: BlockLimits = WHOLE,
+        slots: int = 1,
     ) -> Tensor:
         """Σ clip_C(vᵢ) + N(0, z²C²I) in each lane, with z and the noise process from the lane's plan.
 
         `contribute` is asked for one block of the sample at a time, so that it can work in cache. The result
-        overwrites `out` [lanes, size], so its shape never depends on the data.
+        overwrites `out` [lanes, size], so its shape never depends on the data. `slots` is for the tape, and is
+        the number of them that `Slotted` contributions have.
         """
         clip, noise = check_positive("clip", clip), self.noise_of(name)
         if isinstance(noise, Skellam):
             return self._release_integers(name, contribute, clip, noise, out, limits)
         multipliers = self._charge_and_draw(name, clip, noise, out)
-        recording, order = _Recording(self._parties, out, self._units), as_process(noise).norm_order
+        recording, order = _Recording(self._parties, out, self._units, slots), as_process(noise).norm_order
+        if self.keeps_inputs:
+            self.clipped_sums = torch.zeros_like(out)
         for block in self._units.blocks(limits):
             contributed = contribute(block)
             # A norm of a lower order is never smaller, so clipping in it is safe too.
@@ -200,6 +213,10 @@ class StackedSample:
                 raise InvalidValueError("contributions", f"must have L{order} norms (order = {order}) for this noise")
             factors, sums = _add_clipped(contributed, block, clip, group_count, out)
             recording.add(block, sums, contributed, factors, group_count)
+            if self.keeps_inputs:
+                self.clipped_sums.index_add_(0, placed(block, out.device).lanes, sums)
+        if self.keeps_inputs:
+            self.unreplayed = out.clone()
         return self._with_canaries(name, clip, noise, multipliers, recording, out)
 
     def _release_integers(
@@ -238,7 +255,7 @@ class StackedSample:
             return self._taped(name, clip, noise, multipliers, recording, out)
         planted = torch.zeros_like(out)
         for block in self._canaries.blocks(WHOLE):
-            vectors = OneHots(placed(block, out.device).units - _FIRST_CANARY, _CANARY_LENGTH * clip, out)
+            vectors = OneHots(placed(block, out.device).units - FIRST_CANARY, _CANARY_LENGTH * clip, out)
             _add_clipped(Contributed(vectors), block, clip, None, planted)
         return self._taped(name, clip, noise, multipliers, recording, out.add_(planted)).sub_(planted)
 
@@ -279,6 +296,7 @@ class StackedSample:
                 noise,
                 account.draw,
                 sampler=account.sampler,
+                slots=recording.slots,
             )
             out[lane] = tape.enter(entry)
         return out
@@ -304,7 +322,8 @@ def _add_clipped(
 class _Recording:
     """The inputs of one release, gathered block by block for the lanes that have a tape."""
 
-    def __init__(self, parties: Sequence[Party], out: Tensor, sample: UnitLists | None = None) -> None:
+    def __init__(self, parties: Sequence[Party], out: Tensor, sample: UnitLists | None = None, slots: int = 1) -> None:
+        self.slots = slots
         self.tapes = {lane: party.tape for lane, party in enumerate(parties) if party.tape is not None}
         self.sums = torch.zeros_like(out if self.tapes else out[:0])
         self.vectors: dict[int, list[Tensor]] = {}

@@ -18,7 +18,8 @@ class ReplayError(RuntimeError):
 class Entry:
     """One release, with flat tensors. It holds private values: `units`, `contributions` and `before_noise`.
 
-    Releases from one sample have the same `draw`. Claimed noise is added to no sample, and has none.
+    Releases from one sample have the same `draw`. Claimed noise is added to no sample, and has none. An output
+    with several `slots` is as many units' own noisy vectors, end to end.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Entry:
     draw: int | None = None
     round: int | None = None
     sampler: Sampler = POISSON
+    slots: int = 1
 
     @property
     def process(self) -> NoiseProcess:

@@ -96,14 +96,19 @@ class NoiseProcess(ABC):
 class Gaussian(NoiseProcess):
     """Independent Gaussian noise, of deviation noise_multiplier × clip, on a sum that is clipped in L2."""
 
+    @property
+    def spread(self) -> float:
+        """The deviation that one party draws, over the one that is priced. It is below 1 for a share of the noise."""
+        return 1.0
+
     def draw(self, out: np.ndarray, streams: Sequence[NoiseStream], scales: np.ndarray) -> None:
-        fill_with_noise(out, streams, scales)
+        fill_with_noise(out, streams, self.spread * scales)
 
     def event(self, noise_multiplier: float, samples: int, sampler: Sampler, rate: float) -> Event:
         return sampler.event(Event(1, noise_multiplier, samples), rate)
 
     def to_normal(self, values: np.ndarray) -> np.ndarray:
-        return values
+        return values / self.spread
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,12 @@ class CanaryScores:
         self.totals[: len(seen)] += seen
         self._pending[: len(seen)] += (abs(seen) - abs(seen - 1)) / noise if laplace else (seen - 0.5) / noise**2
 
+    def observe_turn(self, noise_multiplier: float, seen: np.ndarray, signal: np.ndarray) -> None:
+        """For public turns, where `signal` is what each canary would add to `seen`. Both must have been whitened."""
+        seen = np.nan_to_num(seen, posinf=0, neginf=0)
+        self.totals[: len(seen)] += signal * seen
+        self._scores[: len(seen)] += signal * (seen - signal / 2) / max(noise_multiplier, 1e-6) ** 2
+
     @property
     def scores(self) -> np.ndarray:
         if self._rate in (0, 1):

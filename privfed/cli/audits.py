@@ -21,6 +21,7 @@ from privfed.cli.datasets import (
 )
 from privfed.cli.output import AsJson, Status, print_json, print_table, say
 from privfed.cli.progress import show_log
+from privfed.cli.trust import Colluders, CorrelatedNoise, Dropouts
 
 if TYPE_CHECKING:
     from reports import Audit
@@ -60,6 +61,10 @@ def audit(
     method: Annotated[str | None, Option(help="Audit a method: a name, or FILE.py:CLASS.")] = None,
     variant: Annotated[str | None, Option(help="With --method: sound (the default) or published.")] = None,
     privacy: Annotated[str | None, Option(help="With --method or --flower: record or client.")] = None,
+    trust: Annotated[str | None, Option(help="With --method: nobody, aggregation or server.")] = None,
+    colluders: Colluders = None,
+    dropouts: Dropouts = None,
+    correlated_noise: CorrelatedNoise = None,
     data: Annotated[
         list[str] | None, Option(help="With --method: as for `privfed run`. With a program: the file that it reads.")
     ] = None,

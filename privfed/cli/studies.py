@@ -24,6 +24,7 @@ from privfed.cli.datasets import (
 )
 from privfed.cli.output import Status, say
 from privfed.cli.progress import show_progress
+from privfed.cli.trust import Colluders, CorrelatedNoise, Dropouts
 
 
 def run(
@@ -54,6 +55,13 @@ def run(
     model: Annotated[str | None, Option(help="linear, mlp (the default), convnet-small, … or FILE.py:FACTORY.")] = None,
     front_end: Annotated[str | None, Option(help="scattering, or a pretrained encoder of images or text.")] = None,
     privacy: Annotated[list[str] | None, Option(help="none, record or client; by default all three.")] = None,
+    trust: Annotated[
+        list[str] | None,
+        Option(help="nobody, aggregation or server; by default nobody at record level and server at client level."),
+    ] = None,
+    colluders: Colluders = None,
+    dropouts: Dropouts = None,
+    correlated_noise: CorrelatedNoise = None,
     epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
     epsilon_for: Annotated[
         str | None, Option(help="Whose ε that is: record (the default; at client level, a client's) or person.")
@@ -85,7 +93,8 @@ def run(
 ) -> None:
     """Train private federations, attack them, and write the privacy-utility report.
 
-    --data, --corruption, --method, --variant, --privacy, --epsilon and --attack may be repeated. A FILE.py is executed.
+    --data, --corruption, --method, --variant, --privacy, --trust, --epsilon and --attack may be repeated.
+    A FILE.py is executed.
     """
     flags = {name: value for name, value in locals().items() if value is not None and value != []}
     from privfed.cli.summaries import print_study

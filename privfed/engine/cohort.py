@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from privfed.engine.batches import Batch, Contribute, Loss, RecordGradients, Rec
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
 from privfed.engine.local_data import LocalData
-from privfed.engine.messages import Payload, SparseUpdate, Update
+from privfed.engine.messages import Payload, Update
 from privfed.engine.post import Post
 from privfed.engine.released.kinds import also_by_kind
 from privfed.engine.released.members import EarlierCohort
@@ -59,9 +59,9 @@ class Cohort(EarlierCohort):
         return self._stack.tensor(self._lanes.each(values))
 
     def subset(self, keep: np.ndarray | Tensor) -> "Cohort":
-        """Some of these clients, by a mask or by positions. At client level only the whole cohort can be averaged."""
+        """Some of these clients, by a mask or by positions. A trusted aggregator averages only the whole cohort."""
         chosen = keep.cpu().numpy() if isinstance(keep, Tensor) else keep
-        lanes = Lanes(self._stack, self._lanes.numbers[chosen])
+        lanes = Lanes(self._stack, self._lanes.numbers[chosen], whole=self._lanes.whole or self._lanes)
         return Cohort(lanes, self._facts, self._network, self._post, self._schedule)
 
     def apart(self) -> list["Cohort"]:
@@ -93,7 +93,13 @@ class Cohort(EarlierCohort):
     @also_by_kind
     def upload(self, name: str, payload: Payload) -> Tensor:
         """Send each client's row of the payload to the server, and return its values."""
+        self._facts.privacy.allow_single_messages()
         return self._post.upload(self._lanes, name, payload).values
+
+    def hand_over(self, name: str, payload: Payload) -> Tensor:
+        """`upload`, for what only goes into a `noisy_mean`. Where clients add the noise, it stays with them."""
+        self._facts.privacy.hand_over(self._lanes, name, payload, self._post.upload)
+        return payload.values
 
     def upload_held(self, name: str, payload: Payload, held: Tensor) -> None:
         """Upload only the slots that are `held`, [clients, slots], of a payload whose tensors all have those axes."""
@@ -106,6 +112,7 @@ class Cohort(EarlierCohort):
     @also_by_kind
     def share(self, name: str, payload: Payload, links: np.ndarray | None = None) -> Tensor:
         """Send each client's row to the rest of its cohort, or to its neighbours in `links` [clients, clients]."""
+        self._facts.privacy.allow_single_messages()
         self._post.share(self._lanes, name, payload, links)
         return payload.values
 
@@ -120,9 +127,7 @@ class Cohort(EarlierCohort):
             clip: At client level, the greatest length of one client's values. The mean is then noisy.
             by_size: Weigh the clients by nominal size. At client level all weigh the same.
         """
-        sent = self._post.upload(self._lanes, name, payload)
-        values = sent.descent() if isinstance(sent, SparseUpdate) else sent.values
-        return self._facts.privacy.aggregate(self._lanes, name, values, clip, by_size)
+        return self._facts.privacy.aggregate(self._lanes, name, payload, clip, by_size, self._post.upload)
 
     def mean(self, values: Tensor, *, by_size: bool = False) -> Tensor:
         """The exact mean of what the clients sent, with equal weights or by nominal size. Refused at client level."""
@@ -137,7 +142,7 @@ class Cohort(EarlierCohort):
 
     def noisy_mean(self, name: str, values: Tensor, clip: float) -> Tensor:
         """The release `name`: (Σ clip_C(value) + N(0, z²C²I)) / the expected number of clients. Client level only."""
-        return privacy.noisy_mean(self._lanes, name, values, clip)
+        return self._facts.privacy.noisy_mean(self._lanes, name, values, clip, self._post.upload)
 
     # Sums over records
 
@@ -169,7 +174,9 @@ class Cohort(EarlierCohort):
         total = torch.empty_like(weights)
         gradients = RecordGradients(network or self._network, weights, transform, loss, weigh)
         divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, name, self._lanes.each(rates), clip, total)
-        return total / self._stack.tensor(divisors, total.dtype)[:, None]
+        mean = total / self._stack.tensor(divisors, total.dtype)[:, None]
+        self._facts.privacy.note_step(self._lanes, mean, 1, None)
+        return mean
 
     def train(
         self,
@@ -201,9 +208,12 @@ class Cohort(EarlierCohort):
         self._post.step_size, self._post.steps = sgd.learning_rate, len(steps)
         return weights
 
-    def update(self, start: Tensor, sgd: LocalSGD, *arguments: Any, **options: Any) -> Update:
+    def update(
+        self, start: Tensor, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None = None, **options: Any
+    ) -> Update:
         """`train`, with its result as the change from `start`, ready to send."""
-        delta = self.train(start, sgd, *arguments, **options).sub_(start)
+        delta = self.train(start, sgd, correction, **options).sub_(start)
+        self._facts.privacy.note_step(self._lanes, delta, -sgd.learning_rate, correction and partial(correction, start))
         return Update(delta, start, sgd.learning_rate, len(self._stack.steps(sgd.steps)))
 
     def noisy_sum(self, name: str, contribute: Contribute, **options: Any) -> Tensor:

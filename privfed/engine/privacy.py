@@ -10,16 +10,19 @@ import numpy as np
 from torch import Tensor
 
 from accounting import OutsidePlanError, Plan, Release, Stage, calibrate
-from accounting.guarantee import Covered, Unit
+from accounting.guarantee import Covered, Neighbours, Unit
 from accounting.mechanisms.clipping import Contributed, Vectors
 from accounting.mechanisms.sampling import WHOLE, Block, BlockLimits
 from accounting.mechanisms.stack import MechanismStack, StackedSample
 from privfed.engine.batches import Batch, PlainSample, RecordGradients, RecordSample
+from privfed.engine.messages import Payload, SparseUpdate
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule, Work, even_turns
 from privfed.engine.stack import Lanes, Stack
 from privfed.errors import InputError
 
 Level = Literal["none", "record", "client"]
+Trust = Literal["nobody", "aggregation", "server"]
+Upload = Callable[[Lanes, str, Payload], Payload]
 _LEAST_EPSILON = 0.05
 _VALUES_AT_ONCE = 2**20
 
@@ -31,7 +34,11 @@ class Privacy:
     Attributes:
         level: Its name in a study.
         unit: What the guarantee protects, if there is one.
-        noise_added_by: "nobody", "each client" or "the aggregator".
+        trust: Whom it trusts, as a study names that. `is_usual` if a study that names none gets this kind.
+        neighbours: How the data sets that it makes hard to tell apart may differ.
+        noise_added_by: "nobody", "each client", "the server" or "the aggregator".
+        pools_steps: Whether all clients' steps of DP-SGD share one noise, so that each sum may hold only one step.
+        correlates_noise: Whether the noise is correlated between rounds.
         trusted: Who must be honest for the guarantee to hold.
         covers: What the guarantee covers, for a method that trains one global model.
         covers_with_personal_models: The same, where each client trains a model of its own.
@@ -39,14 +46,28 @@ class Privacy:
 
     level: ClassVar[Level] = "none"
     unit: ClassVar[Unit | None] = None
+    trust: ClassVar[Trust | None] = None
+    is_usual: ClassVar[bool] = True
+    neighbours: ClassVar[Neighbours] = "add-remove"
     noise_added_by: ClassVar[str] = "nobody"
+    pools_steps: ClassVar[bool] = False
+    correlates_noise: ClassVar[bool] = False
     trusted: ClassVar[tuple[str, ...]] = ()
     covers: ClassVar[tuple[Covered, ...]] = ()
     covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ()
 
+    @property
+    def form(self) -> str:
+        """What sets it apart within its level, in a few words."""
+        return "correlated noise" if self.correlates_noise else f"trust {self.trust!r}"
+
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """One for each party that adds noise, before calibration."""
         return []
+
+    def noise_factor(self, clients: int, participation: float, rounds: int) -> float:
+        """About how much noise the model gathers at one ε, over what it does under this level's usual trust."""
+        return 1.0
 
     def rounds(self, stack: Stack, count: int, participation: float, public: np.random.Generator) -> Iterator[Lanes]:
         """Each round's clients."""
@@ -86,9 +107,26 @@ class Privacy:
     def allow_exact_sums(self) -> None:
         """Raise if the server may not learn an exact sum of what the clients send."""
 
-    def aggregate(self, lanes: Lanes, name: str, values: Tensor, clip: float, by_size: bool) -> Tensor:
-        """The mean of the clients' values that the server may use."""
-        return exact_mean(lanes, values, by_size)
+    def allow_single_messages(self) -> None:
+        """Raise if nothing may leave a client but its part of a sum."""
+
+    def note_step(self, lanes: Lanes, result: Tensor, scale: float, offset: Callable[[], Tensor] | None) -> None:
+        """Hear that `result` is scale × (the last mean gradient + offset), if that was the only step."""
+
+    def hand_over(self, lanes: Lanes, name: str, payload: Payload, upload: Upload) -> None:
+        """Give the aggregator what it computes a mean from."""
+        self.allow_single_messages()
+        upload(lanes, name, payload)
+
+    def aggregate(
+        self, lanes: Lanes, name: str, payload: Payload, clip: float, by_size: bool, upload: Upload
+    ) -> Tensor:
+        """Send the payload, and return the mean of its values that the server may use."""
+        return exact_mean(lanes, _whole_values(upload(lanes, name, payload)), by_size)
+
+    def noisy_mean(self, lanes: Lanes, name: str, values: Tensor, clip: float, upload: Upload) -> Tensor:
+        """The release of a mean over clients."""
+        return noisy_mean(lanes, name, values, clip)
 
 
 @dataclass(frozen=True)
@@ -97,9 +135,10 @@ class RecordPrivacy(Privacy):
 
     level = "record"
     unit = "record"
+    trust: ClassVar[Trust | None] = "nobody"
     noise_added_by = "each client"
-    covers = ("messages", "global-model")
-    covers_with_personal_models = ("messages", "personal-models")
+    covers: ClassVar[tuple[Covered, ...]] = ("messages", "global-model")
+    covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ("messages", "personal-models")
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """A client pays for every turn that it may get."""
@@ -141,10 +180,11 @@ class ClientPrivacy(Privacy):
 
     level = "client"
     unit = "client"
+    trust: ClassVar[Trust | None] = "server"
     noise_added_by = "the aggregator"
-    trusted = ("aggregator",)
-    covers = ("releases", "global-model")
-    covers_with_personal_models = ("releases",)
+    trusted: ClassVar[tuple[str, ...]] = ("aggregator",)
+    covers: ClassVar[tuple[Covered, ...]] = ("releases", "global-model")
+    covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ("releases",)
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """One sample of clients serves all of a round's releases, so it is amplified once."""
@@ -176,9 +216,11 @@ class ClientPrivacy(Privacy):
     def allow_exact_sums(self) -> None:
         raise RuntimeError("at client level the aggregator releases only noisy means: use aggregate or noisy_mean")
 
-    def aggregate(self, lanes: Lanes, name: str, values: Tensor, clip: float, by_size: bool) -> Tensor:
+    def aggregate(
+        self, lanes: Lanes, name: str, payload: Payload, clip: float, by_size: bool, upload: Upload
+    ) -> Tensor:
         """Sizes give no weight here: a large client would move the mean by more than the noise allows."""
-        return noisy_mean(lanes, name, values, clip)
+        return noisy_mean(lanes, name, _whole_values(upload(lanes, name, payload)), clip)
 
 
 PRIVACY: dict[Level, Privacy] = {own.level: own for own in (Privacy(), RecordPrivacy(), ClientPrivacy())}
@@ -206,6 +248,10 @@ def noisy_mean(lanes: Lanes, name: str, values: Tensor, clip: float) -> Tensor:
     limits = BlockLimits(units=max(1, _VALUES_AT_ONCE // rows.shape[1])) if rows.is_cpu else WHOLE
     lanes.sample.release(name, contribute, clip=clip, out=total, limits=limits)
     return total.view(len(total), *values.shape[1:]) / lanes.expected_count
+
+
+def _whole_values(payload: Payload) -> Tensor:
+    return payload.descent() if isinstance(payload, SparseUpdate) else payload.values
 
 
 def _record_sums(work: tuple[Work, ...]) -> list[RecordSums]:

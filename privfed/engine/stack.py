@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from accounting import OutsidePlanError, Plan, Release, Stage
+from accounting.cycle import Cycle
 from accounting.mechanisms.sampling import UnitLists, poisson_sample, splitmix64
 from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
 from accounting.placement import sent
+from accounting.samplers import Sampler
 from privfed.engine.holdings import Holding, Intervention, Records
 
 
@@ -42,6 +44,7 @@ class Stack:
         )
         self.parties: list[list[Party]] = [[] for _ in holdings]
         self.mechanism_type = MechanismStack
+        self.unsummed: object = None  # under pooled noise, the step that waits for its sum
         self._last_mechanisms: tuple[object, MechanismStack] | None = None
         self._holdings, self._plans = holdings, plans
         self._batches_drawn = np.zeros(len(self.rows.counts), dtype=np.int64)
@@ -81,11 +84,15 @@ class Stack:
         return Lanes(self, (np.arange(self.count)[:, None] * self.clients + clients).ravel())
 
     @contextmanager
-    def sample_clients(self, rate: float) -> Iterator["Lanes"]:
-        """Each aggregator's secret Poisson sample of its clients."""
-        with self._aggregators.sample(rate) as sample:
+    def sample_clients(self, rate: float, sampler: Sampler | None = None) -> Iterator["Lanes"]:
+        """Each aggregator's sample of its clients, which by default is a secret Poisson one."""
+        with self._aggregators.sample(rate, sampler) as sample:
             numbers = np.repeat(np.arange(self.count) * self.clients, sample.units.counts) + sample.units.ids
             yield Lanes(self, numbers, sample, expected_count=rate * self.clients)
+
+    def samples_by(self, cycle: Cycle) -> int:
+        """How many samples of clients this cycle has given."""
+        return self._aggregators.parties[0].ledger.samples_by(cycle, 1 / cycle.separation)
 
     def pooled(self) -> "Stack":
         """The same federations, each with one client that holds all its records."""
@@ -156,12 +163,14 @@ class Lanes:
     """Some of a stack's lanes, by their `numbers`.
 
     If the aggregators drew them, `sample` is open for releases, and holds `expected_count` clients on average.
+    `whole` are the lanes that these are left of.
     """
 
     stack: Stack
     numbers: np.ndarray
     sample: StackedSample | None = None
     expected_count: float = 0
+    whole: "Lanes | None" = None
 
     @cached_property
     def federations(self) -> np.ndarray:
@@ -175,6 +184,11 @@ class Lanes:
     def sizes(self) -> np.ndarray:
         """The nominal ones."""
         return self.stack.sizes[self.clients]
+
+    @property
+    def turnout(self) -> np.ndarray:
+        """How many different clients each federation has among them."""
+        return np.bincount(np.unique(self.numbers) // self.stack.clients, minlength=self.stack.count)
 
     @cached_property
     def rows(self) -> UnitLists:

@@ -13,6 +13,7 @@ from privfed.devices import on_current_device
 from privfed.engine.channel import ObserverName
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Holding, Records
+from privfed.engine.privacy import Privacy
 from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import mixes_federations
 from privfed.experiment.persons import Person
@@ -23,7 +24,7 @@ from privfed.models.networks.network import Network
 from privfed.tasks import Task
 from privfed.user_code import is_reference, short_name
 
-Key = tuple[str, str, str, float, int]
+Key = tuple[str, str, Privacy, float, int]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class PlannedCell:
     @property
     def key(self) -> Key:
         """What its repeats and its ablations have in common."""
-        return self.method, self.variant, self.facts.level, self.target_epsilon, self.facts.clients
+        return self.method, self.variant, self.facts.privacy, self.target_epsilon, self.facts.clients
 
     @property
     def statement(self) -> str:
@@ -101,7 +102,8 @@ class PlannedCell:
     def secrets(self, *run: str | int) -> Streams:
         """No two private runs share noise. Runs without DP share batches, which makes methods easier to compare."""
         cell = () if self.facts.level == "none" else (self.name, self.variant, self.facts.level, self.target_epsilon)
-        return Streams.from_seed(self.seed).with_fresh_secrets(*cell, *run)
+        trust = () if self.facts.privacy.is_usual else (repr(self.facts.privacy),)
+        return Streams.from_seed(self.seed).with_fresh_secrets(*cell, *trust, *run)
 
     def covers(self, observer: ObserverName, personal_models: bool = False) -> bool:
         needed = {

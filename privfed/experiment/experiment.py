@@ -1,6 +1,8 @@
 """What is trained, which a study and the audit of a method both state."""
 
 import dataclasses
+import math
+from collections.abc import Sized
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -95,6 +97,10 @@ class Experiment(BaseModel):
     methods: Annotated[list[str], *OneOrMore] = ["fedavg", "desa", "fedlap", "feddistr", "crfed", "fedl2g"]
     variants: Annotated[list[Literal["sound", "published"]], *OneOrMore] = ["sound"]
     privacy: Annotated[list[Literal["none", "record", "client"]], *OneOrMore] = ["none", "record", "client"]
+    trust: Annotated[list[Literal["nobody", "aggregation", "server"]], *OneOrMore] | None = None
+    colluders: Annotated[int, Field(ge=0)] | None = None
+    dropouts: Annotated[int, Field(ge=0)] | None = None
+    correlated_noise: bool | None = None
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
     epsilon_for: Literal["record", "person"] | None = None
     delta: Share = 1e-5
@@ -129,7 +135,8 @@ class Experiment(BaseModel):
 
     @model_validator(mode="after")
     def _trainable(self) -> "Experiment":
-        if self.repeats * len(self.methods) * len(self.variants) * len(self.privacy) * len(self.epsilons) > MOST_CELLS:
+        axes: list[Sized] = [self.methods, self.variants, self.privacy, self.epsilons]
+        if self.repeats * math.prod(map(len, axes)) * max(1, len(self.trust or ())) > MOST_CELLS:
             raise ValueError(f"the study has more than the limit of {MOST_CELLS:,} cells. Split it into several")
         for share, file, default in (("test_share", "test_data", 0.2), ("public_share", "public_data", None)):
             if getattr(self, file) is not None and getattr(self, share) != default:
@@ -157,6 +164,15 @@ class Experiment(BaseModel):
                 raise ValueError(f"{key} needs partition 'classes'")
         if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
             raise ValueError("dirichlet_alpha needs partition 'dirichlet'")
+        return self
+
+    @model_validator(mode="after")
+    def _trust_applies(self) -> "Experiment":
+        for key in ("colluders", "dropouts"):
+            if getattr(self, key) is not None and "aggregation" not in (self.trust or ()):
+                raise ValueError(f"{key} concern a secure sum. Give --trust aggregation")
+        if self.correlated_noise and ("client" not in self.privacy or "server" not in (self.trust or ["server"])):
+            raise ValueError("correlated_noise needs a trusted server at client level: --privacy client --trust server")
         return self
 
 

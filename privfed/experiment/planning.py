@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from accounting import Guarantee, InvalidValueError, calibrate_plan
+from accounting import InvalidValueError, calibrate_plan
 from accounting.streams import Streams
 from privfed.data import corruptions
 from privfed.data.dataset import Dataset, prepare
 from privfed.data.splits import sampled
 from privfed.engine.facts import PublicFacts
-from privfed.engine.privacy import PRIVACY, Level
+from privfed.engine.privacy import PRIVACY, Level, Privacy
 from privfed.engine.simulation import largest_curvature
-from privfed.errors import InputError, unknown
+from privfed.engine.trust import guarantee_of, privacy_for
+from privfed.errors import InputError, UnsupportedError, unknown
 from privfed.experiment.cells import PlannedCell, build_network, records_of
 from privfed.experiment.clients import client_count, partition_of
 from privfed.experiment.experiment import Experiment
@@ -137,14 +138,12 @@ def _cells(
     model_notes = (slow,) if network.why_not_stacked else ()
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
-    def add(method: str, variant: Variant, level: Level, epsilon: float, clients: int, is_reference: bool) -> None:
-        key = (method, variant, level, epsilon, clients)
+    def add(method: str, variant: Variant, privacy: Privacy, epsilon: float, clients: int, is_reference: bool) -> None:
+        key, level = (method, variant, privacy, epsilon, clients), privacy.level
         if key not in cells:
             partition = partition_for(clients)
             sizes, shape = tuple(partition.sizes.tolist()), dataset.input_shape
-            facts = PublicFacts(
-                PRIVACY[level], epsilon, study.delta, sizes, network.task, shape, network.size, curvature
-            )
+            facts = PublicFacts(privacy, epsilon, study.delta, sizes, network.task, shape, network.size, curvature)
             own = attacks if method in study.methods else ()
             aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
             bare = PlannedCell(
@@ -158,11 +157,11 @@ def _cells(
         settings: list[tuple[Variant, float]] = (
             [("sound", math.inf)] if level == "none" else list(product(study.variants, study.epsilons))
         )
-        for variant, epsilon in settings:
-            add(method, variant, level, epsilon, counts[level], is_reference=False)
+        for privacy, (variant, epsilon) in product(_privacies(study, level), settings):
+            add(method, variant, privacy, epsilon, counts[level], is_reference=False)
     public_only = [PUBLIC] if any(find_method(name).learns_from_public_data for name in study.methods) else []
     for level, method in product(study.privacy, [*study.methods, LOCAL, *public_only] if references else []):
-        add(method, "sound", "none", math.inf, counts[level], is_reference=True)
+        add(method, "sound", PRIVACY["none"], math.inf, counts[level], is_reference=True)
     plain = [cell for cell in cells.values() if references and cell.facts.level == "none" and not cell.unsupported]
     ablations = [
         _planned(study, replace(cell, is_reference=True, attacks=(), ablation=ablation))
@@ -170,6 +169,12 @@ def _cells(
         for ablation in _ablations(find_method(cell.method))
     ]
     return [*cells.values(), *ablations]
+
+
+def _privacies(study: Experiment, level: Level) -> list[Privacy]:
+    colluders = 1 if study.colluders is None else study.colluders  # every participant knows its own noise
+    options = colluders, study.dropouts or 0, bool(study.correlated_noise)
+    return [privacy_for(level, trust, *options) for trust in study.trust or ()] or [privacy_for(level, None, *options)]
 
 
 def _planned(study: Experiment, cell: PlannedCell, tuned: Mapping[str, Any] | None = None) -> PlannedCell:
@@ -194,6 +199,7 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
     try:
         if kind.needs_classes:
             _ = cell.facts.classes
+        _check_summed(kind, cell)
         method = kind(cell.facts, given, cell.variant)
         for model in method.other_models():
             _check_built_in(model, cell.facts.input_shape, cell.facts.task)
@@ -206,10 +212,25 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
         return cell if level == "none" else _calibrated(cell, method)
     except NeedsClassesError:
         return replace(cell, unsupported=f"{cell.name} needs classes, so it does not run on a {cell.facts.task.name}.")
+    except UnsupportedError as reason:
+        form = cell.facts.privacy.form
+        return replace(cell, unsupported=f"{cell.name} does not run with {form} at {level} level: {reason}.")
     except ValidationError as error:
         raise explain(error, kind.Settings, f"settings of {cell.name}: ") from None
     except (InvalidValueError, InputError) as error:
         raise InputError(f"{cell.name} {'without DP' if level == 'none' else f'at {level} level'}: {error}") from error
+
+
+def _check_summed(kind: type[Method], cell: PlannedCell) -> None:
+    privacy = cell.facts.privacy
+    if privacy.is_usual:
+        return
+    if kind.not_summed:
+        raise UnsupportedError(kind.not_summed)
+    if cell.variant == "published":
+        raise UnsupportedError("the published recipe has its own noise")
+    if kind.plans is not Method.plans:
+        raise UnsupportedError("it writes its own plans, in place of a schedule")
 
 
 def _ablations(kind: type[Method]) -> Mapping[str, Mapping[str, Any]]:
@@ -226,10 +247,7 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
         plans = cell.person.calibrated(plans, facts, cell.person_target)
     if cell.variant == "sound" and any(plan.claimed for plan in plans):
         raise InputError(f"method: {cell.name} plans merely claimed noise, which only a 'published' variant may use")
-    assert facts.privacy.unit is not None
-    guarantee = Guarantee.of_plans(
-        plans, unit=facts.privacy.unit, delta=facts.delta, covers=method.covers(), trusted=method.trusted()
-    )
+    guarantee = guarantee_of(facts.privacy, plans, facts.delta, method.covers(), method.trusted())
     if cell.variant == "published":
         guarantee = replace(guarantee, basis="claimed")
     units = facts.clients if facts.level == "client" else sum(facts.sizes)

@@ -77,6 +77,7 @@ class Method(ABC):
         sends: Its messages in a few words, for the report.
         learns_from_public_data: Whether the report should show what the public split achieves alone.
         needs_classes: Whether it can't run on a regression.
+        not_summed: Why it runs only under its level's usual trust, if its schedule doesn't show that.
         cost: A run's rough time, in units of FedAvg's.
         ablations: Named changes of settings that switch off its idea. A study runs each without DP beside it.
             `controls` is the earlier name.
@@ -89,6 +90,7 @@ class Method(ABC):
     sends: ClassVar[str] = ""
     learns_from_public_data: ClassVar[bool] = False
     needs_classes: ClassVar[bool] = False
+    not_summed: ClassVar[str] = ""
     cost: ClassVar[float] = 1
     ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     controls: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

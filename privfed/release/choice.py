@@ -5,7 +5,13 @@ from privfed.experiment.cells import PlannedCell
 from privfed.study.study import Study
 
 _DEFAULTS = {"methods": ["fedavg"], "privacy": ["record"], "epsilons": [3.0]}
-_FLAGS = {"methods": "--method", "privacy": "--privacy", "epsilons": "--epsilon", "variants": "--variant"}
+_FLAGS = {
+    "methods": "--method",
+    "privacy": "--privacy",
+    "epsilons": "--epsilon",
+    "variants": "--variant",
+    "trust": "--trust",
+}
 
 
 def one_cell(study: Study) -> Study:
@@ -19,7 +25,7 @@ def one_cell(study: Study) -> Study:
     study = study.model_copy(update={**defaults, "repeats": 1})
     if study.privacy == ["none"]:
         study = study.model_copy(update={"variants": ["sound"], "epsilons": study.epsilons[:1]})
-    several = {flag: values for key, flag in _FLAGS.items() if len(values := getattr(study, key)) > 1}
+    several = {flag: values for key, flag in _FLAGS.items() if len(values := getattr(study, key) or ()) > 1}
     if several:
         choices = ", and ".join(f"one {flag} of {', '.join(map(str, values))}" for flag, values in several.items())
         raise InputError(f"train makes one model, and this study has several cells. Give {choices}")

@@ -30,6 +30,8 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
         method=planned.name,
         variant=planned.variant,
         privacy=facts.level,
+        trust=facts.privacy.trust,
+        correlated_noise=facts.privacy.correlates_noise,
         target_epsilon=planned.target_epsilon,
         epsilon_for=facts.privacy.unit if planned.person_target is None else "person",
         control=planned.ablation,

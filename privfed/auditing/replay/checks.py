@@ -97,15 +97,21 @@ def brief_audit(cell: PlannedCell, dataset: Dataset) -> reports.Audit:
 def method_statement(cell: PlannedCell, dataset: Dataset) -> Statement:
     """A cell's guarantee in words, with what its audit assumes and can't see."""
     variant = "" if cell.variant == "sound" else f" ({cell.variant})"
+    privacy = cell.facts.privacy
+    form = "" if privacy.is_usual else f" with {privacy.form}"
+    is_secret = privacy.unit == "client" and privacy.is_usual
     assumptions = [
         "The feature schema, the class list, the number of clients and their nominal sizes are public.",
         "The public split needs no protection, and everything that leaves a party goes through the channel.",
-        *(["Who was sampled in a round stays secret."] if cell.facts.level == "client" else []),
+        *(["Who was sampled in a round stays secret."] if is_secret else []),
+        *(["The secure sum is simulated, with no cryptography."] if privacy.trust == "aggregation" else []),
         *cell.notes,
         *dataset.notes,
     ]
     limits = ["Faults that only other settings, models or data bring out.", UNSEEN]
-    subject = f"{cell.name}{variant} at {cell.facts.level} level, on {dataset.name} with {cell.facts.clients} clients"
+    subject = (
+        f"{cell.name}{variant} at {cell.facts.level} level{form}, on {dataset.name} with {cell.facts.clients} clients"
+    )
     return Statement(subject, cell.statement, assumptions, limits, planned_risk(cell.plans, cell.guarantee))
 
 

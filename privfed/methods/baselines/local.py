@@ -17,6 +17,7 @@ class Local(SgdMethod):
 
     levels: ClassVar[Levels] = ("none", "record")
     sends = "nothing"
+    not_summed = "it sends nothing"
     averages_clients = False
 
     def default_schedule(self) -> dict[str, Any]:

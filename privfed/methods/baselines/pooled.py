@@ -23,6 +23,7 @@ class Pooled(SgdMethod):
     Settings = PooledSettings
     settings: PooledSettings
     levels: ClassVar[Levels] = ("none", "record")
+    not_summed = "its curator holds all records"
     sends = "raw records"
     plain_batch = 5 * defaults.CLIENT_BATCH
 

@@ -26,6 +26,7 @@ class Scaffold(FedAvg):
 
     levels: ClassVar[Levels] = ("none", "record")
     sends = "weights, updates, control variates"
+    not_summed = "a client's control variate comes from its own step, which the pooled noise does not protect"
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
         sizes = super().default_step_sizes(values)
@@ -54,8 +55,8 @@ class Scaffold(FedAvg):
         start = cohort.broadcast("weights", ModelWeights(weights))
         shared = cohort.broadcast("control", Opaque(variate))
         drift = shared - own
-        update = cohort.upload(UPDATE, cohort.update(start, self.sgd, lambda _: drift))
-        return update, cohort.upload("control change", Gradient(-shared - update / self._path_length, start))
+        update = cohort.hand_over(UPDATE, cohort.update(start, self.sgd, lambda _: drift))
+        return update, cohort.hand_over("control change", Gradient(-shared - update / self._path_length, start))
 
     def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         share = cohort_size(self.facts.clients, self.settings.participation) / self.facts.clients
@@ -66,6 +67,7 @@ class ClientScaffold(Scaffold):
     """SCAFFOLD at client level. Both parts are clipped as one: with noise on the update alone, c would publish it."""
 
     levels = ("client",)
+    not_summed = ""
 
     def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         joined = torch.cat([update, self._path_length * change], dim=1)

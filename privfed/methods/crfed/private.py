@@ -131,8 +131,8 @@ class ClientCrFed(CrFed):
     ) -> tuple[Tensor, Tensor]:
         """The noisy mean of the updates, and those of the four statistics, [4, federations]."""
         cohort, clip = clients.cohort, self.settings.clip
-        update = cohort.upload(UPDATE, clients.update(self.sgd, factors, targets))
-        bounded = cohort.upload(STATISTICS, Opaque(torch.cat([means, means[:, :1] ** 2], 1)))
+        update = cohort.hand_over(UPDATE, clients.update(self.sgd, factors, targets))
+        bounded = cohort.hand_over(STATISTICS, Opaque(torch.cat([means, means[:, :1] ** 2], 1)))
         joined = torch.cat([clip_rows(update, clip), _KAPPA * clip * bounded], 1)
         released = cohort.noisy_mean(UPDATE, joined, clip * math.sqrt(1 + 4 * _KAPPA**2))
         return released[:, :-4], (released[:, -4:] / (_KAPPA * clip)).clamp(-1, 1).T

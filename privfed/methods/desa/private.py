@@ -134,7 +134,7 @@ class ClientDesa(Desa):
 
     def teachers(self, federation: Federation, graph: Graph, cohort: Cohort, own: Logits) -> tuple[Cohort, Tensor]:
         """Centring each row saves norm, and leaves the softmax as it was. `logit_clip` bounds their typical size."""
-        logits, everyone = cohort.upload(LOGITS, own), federation.everyone()
+        logits, everyone = cohort.hand_over(LOGITS, own), federation.everyone()
         clip = self.settings.logit_clip * math.sqrt(logits.shape[1:].numel())
         released = cohort.noisy_mean(LOGITS, logits - logits.mean(2, keepdim=True), clip)
         return everyone, everyone.broadcast(LOGITS, Logits(released))
@@ -143,11 +143,11 @@ class ClientDesa(Desa):
         """One release. `anchor_clip` is in units of the length of one class's records, if their values are about ±1."""
         classes, length = self.facts.classes, math.sqrt(sets.shape[2:].numel())
         clip = self.settings.anchor_clip * length
-        cohort.upload(SYNTHETIC_SET, SyntheticSet(sets.flatten(1, 2)))
+        cohort.hand_over(SYNTHETIC_SET, SyntheticSet(sets.flatten(1, 2)))
         if self.settings.anchor_weights == "uniform":
             return cohort.noisy_mean(ANCHORS, sets, clip * math.sqrt(classes))
         shares = (cohort.data.class_counts / cohort.data.counts.clamp(min=1)[:, None]).to(sets.dtype)
-        cohort.upload("class count shares", ClassCounts(shares))
+        cohort.hand_over("class count shares", ClassCounts(shares))
         rows = torch.cat([sets.flatten(2), sets.new_full((*shares.shape, 1), _SHARE_SCALE * length)], 2)
         released = cohort.noisy_mean(ANCHORS, shares[..., None] * rows, clip)
         noisy_shares = (released[..., -1:] / (_SHARE_SCALE * length)).clamp(min=0.25 / classes)

@@ -113,7 +113,7 @@ class ClientFedDistr(_WithDiffusion):
         inversion = Inversion(federation, cohort, backbone, settings, fixed_slots=True)
         held = inversion.counts().clamp(max=1)[..., None]
         offsets = within_norm((inversion.prompts() - backbone.start) / norm, 1) * held
-        cohort.upload(PROMPTS, Prompts(offsets, counts=held[..., 0]))
+        cohort.hand_over(PROMPTS, Prompts(offsets, counts=held[..., 0]))
         totals = self.facts.clients * cohort.noisy_mean(PROMPTS, torch.cat([offsets, held], 2), settings.clip)
         presence, least = totals[..., -1:], 3 * settings.clip * float(federation.noise_multipliers(PROMPTS)[0])
         prompts = backbone.start + norm * totals[..., :-1] / presence.clamp(min=1e-9)

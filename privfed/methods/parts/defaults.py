@@ -13,6 +13,9 @@ from privfed.engine.facts import PublicFacts
 CLIENT_BATCH = 32
 _CLIENTS_A_ROUND = 60
 _LARGEST_PLAIN_RATE = 0.5
+_LONGEST_SEPARATION = 20
+_FEWEST_IN_A_TURN = 10
+_TURNS = 10
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,22 @@ def private_effort(facts: PublicFacts) -> Effort:
     return Effort(40, max(2, round(10 / rate / 40)), rate)
 
 
+def suited_to_trust(facts: PublicFacts, usual: dict[str, Any]) -> dict[str, Any]:
+    """Changes to the `usual` schedule: one step for each sum, or many small rounds for correlated noise."""
+    if facts.privacy.pools_steps:
+        rounds = usual["rounds"] * usual["local_steps"]
+        return {"rounds": rounds, "local_steps": 1, "participation": 1.0, "averaged_share": 0.25}
+    if facts.privacy.correlates_noise:
+        separation = max(1, min(_LONGEST_SEPARATION, facts.clients // _FEWEST_IN_A_TURN))
+        return {"rounds": max(usual["rounds"], _TURNS * separation), "participation": 1 / separation}
+    return {}
+
+
+def noise_factor(facts: PublicFacts, values: dict[str, Any]) -> float:
+    """How much noise the model gathers, over what it would under the usual trust."""
+    return facts.privacy.noise_factor(facts.clients, values["participation"], values["rounds"])
+
+
 def plain_learning_rate(facts: PublicFacts) -> float:
     """Half the rate at which gradient descent would diverge at the start."""
     return tidy(1 / max(facts.curvature, 1 / _LARGEST_PLAIN_RATE))
@@ -62,7 +81,7 @@ def server_step_sizes(facts: PublicFacts, values: dict[str, Any]) -> dict[str, f
     """The server's learning rate, where its mean is noisy."""
     if facts.level != "client":
         return {}
-    step = noisy_step(facts, facts.clients, values["rounds"], longest=0.75)
+    step = noisy_step(facts, facts.clients / noise_factor(facts, values), values["rounds"], longest=0.75)
     return {"server_learning_rate": tidy(step / values["clip"])}
 
 

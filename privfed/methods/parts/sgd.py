@@ -90,13 +90,15 @@ class SgdMethod(Method):
         else:
             effort = defaults.plain_effort(self.facts, fmean(self.trainer_sizes), self.plain_batch)
         clip = 0.25 if self.noise_level == "client" else 1.0
-        return {**asdict(effort), "clip": clip, "participation": defaults.participation(len(self.trainer_sizes))}
+        values = {**asdict(effort), "clip": clip, "participation": defaults.participation(len(self.trainer_sizes))}
+        suited = defaults.suited_to_trust(self.facts, values)
+        return values | {key: value for key, value in suited.items() if key in self.Settings.model_fields}
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
         """The default learning rate, given the other `values`."""
         if self.noise_level != "record":
             return {"learning_rate": defaults.plain_learning_rate(self.facts)}
         averaged = len(self.trainer_sizes) if self.averages_clients else 1
-        records = fmean(self.trainer_sizes) * math.sqrt(averaged)
+        records = fmean(self.trainer_sizes) * math.sqrt(averaged) / defaults.noise_factor(self.facts, values)
         step = defaults.noisy_step(self.facts, records, values["rounds"] * values["local_steps"], longest=3.0)
         return {"learning_rate": defaults.tidy(step / values["clip"])}

@@ -90,6 +90,7 @@ class AggregatorTrains(Method):
 
     levels: ClassVar[Levels] = ("client",)
     pool_type: ClassVar[type[Pool]] = NoisyPool
+    not_summed = "its aggregator trains on each client's synthetic set"
 
     def check(self) -> None:
         super().check()

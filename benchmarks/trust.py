@@ -1,0 +1,38 @@
+"""Accuracy under each kind of trust, with default settings on digits, and a round's time against the usual kind's."""
+
+import argparse
+from statistics import fmean
+from typing import Any
+
+import privfed
+
+RECORD = {"privacy": "record", "clients": 20, "epsilons": 1}
+CLIENT = {"privacy": "client", "clients": 400, "epsilons": 3}
+CASES: list[tuple[dict[str, Any], list[dict[str, Any]]]] = [
+    (RECORD, [{"trust": "nobody"}, {"trust": "aggregation"}, {"trust": "server"}]),
+    (CLIENT, [{"trust": "server"}, {"correlated_noise": True}, {"trust": "aggregation"}, {"trust": "nobody"}]),
+]
+
+
+def trained(repeats: int, **fields: Any) -> list[Any]:
+    study = privfed.Study(methods="fedavg", attacks="none", audit=False, references=False, repeats=repeats, **fields)
+    return privfed.run(study, workers=1).cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
+    print("| level | form | accuracy | rounds | time, over the usual form's at these settings |\n|---|---|---|---|---|")
+    for common, forms in CASES:
+        for form in forms:
+            cells = trained(repeats, **common, **form)
+            alike = {key: cells[0].settings[key] for key in ("rounds", "local_steps", "participation")}
+            usual = trained(repeats, **common, settings=alike)
+            ratio = min(cell.seconds for cell in cells) / min(cell.seconds for cell in usual)
+            accuracy, name = fmean(cell.accuracy for cell in cells), form.get("trust", "correlated noise")
+            print(f"| {common['privacy']} | {name} | {accuracy:.3f} | {alike['rounds']} | ×{ratio:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
