@@ -22,8 +22,8 @@ _COVERED_IN_WORDS: dict[Covered, str] = {
 }
 _UNIT_IN_WORDS: dict[Unit, str] = {"record": "any one record{}", "client": "any one client, with all its records{},"}
 _CHANGE_IN_WORDS: dict[Neighbours | None, str] = {
-    "zero-out": "setting to zero the part of",
-    "replace-one": "putting any other in place of",
+    "zero-out": "zeroing the vectors of",
+    "replace-one": "replacing",
 }
 # PLD takes up to a second for each distinct plan.
 _MOST_PLANS_FOR_PLD = 16

@@ -284,6 +284,11 @@ class Cell(Part):
         """Where the cell stands on an axis of ε."""
         return math.inf if self.target_epsilon is None else self.target_epsilon
 
+    @property
+    def has_usual_trust(self) -> bool:
+        """Whether it trusts whom its level does by default, as early results all do."""
+        return self.trust in (None, {"record": "nobody", "client": "server"}.get(self.privacy))
+
     def value(self, metric: str) -> float | None:
         """Any of `reports.metrics.METRICS`, or None if it was not computed."""
         return {"accuracy": self.accuracy, "balanced_accuracy": self.balanced_accuracy, **self.metrics}.get(metric)

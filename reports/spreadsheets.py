@@ -45,7 +45,9 @@ def cell_rows(results: Results) -> list[Row]:
 
 def _keyed(results: Results) -> list[tuple[Row, Cell]]:
     cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
-    return [({"role": role, **_pick(cell, _KEY[1:]), "method_control": cell.control}, cell) for role, cell in cells]
+    is_usual = all(cell.has_usual_trust and not cell.correlated_noise for cell in results.cells)
+    fields = _KEY[1:] if is_usual else (*_KEY[1:], "trust", "correlated_noise")
+    return [({"role": role, **_pick(cell, fields), "method_control": cell.control}, cell) for role, cell in cells]
 
 
 def _pick(source: object, fields: tuple[str, ...]) -> Row:

@@ -14,8 +14,8 @@ from reports.results import AttackResult, Cell, Curve, Data, Level, Results
 
 LOCAL, PUBLIC = "local", "public"
 OBSERVERS = ("final-model", "participant", "server")
-# The fields of a cell that set one method's series apart, each with the value that a name leaves unsaid.
-_AXES: dict[str, object] = {"variant": "sound"}
+# The fields of a cell that set one method's series apart.
+_AXES = ("variant", "trust", "correlated_noise")
 _MOST_EPSILONS = 4
 
 
@@ -340,17 +340,20 @@ def sections(results: Results) -> list[Section]:
         if cells := [cell for cell in asked if cell.privacy == level and id(cell) not in shown]:
             peers = [cell for cell in plain if cell.clients == cells[0].clients]
             series: list[Series] = []
+            has_other_trust = not all(cell.has_usual_trust for cell in cells)
             for own in _grouped(cells, "method", *_AXES):
                 hue = methods.index(own[0].method)
-                series.append(_series(own, peers, hue, sum(other.hue == hue for other in series), data))
+                series.append(
+                    _series(own, peers, hue, sum(other.hue == hue for other in series), data, has_other_trust)
+                )
             local, public = (_point((c for c in peers if c.method == name), data) for name in (LOCAL, PUBLIC))
             found.append(Section(level, cells[0].clients, data, series, local, public))
     return found
 
 
-def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Data) -> Series:
+def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Data, names_trust: bool) -> Series:
     method = cells[0].method
-    marks = [str(value) for axis, usual in _AXES.items() if (value := getattr(cells[0], axis)) not in (usual, None)]
+    marks = _marks(cells[0], names_trust)
     private = sorted((cell for cell in cells if cell.privacy != "none"), key=lambda cell: cell.epsilon)
     plain = [cell for cell in peers if cell.method == method]
     return Series(
@@ -361,6 +364,16 @@ def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Dat
         plain=_point((cell for cell in plain if not cell.control), data),
         ablations=[Point(own, data) for own in _grouped(plain, "control") if own[0].control],
     )
+
+
+def _marks(cell: Cell, names_trust: bool) -> list[str]:
+    """What a series' name says besides its method. The usual choices go unsaid."""
+    marks = [] if cell.variant == "sound" else [cell.variant]
+    if names_trust:
+        marks.append(f"trust {cell.trust}")
+    if cell.correlated_noise:
+        marks.append("correlated")
+    return marks
 
 
 def _grouped(cells: Iterable[Cell], *fields: str) -> list[list[Cell]]:

@@ -45,9 +45,9 @@ def guarantee_of(
         return guarantee
     shares = [stage.process for stage in plans[0].stages if isinstance(stage.process, Share)]
     fewest, most = min(shares, key=lambda share: share.clients), max(share.clients for share in shares)
-    honest = f"{fewest.honest:,} client(s) whose shares of each sum stay secret"
+    honest = f"{fewest.honest:,} client(s) in each sum"
     collusion = [(count, _against(count, plans[0], delta)) for count in sorted({0, 1, fewest.colluders, most - 1})]
-    return replace(guarantee, trusted=("secure sum", honest, "server's roster"), collusion=tuple(collusion))
+    return replace(guarantee, trusted=("secure sum", "list of clients", honest), collusion=tuple(collusion))
 
 
 def _against(colluders: int, plan: Plan, delta: float) -> float:

@@ -13,9 +13,9 @@ from privfed.engine.facts import PublicFacts
 CLIENT_BATCH = 32
 _CLIENTS_A_ROUND = 60
 _LARGEST_PLAIN_RATE = 0.5
-_LONGEST_SEPARATION = 20
+_LONGEST_SEPARATION = 10
 _FEWEST_IN_A_TURN = 10
-_TURNS = 10
+_TURNS = 20
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,17 @@ def suited_to_trust(facts: PublicFacts, usual: dict[str, Any]) -> dict[str, Any]
         return {"rounds": rounds, "local_steps": 1, "participation": 1.0, "averaged_share": 0.25}
     if facts.privacy.correlates_noise:
         separation = max(1, min(_LONGEST_SEPARATION, facts.clients // _FEWEST_IN_A_TURN))
-        return {"rounds": max(usual["rounds"], _TURNS * separation), "participation": 1 / separation}
+        rounds, steps = max(usual["rounds"], _TURNS * separation), math.ceil(usual["local_steps"] / 3)
+        return {"rounds": rounds, "local_steps": steps, "participation": 1 / separation, "averaged_share": 0.25}
     return {}
 
 
 def noise_factor(facts: PublicFacts, values: dict[str, Any]) -> float:
-    """How much noise the model gathers, over what it would under the usual trust."""
-    return facts.privacy.noise_factor(facts.clients, values["participation"], values["rounds"])
+    """How much noise the model gathers, over what it would under the usual trust. Averaging cancels some."""
+    privacy = facts.privacy
+    cancelled = 2 if privacy.correlates_noise else 1.4 if privacy.pools_steps else 1
+    factor = privacy.noise_factor(facts.clients, values["participation"], values["rounds"])
+    return factor / cancelled if values.get("averaged_share") else factor
 
 
 def plain_learning_rate(facts: PublicFacts) -> float:
