@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from attacks import audit, inversion, membership
+    from attacks import audit, inference, inversion, membership
 
-__all__ = ["audit", "inversion", "membership"]
+__all__ = ["audit", "inference", "inversion", "membership"]
 
 
 def __getattr__(name: str) -> Any:

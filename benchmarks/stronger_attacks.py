@@ -31,7 +31,22 @@ def spear(adult: dict[str, Any]) -> None:
         show("Adult", attacks="spear", **adult, **WITH_DP)
 
 
-PARTS: dict[str, Callable[[dict[str, Any]], None]] = {"tableak": tableak, "spear": spear}
+def source(adult: dict[str, Any]) -> None:
+    show("digits", attacks="source", **WITH_DP)
+    show("digits, Dirichlet(0.5) clients", attacks="source", partition="dirichlet", **WITH_DP)
+    if adult:
+        show("3,000 Adult rows", attacks="source", private_rows=3000, **adult, **WITH_DP)
+
+
+def attribute(adult: dict[str, Any]) -> None:
+    for column in ("marital-status", "occupation") if adult else ():
+        named = {"attacks": "attribute", "attack_settings": {"attribute": {"column": column}}}
+        show(f"3,000 Adult rows, {column}", private_rows=3000, **named, **adult, **WITH_DP)
+
+
+PARTS: dict[str, Callable[[dict[str, Any]], None]] = {
+    part.__name__: part for part in (tableak, spear, source, attribute)
+}
 
 
 def main() -> None:

@@ -19,6 +19,9 @@ Epsilon = Annotated[
 ]
 Interval = tuple[float, float]
 Level = Literal["none", "record", "client"]
+Family = Literal[
+    "membership", "client-membership", "reconstruction", "extraction", "labels", "classes", "source", "attribute"
+]
 
 
 class Part(BaseModel):
@@ -86,13 +89,13 @@ class AttackResult(Part):
 
     `control` says whether the same attack worked without DP. Where it did not, a poor result shows nothing.
     `succeeded` is set where it clearly beat a guess, and `violation` where it clearly beat the guarantee's ceiling.
+    A guess at a hidden value leaks by `member_accuracy` less `non_member_accuracy`, with a 95% `gap_margin`.
+    `prior_accuracy` is that without the model, and holds for both, since they are the same records.
     """
 
     name: str
     observer: str
-    family: Literal["membership", "client-membership", "reconstruction", "extraction", "labels", "classes"] = (
-        "membership"
-    )
+    family: Family = "membership"
     covered: bool = False
     control: Literal["passed", "failed"] | None = None
     inconclusive: bool = False
@@ -126,6 +129,12 @@ class AttackResult(Part):
     presence_auc: float | None = None
     share_error: float | None = None
     share_error_of_guess: float | None = None
+
+    member_accuracy: float | None = None
+    non_member_accuracy: float | None = None
+    prior_accuracy: float | None = None
+    gap_margin: float | None = None
+    accuracy_ceiling: float | None = None
 
 
 class SkippedAttack(Part):

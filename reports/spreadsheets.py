@@ -20,6 +20,7 @@ _UTILITY = (
 )
 _ATTACK = ("name", "observer", "family", "covered", "control", "inconclusive", "violation", "auc", "auc_ceiling")
 _INVERSION = ("psnr", "columns_recovered", "label_accuracy", "exact_share", "presence_auc", "share_error")
+_HIDDEN_VALUE = ("member_accuracy", "non_member_accuracy", "prior_accuracy", "gap_margin", "accuracy_ceiling")
 _BOUND = ("caught_at_1_percent", "advantage", "auc", "mu")
 Row = dict[str, Any]
 
@@ -91,7 +92,7 @@ def _attack_row(attack: AttackResult) -> Row:
         row[f"{name}_low"], row[f"{name}_high"] = rate.interval or (None, None)
     guesses = {"psnr_class_mean": attack.class_mean, "psnr_nearest_public": attack.nearest_public}
     row |= _pick(attack, _INVERSION) | {name: guess and guess.psnr for name, guess in guesses.items()}
-    return row | _pick(attack, ("message", "succeeded"))
+    return row | _pick(attack, ("message", "succeeded", *_HIDDEN_VALUE))
 
 
 def _client_rows(cell: Cell) -> Iterator[Row]:

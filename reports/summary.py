@@ -49,9 +49,11 @@ class AttackSummary:
 
     @property
     def succeeded(self) -> bool:
-        """Whether it clearly beat a guess: in half of its runs, or for an AUC, by as much as a control must."""
+        """Whether it clearly beat a guess: in half of its runs, or for an AUC or a gap, as a control must."""
         if (area := self.auc) and (band := self.first.chance_band):
             return area.mean - 0.5 > 2 * (band[1] - 0.5)
+        if margin := self.mean("gap_margin"):
+            return (self.mean("member_accuracy") or 0) - (self.mean("non_member_accuracy") or 0) > 2 * margin
         return 2 * sum(run.succeeded for run in self.runs) >= len(self.runs)
 
     @property

@@ -12,6 +12,7 @@ _LOOKS_IDENTICAL = 40
 NOT_COMPUTED = "not computed"
 LEVELS = {"record": "Protecting each record", "client": "Protecting each client", "none": "Without DP"}
 OBSERVERS = {"final-model": "the final model", "participant": "a participant's view", "server": "the server's view"}
+HIDDEN_VALUES = {"source": "Tell which client holds a record", "attribute": "Tell a hidden column's value"}
 ATTACKS = {
     "loss": "loss threshold",
     "lira": "LiRA",
@@ -36,6 +37,8 @@ ATTACKS = {
     "batch": "batch inversion",
     "tableak": "TabLeak",
     "spear": "SPEAR",
+    "source": "source inference",
+    "attribute": "attribute inference",
     "multi-step": "inversion of several steps",
     "warm-up-study": "warm-up inversion, study record",
     "warm-up-quiz": "warm-up inversion, quiz record",
@@ -195,6 +198,12 @@ def outcome(attack: AttackSummary) -> str:
         presence = "" if (auc := attack.mean("presence_auc")) is None else f"; presence AUC {auc:.2f}"
         errors = (percent(attack.mean(field)) for field in ("share_error", "share_error_of_guess"))
         return "shares off by {}; a guess is off by {}".format(*errors) + presence
+    if (doubt := attack.mean("gap_margin")) is not None:
+        sides = (percent(attack.mean(field)) for field in ("member_accuracy", "non_member_accuracy"))
+        ceiling = "" if (most := attack.mean("accuracy_ceiling")) is None else f"; the ceiling is {percent(most)}"
+        prior = "" if (own := attack.mean("prior_accuracy")) is None else f"; {percent(own)} of both without the model"
+        gap_margin = f" (gap ±{100 * doubt:.1f})"
+        return "right for {} of members and {} of non-members".format(*sides) + gap_margin + prior + ceiling
     if attack.recovery is None:
         return "not scored"
     exact = f", {percent(share)} exact" if (share := attack.mean("exact_share")) else ""

@@ -195,6 +195,12 @@ class TableEncoding:
         low, high = np.array([pair for column in self.columns for pair in column.bounds], dtype=np.float32).T
         return low, high
 
+    @property
+    def one_hot(self) -> dict[str, tuple[int, int]]:
+        """For each column of categories, its first input and the one after its last."""
+        ends = zip(self.columns, np.cumsum([column.width for column in self.columns]).tolist(), strict=True)
+        return {column.name: (end - column.width, end) for column, end in ends if isinstance(column, CategoryEncoding)}
+
     def encode(self, columns: list[Column], rows: int) -> np.ndarray:
         x = np.zeros((rows, self.width), dtype=np.float32)
         for encoding, column, out in zip(self.columns, columns, self._split(x), strict=True):

@@ -79,7 +79,8 @@ def run(
     dataset = dataset if study.shows_records else without_private_names(dataset, study)
     bundles = bundles_of([study.model, *study.methods, *study.attacks])
     with one_thread(), pinned(bundles), ExitStack() as stack:
-        chosen_attacks(study.attacks, study.attack_settings, study.shadows)
+        for kind, settings in chosen_attacks(study.attacks, study.attack_settings, study.shadows).items():
+            kind.game.check(settings, dataset)
         planned = plan_cells(
             study, dataset, study.references, attacks=study.attacks, attacked_repeats=study.attacked_repeats
         )

@@ -151,6 +151,9 @@ class Game(ABC):
         """How many shadow federations an attack in this game needs."""
         return 0
 
+    def check(self, settings: Any, dataset: Dataset) -> None:  # noqa: B027
+        """Before any training, raise InputError if an attack with these settings can't be played on this data."""
+
     def parts(self, match: Match) -> list[tuple[Any, float]]:
         """The pieces that workers can play apart, each with its rough time in trainings."""
         return [(None, 2)]

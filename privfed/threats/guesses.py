@@ -1,4 +1,4 @@
-"""What an attack's `finish` returns in the games that rebuild records, labels and classes."""
+"""What an attack's `finish` returns in the games that rebuild records, labels, classes and hidden values."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,18 @@ class GuessedClasses:
     evidence: Tensor
     clients: np.ndarray
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class GuessedValues:
+    """What is hidden about each record that was asked about, as whole numbers, `values` [records].
+
+    `prior` are the guesses that public records alone give, if the attack makes any.
+    """
+
+    values: np.ndarray
+    note: str | None = None
+    prior: np.ndarray | None = None
 
 
 class AttackError(RuntimeError):

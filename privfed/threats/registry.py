@@ -1,4 +1,4 @@
-"""Attacks by name: every one that is defined in membership/ or reconstruction/, and a user's FILE.py:CLASS."""
+"""Attacks by name: every one in membership/, reconstruction/ or inference/, and a user's FILE.py:CLASS."""
 
 import inspect
 import pkgutil
@@ -12,7 +12,7 @@ from privfed.engine.messages import Payload
 from privfed.errors import InputError, unknown
 from privfed.files import explain
 from privfed.methods.base import Settings
-from privfed.threats import membership, reconstruction
+from privfed.threats import inference, membership, reconstruction
 from privfed.threats.attack import Attack, Game
 from privfed.user_code import is_reference, load_object
 
@@ -29,7 +29,7 @@ def _is_attack(found: object) -> bool:
 
 
 def _built_in() -> Iterator[type[Attack]]:
-    for package in (membership, reconstruction):
+    for package in (membership, reconstruction, inference):
         for entry in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for key, found in vars(import_module(entry.name)).items():
                 if _is_attack(found) and found.__module__ == entry.name and not key.startswith("_"):

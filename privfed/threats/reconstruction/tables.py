@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from attacks import inversion
-from privfed.data.encoding import CategoryEncoding, TableEncoding
+from privfed.data.encoding import TableEncoding
 from privfed.devices import offloaded
 from privfed.methods.base import Count, Settings
 from privfed.threats.attack import NotApplicableError
@@ -36,10 +35,8 @@ class TabLeak(OnFirstUpdate):
         if not isinstance(view.encoding, TableEncoding):
             raise NotApplicableError("The data is not a table. `batch` inverts other records.")
         assert view.labels is not None
-        update, layout = (
-            self.update(),
-            inversion.RowLayout(_one_hot(view.encoding), *view.bounds, view.public.x.mean(0)),
-        )
+        update = self.update()
+        layout = inversion.RowLayout(tuple(view.encoding.one_hot.values()), *view.bounds, view.public.x.mean(0))
         bases, shape = update.start(), (view.federations, restarts, view.records, view.encoding.width)
         noise = torch.from_numpy(view.streams.public("inversion").random(shape, dtype=np.float32))
         found, module = [], copy.deepcopy(network.module)
@@ -54,11 +51,6 @@ class TabLeak(OnFirstUpdate):
         note = f"{view.records} rows, with their true labels"
         note += "; the objective turned NaN" * any(own.met_nan.any() for own in found)
         return GuessedRecords(torch.cat([own.inputs for own in found]), note=note)
-
-
-def _one_hot(encoding: TableEncoding) -> tuple[tuple[int, int], ...]:
-    ends = zip(encoding.columns, accumulate(column.width for column in encoding.columns), strict=True)
-    return tuple((end - column.width, end) for column, end in ends if isinstance(column, CategoryEncoding))
 
 
 def _inverted(

@@ -1,0 +1,1 @@
+"""Attacks that infer something hidden about a known record."""
