@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from privfed.models.networks.kernels import Geometry
 from privfed.models.networks.layers import Pass
+from privfed.models.networks.randomness import DRAWN_APART
 
 
 class _OnStack(torch.autograd.Function):
@@ -153,10 +154,12 @@ class FitForStacks(TorchFunctionMode):
 
     `view` may copy, since a stack is laid out otherwise than the module's author expects. Under `vmap`, torch's
     embedding heeds `padding_idx` in the first lane alone, and its weight norm loops over lanes. Off the CPU, a group
-    norm needs no kernel of its own.
+    norm needs no kernel of its own. Random functions draw for each record apart.
     """
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in DRAWN_APART and (result := DRAWN_APART[function](*args, **(kwargs or {}))) is not None:
+            return result
         if function is Tensor.view and not kwargs and not isinstance(args[-1], torch.dtype):
             function = Tensor.reshape
         elif function is Tensor.view_as:
