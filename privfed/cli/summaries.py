@@ -87,10 +87,15 @@ def _table(section: Section, most: int) -> list[str]:
 
 
 def _faults(results: Results) -> list[str]:
-    """The cause of the first failure, and the first finding of an audit."""
-    checks = ((cell.method, check) for cell in results.cells if cell.audit for check in cell.audit.checks)
+    """The cause of the first failure, and an audit's first finding or else its first reason to be inconclusive."""
+    checks = [(cell.method, check) for cell in results.cells if cell.audit for check in cell.audit.checks]
     refuted = [f"{name} is refuted: {check.findings[0].text}" for name, check in checks if check.findings]
-    return [*findings.unfinished(results)[: bool(results.failed)], *refuted[:1]]
+    doubtful = [
+        f"The {check.name} check of {name} is inconclusive: {(*check.doubts, check.summary)[0]}"
+        for name, check in checks
+        if check.verdict == "inconclusive"
+    ]
+    return [*findings.unfinished(results)[: bool(results.failed)], *(refuted or doubtful)[:1]]
 
 
 def _remarks(results: Results, names_attacks: bool) -> Iterator[str]:

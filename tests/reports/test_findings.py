@@ -212,3 +212,12 @@ def test_rows_that_were_cut_from_the_users_data_are_said_to_be_unprotected(given
     results = study()
     results.study |= given
     assert findings.unprotected(results) == said
+
+
+def test_the_terminal_gives_the_first_reason_why_an_audit_is_inconclusive(capsys):
+    doubtful = audit("inconclusive")
+    doubtful.checks[0].doubts = ["A NaN record broke the model.", "Too few steps."]
+    print_study(study([cell(audit=doubtful)]), names_attacks=False)
+    said = "".join(capsys.readouterr())
+    assert "! The accounting check of fedavg is inconclusive: A NaN record broke the model.\n" in said
+    assert "Too few" not in said
