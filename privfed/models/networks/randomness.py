@@ -39,7 +39,7 @@ def _dot_product_attention(
 
 def _multi_head_attention(*args: Any, need_weights: bool = True, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
     """When it is asked for its weights, torch applies plain dropout to them."""
-    output, weights = functional.multi_head_attention_forward(*args, need_weights=True, **kwargs)
+    output, weights = functional.multi_head_attention_forward(*args, **kwargs | {"need_weights": True})
     return output, weights if need_weights else None
 
 
