@@ -28,6 +28,7 @@ _WEIGHTS_ON_A_DEVICE = 2**27  # more would be no faster
 COPIES_OF_THE_WEIGHTS = 32
 _TRIAL_ROUNDS = 4
 _MANY_LANES = 2000
+_WEIGHTS_OF_A_DEEP_MODEL = 2_000_000  # outside its largest tensor, which may be large for the input's sake alone
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,8 @@ def largest_curvature(network: Network, x: Tensor, y: Tensor) -> float:
             return network.gradient_sum(weights[None], x, y, factors)[0]
 
     direction, step = gradient(network.initial_weights), 0.05
-    for _ in range(12):
+    is_deep = network.size - max(shape.numel() for shape in network.shapes.values()) > _WEIGHTS_OF_A_DEEP_MODEL
+    for _ in range(4 if is_deep else 12):  # its gradients are dear, and four steps come within a tenth
         shift = step * nn.functional.normalize(direction, dim=0)
         direction = (gradient(network.initial_weights + shift) - gradient(network.initial_weights - shift)) / (2 * step)
     return float(direction.norm())

@@ -1,17 +1,23 @@
-"""How long a study will take, from its jobs' weights and a few timed rounds of FedAvg."""
+"""How long a study will take, from its jobs' weights and a few timed rounds of FedAvg, or part of a step."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
 
+import numpy as np
+
 from privfed.data.dataset import Dataset
-from privfed.engine.holdings import Holding, Intervention
+from privfed.engine.holdings import Holding, Intervention, Records
+from privfed.engine.recipe import Recipe
+from privfed.engine.schedule import LocalSGD, cohort_size
 from privfed.engine.simulation import run_stack
 from privfed.execution.jobs import Failure, Job, Setting, run_job
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.experiment.planning import replanned
+from privfed.models.building import seeded_torch
 from privfed.study.study import Study
 
 Waiting = Sequence[tuple[PlannedCell, Job]]
@@ -19,6 +25,7 @@ WEIGHT_OF_A_TRAINING = 2
 _LEAST_WEIGHT = 80
 _LEAST_WEIGHT_TIMES_SIZE = 2e8
 _SECONDS_OF_A_TRIAL = 0.15
+_SECONDS_OF_A_LONG_ROUND = 1
 _LONG_SECONDS = 30
 _LOG = logging.getLogger("privfed")
 
@@ -48,6 +55,9 @@ def _training_seconds(study: Study, cell: PlannedCell, dataset: Dataset) -> floa
     """The time of FedAvg in this cell's place. A run of one round is timed apart, since it holds the setting up."""
     cell = replanned(study, replace(cell, method="fedavg", variant="sound", ablation=None), {})
     recipe, records, rounds = cell.recipe(), records_of(dataset), cell.settings["rounds"]
+    is_heavy = recipe.network.limits.lanes == 1
+    if is_heavy and (seconds := _round_seconds_by_a_block(recipe, records)) > _SECONDS_OF_A_LONG_ROUND:
+        return rounds * seconds
     holding = Holding(dataset.splits.private, cell.partition.owners, cell.secrets("timing"))
 
     def timed(count: int) -> float:
@@ -58,9 +68,35 @@ def _training_seconds(study: Study, cell: PlannedCell, dataset: Dataset) -> floa
 
     timed(1)  # the first run also loads code
     first = timed(1)
+    if rounds == 1:
+        return first
     count = min(rounds, 2 + round(_SECONDS_OF_A_TRIAL / first))
     further = max(timed(count) - first, first / 2)
-    return first + further * (rounds - 1) / max(1, count - 1)
+    return first + further * (rounds - 1) / (count - 1)
+
+
+def _round_seconds_by_a_block(recipe: Recipe, records: Records) -> float:
+    """For a model whose clients train one by one, where a few whole rounds may take longer than the study."""
+    network, facts, schedule = recipe.network, recipe.algorithm.facts, recipe.algorithm.schedule()
+    sgd = next(work for work in schedule.each_round if isinstance(work, LocalSGD))
+    batch = float(np.mean(np.multiply(sgd.sample_rates, facts.sizes)))
+    rows = records.public[np.arange(min(network.limits.units, math.ceil(batch))) % len(records.public)]
+    weights, x, y = network.initial_weights[None], records.x[rows][None], records.y[rows][None]
+    factors = weights.new_ones(y.shape)
+
+    def timed() -> float:
+        started = perf_counter()
+        if facts.level == "record":
+            gradients = network.record_gradients(weights, x, y)
+            total = gradients.weighted_sum(factors / (1 + gradients.norms()))
+        else:
+            total = network.gradient_sum(weights, x, y, factors)
+        total.cpu()  # a GPU may not have finished
+        return perf_counter() - started
+
+    with seeded_torch(0):
+        block = min(timed(), timed())  # the first also loads code
+    return block * max(1, batch / len(rows)) * sgd.steps * cohort_size(facts.clients, schedule.participation)
 
 
 def _in_words(seconds: float) -> str:

@@ -1,5 +1,6 @@
 import math
 from itertools import islice
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -92,3 +93,12 @@ def test_curvature_is_the_hessians_top_eigenvalue():
 
     expected = torch.linalg.eigvalsh(torch.autograd.functional.hessian(loss, network.initial_weights))[-1]
     assert largest_curvature(network, data.x, data.y) == pytest.approx(float(expected), rel=0.1)
+
+
+@pytest.mark.parametrize(("widths", "gradients"), [((2100, 2100, 1000), 9), ((2100, 2100, 8), 25)])
+def test_curvature_takes_fewer_gradients_of_a_model_with_several_large_layers(widths, gradients):
+    sides = (math.prod(SHAPE), *widths, CLASSES)
+    network, data = network_of(nn.Sequential(nn.Flatten(), *map(nn.Linear, sides, sides[1:]))), records(60)
+    with mock.patch.object(network, "gradient_sum", return_value=torch.ones(1, 1)) as gradient_sum:
+        largest_curvature(network, data.x, data.y)
+    assert gradient_sum.call_count == gradients

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import privfed
+from accounting.mechanisms.sampling import BlockLimits
+from privfed.models.networks.dense import DenseNetwork
 from privfed.study import cells, duration, tuning
 
 USUAL = {"methods": "fedavg", "privacy": "none", "attacks": "none", "references": False, "repeats": 2}
@@ -57,3 +59,21 @@ def test_a_short_study_or_a_failed_trial_says_nothing(said, monkeypatch):
     assert "roughly" not in said(repeats=1)
     monkeypatch.setattr(duration, "run_stack", None)
     assert "roughly" not in said()
+
+
+@pytest.mark.parametrize(("privacy", "timed"), [("none", "gradient_sum"), ("record", "record_gradients")])
+def test_a_heavy_model_is_timed_on_a_block_of_records_and_never_a_whole_round(said, monkeypatch, privacy, timed):
+    seen, real = [], getattr(DenseNetwork, timed)
+
+    def a_second_a_record(network, weights, x, *rest):
+        seen.append(x.shape[1])
+        return real(network, weights, x, *rest)
+
+    monkeypatch.setattr(DenseNetwork, timed, a_second_a_record)
+    monkeypatch.setattr(DenseNetwork, "limits", property(lambda _: BlockLimits(5, lanes=1), lambda *_: None))
+    monkeypatch.setattr(duration, "perf_counter", lambda: sum(seen))
+    monkeypatch.setattr(duration, "run_stack", None)
+    settings = {"rounds": 4, "local_steps": 3, "batch_size": 20}
+    # 2 repeats × 4 rounds × 2 clients × 3 steps × 20 records
+    assert "roughly 16 minutes" in said(privacy=privacy, epsilons=[3], clients=2, audit=False, settings=settings)
+    assert seen[-2:] == [5, 5]
