@@ -37,9 +37,10 @@ def _dot_product_attention(
     return functional.dropout(weights, dropout_p) @ value
 
 
-def _multi_head_attention(*args: Any, need_weights: bool = True, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
+def _multi_head_attention(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
     """When it is asked for its weights, torch applies plain dropout to them."""
-    output, weights = functional.multi_head_attention_forward(*args, **kwargs | {"need_weights": True})
+    need_weights, kwargs["need_weights"] = kwargs["need_weights"], True
+    output, weights = functional.multi_head_attention_forward(*args, **kwargs)
     return output, weights if need_weights else None
 
 
