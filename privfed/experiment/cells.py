@@ -31,7 +31,7 @@ Key = tuple[str, str, Privacy, float, int]
 class PlannedCell:
     """One method at one privacy setting and seed, ready to run. It holds plain values, so it can be sent to a worker.
 
-    `attacks_aggregate` is set at client level, and for the runs without DP that are its controls.
+    `attacks_aggregate` is set at client level and under pooled noise, and for the controls of those without DP.
     `ablation` names the variation of the method that switches its idea off, if this cell is one. `metric` is the
     headline one. With a `person_target`, noise is calibrated to that ε for the `person`, and `facts.epsilon` is
     about what that leaves for one record or client, so that default settings suit the noise.

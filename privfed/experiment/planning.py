@@ -136,6 +136,8 @@ def _cells(
     metric, _ = headline_of(study, dataset)
     slow = f"The model trained in a slow loop over clients and records, since {network.why_not_stacked}."
     model_notes = (slow,) if network.why_not_stacked else ()
+    privacies = [privacy for level in study.privacy for privacy in _privacies(study, level)]
+    summed = [privacy for privacy in privacies if privacy.unit == "client" or privacy.pools_steps]
     cells: dict[tuple[object, ...], PlannedCell] = {}
 
     def add(method: str, variant: Variant, privacy: Privacy, epsilon: float, clients: int, is_reference: bool) -> None:
@@ -145,7 +147,7 @@ def _cells(
             sizes, shape = tuple(partition.sizes.tolist()), dataset.input_shape
             facts = PublicFacts(privacy, epsilon, study.delta, sizes, network.task, shape, network.size, curvature)
             own = attacks if method in study.methods else ()
-            aggregate = level != "record" and "client" in study.privacy and clients == counts["client"]
+            aggregate = privacy in summed or (level == "none" and clients in {counts[own.level] for own in summed})
             bare = PlannedCell(
                 method, variant, study.model, seed, facts, partition, is_reference, own, aggregate, metric
             )

@@ -86,7 +86,7 @@ class VictimsBatch(Game):
                 findings.add(kind, *results)
         if not match.cell.attacks_aggregate:
             for kind in (kind for kind in match.attacks if "server" not in kind.observers):
-                findings.reasons[kind.name, "participant"] = "It plays this game only in a study of client-level DP."
+                findings.reasons[kind.name, "participant"] = "It plays this game only at client level, or with pooled noise."
         return findings
 
     def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:
