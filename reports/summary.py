@@ -16,6 +16,7 @@ LOCAL, PUBLIC = "local", "public"
 OBSERVERS = ("final-model", "participant", "server")
 # The fields of a cell that set one method's series apart.
 _AXES = ("variant", "trust", "correlated_noise")
+_TRUST = {"nobody": "no trust", "aggregation": "secure sum", "server": "trusted server"}
 _MOST_EPSILONS = 4
 
 
@@ -371,8 +372,8 @@ def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Dat
 def _marks(cell: Cell, names_trust: bool) -> list[str]:
     """What a series' name says besides its method. The usual choices go unsaid."""
     marks = [] if cell.variant == "sound" else [cell.variant]
-    if names_trust:
-        marks.append(f"trust {cell.trust}")
+    if names_trust and cell.trust:
+        marks.append(_TRUST[cell.trust])
     if cell.correlated_noise:
         marks.append("correlated")
     return marks

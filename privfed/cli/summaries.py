@@ -70,7 +70,7 @@ def _table(section: Section, most: int) -> list[str]:
     rows = [[metric.label, *map(wording.epsilon_label, points)]]
     for series in section.ranked[:most]:
         scores = {point.epsilon: point.utility() for point in series.points}
-        name = wording.short(series.name, 20) + {None: "", "refuted": " (refuted)"}.get(series.flaw, " (no bound)")
+        name = wording.short(series.name, 24) + {None: "", "refuted": " (refuted)"}.get(series.flaw, " (no bound)")
         cells = [scores.get(point.epsilon) for point in points]
         rows.append([name, *(f"{wording.score(own, metric)} {wording.margin(own, metric)}".strip() for own in cells)])
         if series is lead and lead.private:

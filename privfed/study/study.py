@@ -39,6 +39,7 @@ class Study(Experiment):
         model: A built-in name, or "FILE.py:FACTORY".
         methods: Built-in names, or "FILE.py:CLASS".
         privacy: What differential privacy protects: "none", one "record", or a whole "client".
+        trust: Whom the guarantee trusts: "nobody", a secure "aggregation", or the "server".
         epsilons: The values of ε that noise is calibrated to.
         epsilon_for: "person" makes those the ε of a person with all their rows, and needs a `person_column`.
         delta: The δ of every guarantee.

@@ -19,6 +19,7 @@ _STUDY = """
 methods = ["fedavg"]
 model = "mlp"  # or linear, convnet-small, convnet, or your own as "FILE.py:FACTORY"
 privacy = {privacy}  # record: one row is protected; client: a whole client, which takes many of them
+# trust = ["nobody", "aggregation", "server"]  # compare adding all the noise with a secure sum and a trusted server
 epsilons = [1, 3, 8]
 delta = {delta:g}  # keep it well below one over the number of rows
 repeats = 3

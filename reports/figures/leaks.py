@@ -29,7 +29,7 @@ def leak_figure(section: Section) -> Figure | None:
                     _draw_cell(panel, point, observer, column, row)
         panel.set_title("no DP" if epsilon == float("inf") else f"ε = {epsilon:g}")
         panel.set_xticks(range(len(_OBSERVERS)), _OBSERVERS.values())
-        panel.set_yticks(range(len(section.series)), [short(series.name, 20) for series in section.series])
+        panel.set_yticks(range(len(section.series)), [short(series.name, 24) for series in section.series])
         panel.set(xlim=(-0.5, len(_OBSERVERS) - 0.5), ylim=(len(section.series) - 0.5, -0.5), frame_on=False)
         panel.tick_params(length=0, labelsize=8)
     return figure

@@ -189,7 +189,8 @@ def test_a_study_shows_the_three_side_by_side_and_sharing_the_noise_pays():
     fields = {"privacy": "record", "clients": 20, "epsilons": 1, "attacks": "none", "audit": False, "references": False}
     study = Study(methods="fedavg", model="linear", repeats=1, trust=["nobody", "aggregation", "server"], **fields)
     results = privfed.run(study, workers=1)
-    assert [series.name for series in sections(results)[0].series] == [f"fedavg (trust {own})" for own in study.trust]
+    names = [series.name for series in sections(results)[0].series]
+    assert names == ["fedavg (no trust)", "fedavg (secure sum)", "fedavg (trusted server)"]
     alone, shared, central = results.to_frame().set_index("trust").accuracy[study.trust]
     assert alone + 0.1 < min(shared, central)
 
