@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from reports.estimates import Estimate
+from reports.figures.fonts import use_small_fonts
 from reports.metrics import Metric
 from reports.summary import Series
 
@@ -30,6 +31,7 @@ _SETTINGS: Any = {
     "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
     "axes.titlesize": 9,
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # or each drawing measures the axes to place it
     "axes.titleweight": "bold",
     "axes.edgecolor": GREY,
     "grid.color": "#e3e7eb",
@@ -40,6 +42,7 @@ _SETTINGS: Any = {
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "pdf.fonttype": 42,
+    "ps.fonttype": 42,  # matplotlib 3.11 reads this one for PDF too, and would embed a font twice
     "svg.fonttype": "none",
     "svg.hashsalt": "privfed",
     "text.parse_math": False,  # users' names are text
@@ -131,6 +134,8 @@ def export(figure: Figure) -> dict[str, bytes]:
         figure.set_layout_engine(None)  # with any engine, saving draws the figure twice
     files = {}
     for suffix, metadata in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
+        if suffix == "pdf":
+            use_small_fonts(figure)
         buffer = io.BytesIO()
         figure.savefig(buffer, format=suffix, metadata=metadata)
         files[suffix] = buffer.getvalue()
