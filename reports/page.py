@@ -1,7 +1,10 @@
 """A report or an audit as one self-contained HTML page, or its first screen for a notebook."""
 
 import base64
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -28,6 +31,7 @@ _FIGURES = {
     "audit": epsilons.epsilon_figure,
 }
 _WORDS_BELOW_THE_FIRST_SCREEN = 800
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Room:
@@ -61,6 +65,17 @@ def build(results: Results, in_notebook: bool = False) -> tuple[str, dict[str, b
 def build_audit(audit: Audit, in_notebook: bool = False) -> str:
     """The page of an audit."""
     return _render("audit.html", in_notebook, audit=audit, versions=audit.versions)[0]
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Figures are made of so many objects that Python's collector would walk the whole heap again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _render(template: str, in_notebook: bool, **values: object) -> tuple[str, dict[str, bytes]]:
@@ -105,6 +120,6 @@ def _render(template: str, in_notebook: bool, **values: object) -> tuple[str, di
         in_notebook=in_notebook,
         **values,
     )
-    with style.paper_style():
+    with style.paper_style(), _fewer_collections():
         html = environment.get_template(template).render()
     return html, files

@@ -61,4 +61,5 @@ def _draw_cell(panel: Axes, point: Point, observer: str, column: int, row: int) 
         va="center",
         fontsize=6.5,
         color="white" if shade > 0.7 else "black",
+        in_layout=False,
     )

@@ -66,7 +66,8 @@ def extraction_figure(series: Series, data: Data, labelled: bool = True) -> Figu
 def _strips(rows: list[tuple[str, str]], data: Data) -> Figure:
     """Each strip as one image, since drawing an image takes as long whatever its size."""
     figure = Figure((NARROW * 1.2, 0.5 * len(rows)))
-    panel = figure.add_axes((0.31, 0, 0.69, 1), frameon=False, xticks=[], yticks=[])
+    panel = figure.add_axes((0.31, 0, 0.69, 1))
+    panel.set_axis_off()
     most = 1
     for row, (label, encoded) in enumerate(rows):
         strip = image.imread(io.BytesIO(base64.b64decode(encoded)), format="png")

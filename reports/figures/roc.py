@@ -1,5 +1,6 @@
 """Log-log ROC curves, under the ceiling that the guarantee implies."""
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reports.figures.style import GREY, INK, add_legend, colour, log_axis, panels
@@ -7,6 +8,7 @@ from reports.results import Curve
 from reports.summary import AttackSummary, Point, Series
 from reports.wording import OBSERVERS, epsilon_label
 
+_COLUMNS = 4
 _DASHES = {"final-model": "-", "participant": "-.", "server": "--"}
 _RATES = {1e-5: "0.001%", 1e-3: "0.1%", 0.01: "1%", 0.1: "10%", 1: "100%"}
 
@@ -16,7 +18,7 @@ def roc_figure(series: Series, labelled: bool = True) -> Figure | None:
     points = [point for point in series.points if point.family("membership")]
     if not points:
         return None
-    figure, axes = panels(len(points), height=2.3, sharex=True, sharey=True)
+    figure, axes = panels(len(points), height=2.3, columns=_COLUMNS, sharex=True, sharey=True)
     lowest = min([0.1, *(a.roc.fpr[0] for point in points for a in point.family("membership") if a.roc)])
     axes[0].set(xscale="log", yscale="log", xlim=(lowest, 1.5), ylim=(lowest, 1.1), ylabel="members found")
     for axis in (axes[0].xaxis, axes[0].yaxis):
@@ -35,8 +37,22 @@ def roc_figure(series: Series, labelled: bool = True) -> Figure | None:
         panel.plot([lowest, 1], [lowest, 1], color=GREY, linestyle=":", linewidth=1, label="guessing")
         panel.set(xlabel="false alarms", title=epsilon_label(point) if labelled else "")
         panel.tick_params(labelsize=7)
-    add_legend(figure, axes)
+    legend = add_legend(figure, axes)
+    if len(axes) <= _COLUMNS:
+        _lay_out_row(figure, axes, max(len(label) for rate, label in _RATES.items() if rate >= lowest), legend)
     return figure
+
+
+def _lay_out_row(figure: Figure, axes: list[Axes], longest_tick: int, legend: float) -> None:
+    """By margins in inches. A report has many of these figures, and measuring their few labels is slow."""
+    (width, height), ticks = figure.get_size_inches(), 0.18 + 0.063 * longest_tick
+    left, right, gap, bottom, top = ticks + 0.18, 0.08, 0.17, legend + 0.57, 0.22
+    each, tall = (width - left - right + gap) / len(axes) - gap, height - bottom - top
+    figure.set_layout_engine(None)
+    for place, panel in enumerate(axes):
+        panel.set_position(((left + place * (each + gap)) / width, bottom / height, each / width, tall / height))
+        panel.xaxis.set_label_coords(0.5, -0.25 / tall)
+    axes[0].yaxis.set_label_coords(-ticks / each, 0.5)
 
 
 def _is_covered(series: Series, attack: AttackSummary) -> bool:

@@ -116,19 +116,23 @@ def plot_estimates(
     axes.plot(xs, [own.mean for _, own in at], marker=marker, markerfacecolor=face, label=label, **style)
 
 
-def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
-    """One legend below all panels, in as many columns as fit. The figure grows by its height."""
+def add_legend(figure: Figure, axes: Sequence[Axes]) -> float:
+    """One legend below all panels, in as many columns as fit. The figure grows by its height, which is returned."""
     lines = (line for panel in axes for line in panel.lines)
     entries = {label: line for line in lines if (label := str(line.get_label())) and not label.startswith("_child")}
     if not entries:
-        return
+        return 0
     columns = max(1, int(figure.get_figwidth() / (0.45 + 0.062 * max(map(len, entries)))))
     figure.legend(entries.values(), entries, loc="outside lower left", ncols=columns, fontsize=8.5, columnspacing=1)
-    figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(len(entries) / columns))
+    height = 0.18 * math.ceil(len(entries) / columns)
+    figure.set_figheight(figure.get_figheight() + height)
+    return height
 
 
 def export(figure: Figure) -> dict[str, bytes]:
     """The figure in each format, without dates, so that the same results give the same files."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if not axis.get_label_text()):
+        axis.set_label_coords(0, 0)  # or every drawing measures the ticks again, to place an empty label
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine(None)  # with any engine, saving draws the figure twice
