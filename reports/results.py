@@ -254,6 +254,7 @@ class Cell(Part):
     privacy: Level
     trust: Literal["nobody", "aggregation", "server"] | None = None
     correlated_noise: bool = False
+    bits: int | None = None
     target_epsilon: Epsilon | None = None
     epsilon_for: Literal["record", "client", "person"] | None = None
     control: str | None = None

@@ -47,7 +47,8 @@ def cell_rows(results: Results) -> list[Row]:
 def _keyed(results: Results) -> list[tuple[Row, Cell]]:
     cells = [("cell", cell) for cell in results.cells] + [("reference", cell) for cell in results.references]
     is_usual = all(cell.has_usual_trust and not cell.correlated_noise for cell in results.cells)
-    fields = _KEY[1:] if is_usual else (*_KEY[1:], "trust", "correlated_noise")
+    fields: tuple[str, ...] = _KEY[1:] if is_usual else (*_KEY[1:], "trust", "correlated_noise")
+    fields += ("bits",) * any(cell.bits for cell in results.cells)
     return [({"role": role, **_pick(cell, fields), "method_control": cell.control}, cell) for role, cell in cells]
 
 

@@ -15,7 +15,7 @@ from reports.results import AttackResult, Cell, Curve, Data, Level, Results
 LOCAL, PUBLIC = "local", "public"
 OBSERVERS = ("final-model", "participant", "server")
 # The fields of a cell that set one method's series apart.
-_AXES = ("variant", "trust", "correlated_noise")
+_AXES = ("variant", "trust", "correlated_noise", "bits")
 _TRUST = {"nobody": "no trust", "aggregation": "secure sum", "server": "trusted server"}
 _MOST_EPSILONS = 4
 
@@ -376,6 +376,8 @@ def _marks(cell: Cell, names_trust: bool) -> list[str]:
         marks.append(_TRUST[cell.trust])
     if cell.correlated_noise:
         marks.append("correlated")
+    if cell.bits:
+        marks.append(f"{cell.bits} bits")
     return marks
 
 

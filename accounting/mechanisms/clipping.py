@@ -1,6 +1,7 @@
 """Contributions, and the clipped sum that bounds what any one of them can change."""
 
 import math
+from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,6 +37,12 @@ class Vectors:
     def rows(self) -> Tensor:
         """The vectors, with zeros in place of any that is not finite."""
         return self._rows
+
+    def with_rows(self, rows: Tensor) -> "Vectors":
+        """Other vectors, which are summed in the same way."""
+        other = copy(self)
+        Vectors.__init__(other, rows, self.order)
+        return other
 
     def norms(self) -> Tensor:
         return self._norms

@@ -1,4 +1,4 @@
-"""One release of a secure sum of whole numbers: from the units' clipped vectors to what the server decodes."""
+"""A release in whole numbers: rounding the units' clipped vectors, and opening a sum modulo 2^bits."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,67 +12,69 @@ from accounting.integers.rotation import Rotation
 from accounting.integers.rounding import rounded
 from accounting.integers.skellam import Skellam
 from accounting.mechanisms.clipping import Contributed, Vectors
+from accounting.placement import placed, sent
 from accounting.units import Block
 from accounting.validation import InvalidValueError
 
 
-class IntegerSum:
-    """Each lane's sum of rounded vectors and noise.
+class Lattice:
+    """The points that each lane's whole numbers stand for, once their scale and rotation are undone.
 
-    Its real tensors have the padded size and the vectors' own units, with the rotation undone.
+    A release holds such points, so that tapes, audits and attacks read it as they do any other. They are not yet
+    wrapped, and so say at least as much as what is really sent.
 
     Args:
         process: The planned noise.
         clip: The clip norm.
         multipliers: Each lane's noise multiplier.
-        like: The release, [lanes, size].
 
     Attributes:
-        totals: [lanes, padded size], before the modulus.
-        deviations: What each lane's noise must have, in whole steps.
+        deviations: Those of each lane's planned noise, in whole steps.
     """
 
-    def __init__(self, process: Skellam, clip: float, multipliers: Sequence[float], like: Tensor) -> None:
-        self._process, self._like, self._rotation = process, like, _rotation(process.dimension)
+    def __init__(self, process: Skellam, clip: float, multipliers: Sequence[float]) -> None:
+        self._process, self._clip, self._rotation = process, clip, _rotation(process.dimension)
         self._steps = np.array([process.steps(multiplier) for multiplier in multipliers])
         self._scales = self._steps[:, None] / clip
         self.deviations = self._steps * np.array(multipliers)
-        self.totals = np.zeros((len(like), process.dimension))
 
-    def add(self, contributed: Contributed, block: Block, factors: Tensor, seeds: Sequence[list[int]]) -> np.ndarray:
-        """Add a block's vectors, and return them as they were rounded: [lanes, units, padded size].
+    def real(self, whole: np.ndarray, like: Tensor, lanes: np.ndarray | slice = slice(None)) -> Tensor:
+        """The points for whole numbers [lanes, …], of which each lane has some vectors end to end."""
+        points = self._rotation.undo(whole.reshape(-1, self._process.dimension)).reshape(len(whole), -1)
+        points /= self._scales[lanes]
+        return sent(torch.from_numpy(points.reshape(whole.shape)).to(like.dtype), like.device)
+
+    def rounded(self, contributed: Contributed, block: Block, seeds: Sequence[list[int]]) -> Contributed:
+        """A block's vectors, each clipped and then moved to a point nearby.
 
         A unit's coins come from its lane's entry of `seeds` and its own id, so that no other unit changes them.
         """
-        vectors, size = contributed.contributions, self._process.size
-        if not isinstance(vectors, Vectors) or contributed.groups is not None or vectors.rows.shape[2] != size:
+        vectors, size = contributed.contributions, self._process.dimension
+        if not isinstance(vectors, Vectors) or vectors.rows.shape[2] != size:
             raise InvalidValueError("contributions", f"must be plain rows of {size:,} values, to be rounded")
-        whole = np.zeros((*block.mask.shape, self._process.dimension))
+        factors = contributed.factors(self._clip, placed(block, vectors.rows.device).mask)
         clipped = (vectors.rows * factors[..., None]).cpu().numpy()
+        whole = np.zeros(clipped.shape)
         for row, (lane, count) in enumerate(zip(block.lanes.tolist(), block.mask.sum(1).tolist(), strict=True)):
-            whole[row, :count, :size] = clipped[row, :count]
-            rotated = self._rotation.apply(whole[row, :count]) * self._scales[lane]
+            rotated = self._rotation.apply(clipped[row, :count]) * self._scales[lane]
             for place, unit in enumerate(block.units[row, :count].tolist()):
                 coins = np.random.default_rng([*seeds[lane], unit % 2**64])
                 whole[row, place] = rounded(rotated[place], self._steps[lane], coins)
-        self.totals[block.lanes] += whole.sum(1)
-        return whole
+        return _Rounded(vectors.with_rows(self.real(whole, vectors.rows, block.lanes)), None, contributed.groups)
 
-    def real(self, whole: np.ndarray, lanes: np.ndarray | slice = slice(None)) -> Tensor:
-        """Whole numbers [lanes, …, padded size] as real ones."""
-        undone = self._rotation.undo(whole.reshape(-1, whole.shape[-1])).reshape(len(whole), -1) / self._scales[lanes]
-        return torch.from_numpy(undone.reshape(whole.shape)).to(self._like)
+    def opened(self, totals: Tensor) -> Tensor:
+        """What a server decodes from each lane's sum of releases, [lanes, dimension], if it is taken modulo 2^bits."""
+        whole = np.rint(self._rotation.apply(totals.cpu().numpy()) * self._scales).astype(np.int64)
+        return self.real(centred(whole, self._process.bits), totals)
 
-    def restore(self, lane: int, real: Tensor) -> None:
-        """Put what a tape returns in place of a lane's total."""
-        self.totals[lane] = np.rint(self._rotation.apply(real.cpu().numpy()[None])[0] * self._scales[lane])
 
-    def decoded(self) -> Tensor:
-        """What the server gets, [lanes, size]. Sums modulo 2^bits are the same wherever the modulus is taken."""
-        return self.real(centred(self.totals.astype(np.int64), self._process.bits))[:, : self._process.size]
+class _Rounded(Contributed):
+    def factors(self, clip: float, mask: Tensor) -> Tensor:
+        """Clipping again would move them off their points. The rounding has bounded their length."""
+        return mask.to(self.contributions.norms().dtype)
 
 
 @lru_cache(maxsize=8)
 def _rotation(dimension: int) -> Rotation:
-    """Its signs are public and cost only accuracy, so every run has the same."""
+    """Its signs are public and decide only accuracy, so every run has the same."""
     return Rotation(dimension, np.random.default_rng(dimension))

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from accounting.integers.skellam import Skellam
 from accounting.ledger import Ledger, OutsidePlanError, SampleAccount
-from accounting.mechanisms.clipping import Contributed, OneHots, Vectors
-from accounting.mechanisms.integers import IntegerSum
+from accounting.mechanisms.clipping import Contributed, OneHots
+from accounting.mechanisms.integers import Lattice
 from accounting.mechanisms.sampling import draw_sample
 from accounting.mechanisms.tape import Entry, Tape
 from accounting.noise.on_device import DeviceNoise
@@ -201,8 +201,9 @@ class StackedSample:
         """
         clip, noise = check_positive("clip", clip), self.noise_of(name)
         if isinstance(noise, Skellam):
-            return self._release_integers(name, contribute, clip, noise, out, limits)
-        multipliers = self._charge_and_draw(name, clip, noise, out)
+            multipliers, contribute = self._in_integers(name, contribute, clip, noise, out)
+        else:
+            multipliers = self._charge_and_draw(name, clip, noise, out)
         recording, order = _Recording(self._parties, out, self._units, slots), as_process(noise).norm_order
         if self.keeps_inputs:
             self.clipped_sums = torch.zeros_like(out)
@@ -217,40 +218,6 @@ class StackedSample:
                 self.clipped_sums.index_add_(0, placed(block, out.device).lanes, sums)
         if self.keeps_inputs:
             self.unreplayed = out.clone()
-        return self._with_canaries(name, clip, noise, multipliers, recording, out)
-
-    def _release_integers(
-        self,
-        name: str,
-        contribute: Callable[[Block], Contributed],
-        clip: float,
-        noise: Skellam,
-        out: Tensor,
-        limits: BlockLimits,
-    ) -> Tensor:
-        """A tape gets the rounded vectors with their padding, and the sum before the modulus, which says more."""
-        if out.shape[1] != noise.size:
-            raise OutsidePlanError(f"release {name!r} is planned for {noise.size:,} values, not {out.shape[1]:,}")
-        multipliers = self._charge(name)
-        sums = IntegerSum(noise, clip, multipliers, out)
-        self._stack.draw_noise(sums.totals, sums.deviations, noise)
-        recording = _Recording(self._parties, out.new_empty(sums.totals.shape), self._units)
-        seeds = [[party.coin_key, own.draw or 0] for party, own in zip(self._parties, self._accounts, strict=True)]
-        for block in self._units.blocks(limits):
-            contributed, mask = contribute(block), placed(block, out.device).mask
-            whole = sums.add(contributed, block, contributed.factors(clip, mask), seeds)
-            if recording.tapes:
-                rounded = sums.real(whole, block.lanes)
-                recording.add(block, rounded.sum(1), Contributed(Vectors(rounded)), mask.to(out.dtype), None)
-        if recording.tapes:
-            taped = self._with_canaries(name, clip, noise, multipliers, recording, sums.real(sums.totals))
-            for lane in recording.tapes:
-                sums.restore(lane, taped[lane])
-        return out.copy_(sums.decoded())
-
-    def _with_canaries(
-        self, name: str, clip: float, noise: Noise, multipliers: list[float], recording: "_Recording", out: Tensor
-    ) -> Tensor:
         if self._canaries is None:
             return self._taped(name, clip, noise, multipliers, recording, out)
         planted = torch.zeros_like(out)
@@ -258,6 +225,19 @@ class StackedSample:
             vectors = OneHots(placed(block, out.device).units - FIRST_CANARY, _CANARY_LENGTH * clip, out)
             _add_clipped(Contributed(vectors), block, clip, None, planted)
         return self._taped(name, clip, noise, multipliers, recording, out.add_(planted)).sub_(planted)
+
+    def _in_integers(
+        self, name: str, contribute: Callable[[Block], Contributed], clip: float, noise: Skellam, out: Tensor
+    ) -> tuple[list[float], Callable[[Block], Contributed]]:
+        """`_charge_and_draw` for whole numbers, with a `contribute` that clips and rounds."""
+        if out.shape[1] % noise.dimension:
+            raise OutsidePlanError(f"release {name!r} is planned for {noise.dimension:,} values, not {out.shape[1]:,}")
+        multipliers = self._charge(name)
+        lattice, whole = Lattice(noise, clip, multipliers), torch.empty(out.shape, dtype=torch.float64, device="cpu")
+        self._stack.fill_with_noise(name, whole, lattice.deviations, noise)
+        out.copy_(lattice.real(whole.numpy(), out))
+        seeds = [[party.coin_key, own.draw or 0] for party, own in zip(self._parties, self._accounts, strict=True)]
+        return multipliers, lambda block: lattice.rounded(contribute(block), block, seeds)
 
     def _add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
         out = torch.empty_like(values, dtype=torch.promote_types(values.dtype, torch.float32)).contiguous()

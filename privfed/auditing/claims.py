@@ -112,7 +112,7 @@ _RUN_KEYS = set(Run.model_fields) - {"max_batch"}
 _STUDY_KEYS = {"data", "label_column", "client_column", "clients", "partition", "model", "settings"}
 _STUDY_KEYS |= {"encoding", "header", "decimal", "text_columns", "sheet", "image_size", "task", "free_text"}
 _STUDY_KEYS |= {"person_column", "test_data", "public_data", "test_share", "public_share", "columns", "classes"}
-_STUDY_KEYS |= {"front_end_size", "trust", "colluders", "dropouts", "correlated_noise"}
+_STUDY_KEYS |= {"front_end_size", "trust", "colluders", "dropouts", "correlated_noise", "integers", "bits"}
 _PROGRAM_KEYS = {"python", "data", "label_column", "strict", "local", "timeout", "replay_steps"}
 _PROGRAM_KEYS |= {"neighbours", "sampler", "sample_rate"}
 _KEYS: dict[Kind, set[str]] = {
@@ -201,6 +201,8 @@ class Claim(Run):
     colluders: Annotated[int, Field(ge=0)] | None = None
     dropouts: Annotated[int, Field(ge=0)] | None = None
     correlated_noise: bool | None = None
+    integers: bool | None = None
+    bits: int | None = None
     device: Literal["cpu", "cuda"] | None = None
     observer: Literal["final-model", "participant", "server"] | None = None
     data: str | list[str] | None = None

@@ -21,7 +21,7 @@ from privfed.cli.datasets import (
 )
 from privfed.cli.output import AsJson, Status, print_json, print_table, say
 from privfed.cli.progress import show_log
-from privfed.cli.trust import Colluders, CorrelatedNoise, Dropouts
+from privfed.cli.trust import Bits, Colluders, CorrelatedNoise, Dropouts, Integers
 
 if TYPE_CHECKING:
     from reports import Audit
@@ -65,6 +65,8 @@ def audit(
     colluders: Colluders = None,
     dropouts: Dropouts = None,
     correlated_noise: CorrelatedNoise = None,
+    integers: Integers = None,
+    bits: Bits = None,
     data: Annotated[
         list[str] | None, Option(help="With --method: as for `privfed run`. With a program: the file that it reads.")
     ] = None,

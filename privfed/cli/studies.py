@@ -24,7 +24,7 @@ from privfed.cli.datasets import (
 )
 from privfed.cli.output import Status, say
 from privfed.cli.progress import show_progress
-from privfed.cli.trust import Colluders, CorrelatedNoise, Dropouts
+from privfed.cli.trust import Bits, Colluders, CorrelatedNoise, Dropouts, Integers
 
 
 def run(
@@ -62,6 +62,8 @@ def run(
     colluders: Colluders = None,
     dropouts: Dropouts = None,
     correlated_noise: CorrelatedNoise = None,
+    integers: Integers = None,
+    bits: Bits = None,
     epsilon: Annotated[list[float] | None, Option(help="A target ε; by default 1, 3 and 8.")] = None,
     epsilon_for: Annotated[
         str | None, Option(help="Whose ε that is: record (the default; at client level, a client's) or person.")

@@ -12,3 +12,8 @@ CorrelatedNoise = Annotated[
     bool | None,
     Option("--correlated-noise", help="At client level: fixed turns and correlated noise, with no secret sampling."),
 ]
+Integers = Annotated[
+    bool | None,
+    Option("--integers", help="With --trust aggregation at client level: sum rounded updates with Skellam noise."),
+]
+Bits = Annotated[int | None, Option(help="With --integers: the width of each value; by default 16.")]

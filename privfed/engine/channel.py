@@ -83,7 +83,8 @@ class Channel:
         self.from_clients: dict[tuple[str, type[Payload]], None] = {}
         self._subscriptions = subscriptions
 
-    def send(self, messages: Messages) -> None:
+    def send(self, messages: Messages, bytes_each: int | None = None) -> None:
+        """`bytes_each` is one row's size, if it travels in another form than its tensors."""
         payload, senders = messages.payload, messages.senders
         for field, tensor in payload.tensors.items():
             if tensor.shape[:1] != senders.shape:
@@ -92,7 +93,8 @@ class Channel:
                     f"each of the {len(senders)} clients"
                 )
         copies = messages.receivers != WORLD if messages.audience is None else messages.audience.sum(1)
-        bytes_each = sum(tensor.shape[1:].numel() * tensor.element_size() for tensor in payload.sent)
+        if bytes_each is None:
+            bytes_each = sum(tensor.shape[1:].numel() * tensor.element_size() for tensor in payload.sent)
         self.bytes_sent += bytes_each * np.bincount(messages.federations, copies, len(self.bytes_sent)).astype(np.int64)
         if len(senders) and senders[0] != SERVER and messages.receivers[0] != WORLD:
             self.from_clients[messages.name, type(payload)] = None

@@ -45,9 +45,9 @@ class Post:
                 self._models = payload.weights.new_zeros(len(self._told), *payload.weights.shape[1:])
             self._models[lanes.numbers], self._told[lanes.numbers] = payload.weights.detach(), True
 
-    def upload(self, lanes: Lanes, name: str, payload: Payload) -> Payload:
+    def upload(self, lanes: Lanes, name: str, payload: Payload, bytes_each: int | None = None) -> Payload:
         payload = self._completed(lanes, _checked(name, payload))
-        self._send(lanes, name, lanes.clients, np.full_like(lanes.clients, SERVER), payload)
+        self._send(lanes, name, lanes.clients, np.full_like(lanes.clients, SERVER), payload, None, bytes_each)
         return payload
 
     def share(self, lanes: Lanes, name: str, payload: Payload, links: np.ndarray | None) -> None:
@@ -89,8 +89,10 @@ class Post:
         receivers: np.ndarray,
         payload: Payload,
         audience: np.ndarray | None = None,
+        bytes_each: int | None = None,
     ) -> None:
-        self._channel.send(Messages(name, lanes.stack.round, lanes.federations, senders, receivers, payload, audience))
+        messages = Messages(name, lanes.stack.round, lanes.federations, senders, receivers, payload, audience)
+        self._channel.send(messages, bytes_each)
 
 
 def _checked(name: str, payload: object) -> Payload:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -22,9 +22,14 @@ from privfed.errors import InputError
 
 Level = Literal["none", "record", "client"]
 Trust = Literal["nobody", "aggregation", "server"]
-Upload = Callable[[Lanes, str, Payload], Payload]
 _LEAST_EPSILON = 0.05
 _VALUES_AT_ONCE = 2**20
+
+
+class Upload(Protocol):
+    """Sends each client's row of a payload to the server. `bytes_each` is its size, if it travels in another form."""
+
+    def __call__(self, lanes: Lanes, name: str, payload: Payload, bytes_each: int | None = None) -> Payload: ...
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ class Privacy:
 
     def plans(self, schedule: Schedule, clients: int, epsilon: float, delta: float) -> list[Plan]:
         """One for each party that adds noise, before calibration."""
+        return []
+
+    def notes(self, plans: tuple[Plan, ...]) -> list[str]:
+        """What the report should say of its calibrated plans."""
         return []
 
     def noise_factor(self, clients: int, participation: float, rounds: int) -> float:

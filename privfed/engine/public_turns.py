@@ -114,8 +114,10 @@ class NoisyClients(InTurns):
         if due.sample is None:
             raise RuntimeError("a noisy mean needs a cohort from federation.rounds")
         places, slots = np.searchsorted(due.numbers, lanes.numbers), len(due.numbers) // stack.count
-        rows = values.new_zeros(len(due.numbers), values.shape[1:].numel())
-        rows.index_copy_(0, stack.tensor(places), values.flatten(1))
+        size = values.shape[1:].numel()
+        width, message_bytes = self._on_the_wire(stack, name, size)
+        rows = values.new_zeros(len(due.numbers), width)
+        rows[:, :size].index_copy_(0, stack.tensor(places), values.flatten(1))
 
         def contribute(block: Block) -> Contributed:
             own = np.searchsorted(due.numbers, block.lanes[:, None] * stack.clients + block.units)
@@ -127,10 +129,20 @@ class NoisyClients(InTurns):
         process = due.sample.process_of(name)
         is_sent = (lanes.turnout >= (process.quorum if isinstance(process, Share) else 0))[lanes.federations]
         senders, sent = Lanes(stack, lanes.numbers[is_sent]), stack.take(noisy.view_as(rows), places[is_sent])
-        sent = sent.view(len(sent), *values.shape[1:])
-        upload(senders, name, _holding(payload if is_sent.all() else payload.rows(stack.tensor(is_sent)), sent))
-        total = sent.new_zeros(stack.count, *values.shape[1:])
-        return total.index_add_(0, stack.tensor(senders.federations), sent) / due.expected_count
+        seen = sent[:, :size].reshape(len(sent), *values.shape[1:])
+        payload = payload if is_sent.all() else payload.rows(stack.tensor(is_sent))
+        upload(senders, name, _holding(payload, seen), message_bytes)
+        totals = sent.new_zeros(stack.count, width).index_add_(0, stack.tensor(senders.federations), sent)
+        opened = self._opened(stack, name, totals, clip)[:, :size]
+        return opened.reshape(stack.count, *values.shape[1:]) / due.expected_count
+
+    def _on_the_wire(self, stack: Stack, name: str, size: int) -> tuple[int, int | None]:
+        """The number of values that a client sends for `size` of its own, and their bytes unless they are floats."""
+        return size, None
+
+    def _opened(self, stack: Stack, name: str, totals: Tensor, clip: float) -> Tensor:
+        """What the server gets for the sums of the clients' messages."""
+        return totals
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,13 @@ class ClientSums:
         name: As in `Cohort.aggregate`.
         times: How many there are.
         share: Its rough share of ε². Without shares, all releases get the same noise multiplier.
+        size: The number of values in one client's vector. A sum of integers needs it.
     """
 
     name: str
     times: int = 1
     share: float | None = None
+    size: int | None = None
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,24 @@ from accounting import Guarantee, Plan
 from accounting.guarantee import Covered
 from accounting.pricing.accountant import headline_epsilon
 from accounting.shares import Share
+from privfed.engine.integer_sums import IntegerPrivacy
 from privfed.engine.pooled_noise import ServerRecordPrivacy, SharedRecordPrivacy
 from privfed.engine.privacy import PRIVACY, Level, Privacy, Trust
 from privfed.engine.public_turns import CorrelatedPrivacy, LocalPrivacy, SharedClientPrivacy
 
 
 def privacy_for(
-    level: Level, trust: Trust | None = None, colluders: int = 1, dropouts: int = 0, correlates_noise: bool = False
+    level: Level,
+    trust: Trust | None = None,
+    colluders: int = 1,
+    dropouts: int = 0,
+    correlates_noise: bool = False,
+    bits: int | None = None,
 ) -> Privacy:
     """The kind of privacy at a level, with its usual trust unless another is given.
 
-    Colluders and dropouts concern a secure sum, and correlated noise a trusted server at client level.
+    Colluders and dropouts concern a secure sum, and correlated noise a trusted server at client level. With `bits`,
+    a secure sum at client level is one of integers.
     """
     match level, trust or PRIVACY[level].trust:
         case "record", "aggregation":
@@ -26,6 +33,8 @@ def privacy_for(
             return ServerRecordPrivacy()
         case "client", "nobody":
             return LocalPrivacy()
+        case "client", "aggregation" if bits is not None:
+            return IntegerPrivacy(colluders, dropouts, bits)
         case "client", "aggregation":
             return SharedClientPrivacy(colluders, dropouts)
         case "client", "server" if correlates_noise:
@@ -52,8 +61,10 @@ def guarantee_of(
 
 def _against(colluders: int, plan: Plan, delta: float) -> float:
     """ε against the server and so many clients, who subtract their own shares."""
-    stages = (
-        Plan((stage,)).scaled(stage.process.left_by(colluders) if isinstance(stage.process, Share) else 1).stages[0]
-        for stage in plan.stages
-    )
-    return headline_epsilon(Plan(tuple(stages)).events, delta)
+    events = []
+    for stage in plan.stages:
+        # Not a plan with less noise, which would round its integers on another scale.
+        event = stage.event(stage.samples)
+        left = stage.process.left_by(colluders) if isinstance(stage.process, Share) else 1
+        events.append(replace(event, noise_multiplier=left * event.noise_multiplier))
+    return headline_epsilon(events, delta)

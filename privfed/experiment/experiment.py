@@ -101,6 +101,8 @@ class Experiment(BaseModel):
     colluders: Annotated[int, Field(ge=0)] | None = None
     dropouts: Annotated[int, Field(ge=0)] | None = None
     correlated_noise: bool | None = None
+    integers: bool | None = None
+    bits: Annotated[int, Field(ge=1, le=32)] | None = None
     epsilons: Annotated[list[Positive], *OneOrMore] = [1.0, 3.0, 8.0]
     epsilon_for: Literal["record", "person"] | None = None
     delta: Share = 1e-5
@@ -173,6 +175,10 @@ class Experiment(BaseModel):
                 raise ValueError(f"{key} concern a secure sum. Give --trust aggregation")
         if self.correlated_noise and ("client" not in self.privacy or "server" not in (self.trust or ["server"])):
             raise ValueError("correlated_noise needs a trusted server at client level: --privacy client --trust server")
+        if self.bits is not None and not self.integers:
+            raise ValueError("bits is the width of a sum of integers. Give --integers")
+        if self.integers and ("client" not in self.privacy or "aggregation" not in (self.trust or ())):
+            raise ValueError("integers need a secure sum at client level: --privacy client --trust aggregation")
         return self
 
 

@@ -16,6 +16,7 @@ from privfed.data import corruptions
 from privfed.data.dataset import Dataset, prepare
 from privfed.data.splits import sampled
 from privfed.engine.facts import PublicFacts
+from privfed.engine.integer_sums import DEFAULT_BITS
 from privfed.engine.privacy import PRIVACY, Level, Privacy
 from privfed.engine.simulation import largest_curvature
 from privfed.engine.trust import guarantee_of, privacy_for
@@ -175,7 +176,8 @@ def _cells(
 
 def _privacies(study: Experiment, level: Level) -> list[Privacy]:
     colluders = 1 if study.colluders is None else study.colluders  # every participant knows its own noise
-    options = colluders, study.dropouts or 0, bool(study.correlated_noise)
+    bits = (study.bits or DEFAULT_BITS) if study.integers else None
+    options = colluders, study.dropouts or 0, bool(study.correlated_noise), bits
     return [privacy_for(level, trust, *options) for trust in study.trust or ()] or [privacy_for(level, None, *options)]
 
 
@@ -257,7 +259,7 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
         f"δ is not below 1/{units}, so it would allow publishing a {facts.level} outright. Choose a smaller δ."
     )
     notes = (*cell.notes, large_delta) if facts.delta * units >= 1 else cell.notes
-    return replace(cell, plans=plans, guarantee=guarantee, notes=notes)
+    return replace(cell, plans=plans, guarantee=guarantee, notes=(*notes, *facts.privacy.notes(plans)))
 
 
 @cache

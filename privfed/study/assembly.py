@@ -7,6 +7,7 @@ import numpy as np
 from accounting.pricing.accountant import headline_epsilon
 from privfed.data.dataset import Dataset
 from privfed.data.encoding import TableEncoding
+from privfed.engine.integer_sums import IntegerPrivacy
 from privfed.execution.jobs import Failure
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.display import displayed
@@ -32,6 +33,7 @@ def finished_cell(study: Study, planned: PlannedCell, dataset: Dataset, products
         privacy=facts.level,
         trust=facts.privacy.trust,
         correlated_noise=facts.privacy.correlates_noise,
+        bits=facts.privacy.bits if isinstance(facts.privacy, IntegerPrivacy) else None,
         target_epsilon=planned.target_epsilon,
         epsilon_for=facts.privacy.unit if planned.person_target is None else "person",
         control=planned.ablation,

@@ -28,6 +28,7 @@ from accounting.integers.modular import centred, wrapped
 from accounting.integers.rotation import Rotation
 from accounting.integers.rounding import rounded, rounded_norm
 from accounting.integers.skellam import Skellam
+from accounting.mechanisms.integers import Lattice
 from accounting.noise.stream import NoiseStream
 from accounting.pricing.curves import EPSILONS, poisson_curve, unsampled_curve
 from accounting.pricing.groups import group_epsilon
@@ -39,8 +40,8 @@ from accounting.streams import Streams
 from attacks.audit.curve import has_curve
 
 
-def plan(bits=16, size=8192, clients=20, honest=20, z=4.722, steps=10, rate=1.0, **more):
-    noise = Skellam(bits, size, clients, honest)
+def plan(bits=16, size=8192, clients=20, z=4.722, steps=10, rate=1.0, **more):
+    noise = Skellam(clients, colluders=0, bits=bits, dimension=size)
     return Plan.repeated("sum", sample_rate=rate, steps=steps, noise_multiplier=z, noise=noise, **more)
 
 
@@ -86,7 +87,7 @@ def test_the_bound_is_above_the_exact_divergence(variance):
 )
 def test_rounding_raises_epsilon_as_in_the_reference(bits, steps, norm, epsilon):
     (event,) = plan(bits).events
-    assert (Skellam(bits, 8192, 20, 20).steps(4.722), event.skellam[0]) == pytest.approx((steps, norm), abs=1e-5)
+    assert (plan(bits).stages[0].process.steps(4.722), event.skellam[0]) == pytest.approx((steps, norm), abs=1e-5)
     assert compose([event]) == (pytest.approx(epsilon, abs=1e-5), None)
 
 
@@ -157,50 +158,54 @@ def test_a_rounded_vector_never_passes_its_bound():
     assert small == pytest.approx(0.1, abs=0.01)
 
 
-def test_the_noise_is_the_sum_of_every_clients_share():
-    out = np.empty((1, 50_000))
-    Skellam(16, 1, 6, 4).draw(out, [NoiseStream(Streams.from_seed(0))], np.array([2.0]))
+def test_the_honest_shares_add_up_to_skellam_noise_of_the_planned_variance():
+    out, streams = np.empty((4, 50_000)), [NoiseStream(Streams.from_seed(k)) for k in range(4)]
+    Skellam(7, colluders=2, dropouts=1, bits=16, dimension=1).draw(out, streams, np.full(4, 2.0))
     values = np.arange(-6, 7)
-    assert [np.mean(out == k) for k in values] == pytest.approx(stats.skellam.pmf(values, 3, 3), abs=0.006)
+    assert [np.mean(out.sum(0) == k) for k in values] == pytest.approx(stats.skellam.pmf(values, 2, 2), abs=0.006)
 
 
-def summed(own, rows, tape=None, units=None):
-    with Mechanism(own, len(rows) if units is None else units, seed=0, tape=tape).sample(1) as sample:
+def released(own, rows, tape=None, units=None, seed=0):
+    with Mechanism(own, len(rows) if units is None else units, seed=seed, tape=tape).sample(1) as sample:
         return sample.release("sum", rows, clip=1)
 
 
 def test_equal_one_hot_updates_wrap_around_unless_they_are_rotated():
-    rows, steps = torch.zeros(20, 8192), Skellam(12, 8192, 20, 20).steps(4.722)
-    rows[:, 5] = 1
-    unrotated = centred(sum(wrapped(np.array([round(steps)]), 12) for _ in rows), 12) / steps
+    own, row = plan(12), torch.eye(1, 8192)
+    steps, lattice = own.stages[0].process.steps(4.722), Lattice(own.stages[0].process, 1, [4.722])
+    unrotated = centred(sum(wrapped(np.array([round(steps)]), 12) for _ in range(20)), 12) / steps
     assert unrotated == pytest.approx(-17.8, abs=0.15)
-    total = summed(plan(12), rows)
-    assert float(total[5]) == pytest.approx(20, abs=2.5 * 4.722)
-    assert float(total[6:].std()) == pytest.approx(4.722, rel=0.03)
+    (total,) = lattice.opened(sum(released(own, row, seed=client) for client in range(20))[None])
+    assert float(total[0]) == pytest.approx(20, abs=2.5 * 4.722)
+    assert float(total[1:].std()) == pytest.approx(4.722, rel=0.03)
+    too_large, back = (lattice.real(np.full((1, 8192), value), row) for value in (2048.0 + 7, -2048.0 + 7))
+    assert torch.equal(lattice.opened(too_large), back)
 
 
-def test_a_release_is_the_clipped_sum_and_a_unit_changes_only_its_own_vector():
-    rows = torch.randn(4, 100, generator=torch.Generator().manual_seed(0))
+def test_a_release_is_the_clipped_sum_in_whole_numbers_and_a_unit_changes_only_its_own_vector():
+    rows = torch.randn(4, 128, generator=torch.Generator().manual_seed(0))
     rows[2] = torch.nan
     expected = torch.nn.functional.normalize(rows).nan_to_num().sum(0)
-    assert torch.allclose(summed(plan(size=100, z=0), rows), expected, atol=0.002)
-    own, tapes = plan(8, size=100, clients=4, honest=3), (Tape(contributions=True), Tape(contributions=True))
-    assert torch.equal(summed(own, rows, tapes[0]), summed(own, rows))
-    summed(own, rows[1:], tapes[1], units=[1, 2, 3])
+    assert torch.allclose(released(plan(size=128, z=0), rows), expected, atol=0.002)
+    own, tapes = plan(8, size=128, clients=4), (Tape(contributions=True), Tape(contributions=True))
+    output = released(own, rows, tapes[0])[None]
+    assert torch.allclose(Lattice(own.stages[0].process, 1, [4.722]).opened(output), output, atol=1e-5)
+    released(own, rows[1:], tapes[1], units=[1, 2, 3])
     whole, fewer = (tape.entries[0] for tape in tapes)
     assert torch.equal(whole.contributions[1:], fewer.contributions)
     assert torch.allclose(whole.output - fewer.output, whole.contributions[0], atol=1e-5)
     assert 1.1 < whole.contributions.norm(dim=1).max() <= whole.process.reach(4.722)
-    assert torch.equal(summed(own, 0 * rows, tapes[0].replay()), summed(own, rows))
 
 
 def test_what_the_price_does_not_cover_is_refused():
     for bits in (4, 33):
         with pytest.raises(InvalidValueError, match="bits must be from 5 to 32 for a sum of 16 clients"):
-            Skellam(bits, 10, 16, 16)
-    with pytest.raises(InvalidValueError, match="honest must be at most"):
-        Skellam(16, 10, 3, 4)
+            plan(bits, clients=16)
+    with pytest.raises(InvalidValueError, match="power of two, such as 16"):
+        plan(size=10)
     with pytest.raises(InvalidValueError, match="one release, made once"):
-        Stage((Release("a", repeats=2, noise=Skellam(16, 10, 3, 3)),), 1, 1)
-    with pytest.raises(OutsidePlanError, match="planned for 10 values, not 11"):
-        summed(plan(size=10), torch.ones(3, 11))
+        Stage((Release("a", repeats=2, noise=plan().stages[0].process),), 1, 1)
+    with pytest.raises(OutsidePlanError, match="planned for 16 values, not 11"):
+        released(plan(size=16), torch.ones(3, 11))
+    with pytest.raises(InvalidValueError, match="plain rows of 16 values"):
+        released(plan(size=16), torch.ones(3, 32))

@@ -67,6 +67,11 @@ class ClientScaffold(Scaffold):
     """SCAFFOLD at client level. Both parts are clipped as one: with noise on the update alone, c would publish it."""
 
     levels = ("client",)
+
+    @property
+    def update_size(self) -> int:
+        return 2 * self.facts.parameters
+
     not_summed = ""
 
     def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:

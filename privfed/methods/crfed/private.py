@@ -126,6 +126,10 @@ class ClientCrFed(CrFed):
                 thresholds = mean_loss(5 * weighted_loss, weight.clamp(min=0.05 / math.e))
         return Models(server.model)
 
+    @property
+    def update_size(self) -> int:
+        return self.facts.parameters + 4
+
     def _release(
         self, clients: Clients, factors: Tensor, targets: Tensor | None, means: Tensor
     ) -> tuple[Tensor, Tensor]:

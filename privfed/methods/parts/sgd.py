@@ -63,9 +63,15 @@ class SgdMethod(Method):
         rates = [settings.sample_rate or min(1.0, (settings.batch_size or size) / size) for size in self.trainer_sizes]
         return LocalSGD(settings.local_steps, settings.learning_rate, tuple(rates), settings.clip)
 
+    @property
+    def update_size(self) -> int:
+        """The number of values in one client's part of the mean "update"."""
+        return self.facts.parameters
+
     def schedule(self) -> Schedule:
         """Each round, `sgd` and the mean "update"."""
-        return Schedule(self.settings.rounds, (self.sgd, ClientSums(UPDATE)), self.settings.participation)
+        update = ClientSums(UPDATE, size=self.update_size)
+        return Schedule(self.settings.rounds, (self.sgd, update), self.settings.participation)
 
     def notes(self) -> list[str]:
         """A note on clients that are smaller than a batch."""
