@@ -19,7 +19,7 @@ def rounded(vector: np.ndarray, norm: float, coins: np.random.Generator) -> np.n
     Args:
         vector: It is clipped to `norm` first, and counts as zero if it is not finite, so the tries always end.
         norm: The clip norm, in steps of 1.
-        coins: The unit's own secret stream.
+        coins: The unit's own stream.
     """
     length = math.sqrt(vector @ vector)
     if not 0 < length < math.inf:

@@ -44,10 +44,11 @@ class Lattice:
         points /= self._scales[lanes]
         return sent(torch.from_numpy(points.reshape(whole.shape)).to(like.dtype), like.device)
 
-    def rounded(self, contributed: Contributed, block: Block, seeds: Sequence[list[int]]) -> Contributed:
+    def rounded(self, contributed: Contributed, block: Block, draws: Sequence[int]) -> Contributed:
         """A block's vectors, each clipped and then moved to a point nearby.
 
-        A unit's coins come from its lane's entry of `seeds` and its own id, so that no other unit changes them.
+        A unit's coins follow from its id and the number of its lane's sample, in `draws`, so no other unit changes
+        them. They need not be secret: the price holds for each way that they can fall.
         """
         vectors, size = contributed.contributions, self._process.dimension
         if not isinstance(vectors, Vectors) or vectors.rows.shape[2] != size:
@@ -58,7 +59,7 @@ class Lattice:
         for row, (lane, count) in enumerate(zip(block.lanes.tolist(), block.mask.sum(1).tolist(), strict=True)):
             rotated = self._rotation.apply(clipped[row, :count]) * self._scales[lane]
             for place, unit in enumerate(block.units[row, :count].tolist()):
-                coins = np.random.default_rng([*seeds[lane], unit % 2**64])
+                coins = np.random.default_rng([draws[lane], unit % 2**64])
                 whole[row, place] = rounded(rotated[place], self._steps[lane], coins)
         return _Rounded(vectors.with_rows(self.real(whole, vectors.rows, block.lanes)), None, contributed.groups)
 

@@ -236,8 +236,8 @@ class StackedSample:
         lattice, whole = Lattice(noise, clip, multipliers), torch.empty(out.shape, dtype=torch.float64, device="cpu")
         self._stack.fill_with_noise(name, whole, lattice.deviations, noise)
         out.copy_(lattice.real(whole.numpy(), out))
-        seeds = [[party.coin_key, own.draw or 0] for party, own in zip(self._parties, self._accounts, strict=True)]
-        return multipliers, lambda block: lattice.rounded(contribute(block), block, seeds)
+        draws = [account.draw or 0 for account in self._accounts]
+        return multipliers, lambda block: lattice.rounded(contribute(block), block, draws)
 
     def _add_claimed_noise(self, name: str, values: Tensor, sensitivity: float) -> Tensor:
         out = torch.empty_like(values, dtype=torch.promote_types(values.dtype, torch.float32)).contiguous()
