@@ -123,8 +123,10 @@ def calibrate_for_person(
     try:
         return tuple(calibrate_plan(plan, epsilon / count, delta * math.exp(-exponent)) for plan in plans)
     except InvalidValueError:
+        is_rounded = any(event.skellam for plan in plans for event in plan.events)
+        fix = "Raise bits or epsilon" if is_rounded else "Give each person fewer"
         raise InvalidValueError(
-            "epsilon", f"{epsilon:g} can't be shown for a person with {units:,} units. Give each person fewer"
+            "epsilon", f"{epsilon:g} can't be shown for a person with {units:,} units. {fix}"
         ) from None
 
 

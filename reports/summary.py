@@ -372,12 +372,12 @@ def _series(cells: list[Cell], peers: list[Cell], hue: int, form: int, data: Dat
 def _marks(cell: Cell, names_trust: bool) -> list[str]:
     """What a series' name says besides its method. The usual choices go unsaid."""
     marks = [] if cell.variant == "sound" else [cell.variant]
-    if names_trust and cell.trust:
+    if cell.bits:
+        marks.append(f"{cell.bits}-bit sum")
+    elif names_trust and cell.trust:
         marks.append(_TRUST[cell.trust])
     if cell.correlated_noise:
         marks.append("correlated")
-    if cell.bits:
-        marks.append(f"{cell.bits} bits")
     return marks
 
 

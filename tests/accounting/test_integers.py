@@ -135,6 +135,8 @@ def test_a_person_pays_for_a_client_that_is_replaced():
     (own,) = calibrate_for_person([plan(14, z=1)], 3, units=1, replaced=True)
     assert unsampled_epsilon(own.events, 1e-5, 2) <= group_epsilon([own], 1e-5, 1, replaced=True) <= 3
     assert Risk.of_plans([own], replaced=True).advantage > Risk.of_plans([own]).advantage
+    with pytest.raises(InvalidValueError, match="Raise bits"):
+        calibrate_for_person([plan(11)], 3, units=1, replaced=True)
 
 
 @pytest.mark.parametrize("size", [1, 5, 64, 200, 8192])

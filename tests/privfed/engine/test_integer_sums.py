@@ -147,8 +147,6 @@ def test_the_commands_take_the_flags(tmp_path):
     flags = "--method fedavg --privacy client --trust aggregation --integers --bits 12 --model linear --clients 8"
     flags += " --epsilon 8 --out"
     assert CliRunner().invoke(app, ["run", "--repeats", "1", *flags.split(), str(tmp_path / "run")]).exit_code == 0
-    assert "fedavg (12 bits)" in (tmp_path / "run/report.html").read_text(encoding="utf-8").replace(
-        "trust aggregation, ", ""
-    )
+    assert "fedavg (12-bit sum)" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert CliRunner().invoke(app, ["audit", *flags.split(), str(tmp_path / "audit")]).exit_code == 0
     assert "12-bit integers" in json.loads((tmp_path / "audit/audit.json").read_bytes())["subject"]
