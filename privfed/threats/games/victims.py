@@ -86,7 +86,9 @@ class VictimsBatch(Game):
                 findings.add(kind, *results)
         if not match.cell.attacks_aggregate:
             for kind in (kind for kind in match.attacks if "server" not in kind.observers):
-                findings.reasons[kind.name, "participant"] = "It plays this game only at client level, or with pooled noise."
+                findings.reasons[kind.name, "participant"] = (
+                    "It plays this game only at client level, or with pooled noise."
+                )
         return findings
 
     def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:
