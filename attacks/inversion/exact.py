@@ -26,7 +26,8 @@ class ExactBatch:
     Attributes:
         inputs: [records, features], in any order. Where fewer were found, some are repeated.
         agreement: The share of pairs of a record and a unit in which the unit is on exactly where it has a gradient.
-            At 1 the attacker knows that it has succeeded.
+            At 1 the attacker knows that it has succeeded, unless some are repeated: two records that switch the same
+            units can come back as one blend.
         is_low_rank: Whether the gradient has at most the batch's rank. With more than faint noise it has not.
     """
 

@@ -15,6 +15,7 @@ from privfed.models.faults import first_fault
 from privfed.threats.recorded import resemblance
 from privfed.threats.recorded.files import CandidateRecords
 from privfed.threats.recorded.search import Rebuilt, Search, mismatch_with, rebuild
+from privfed.threats.recorded.tables import share_right, typical_row
 from privfed.threats.recorded.training import flat
 from privfed.threats.recorded.update import Update
 from privfed.threats.scoring.controls import has_succeeded
@@ -33,6 +34,7 @@ _STUCK = "The members fit the update better than what the search found, so a lon
 _UNMARKED = "No candidate is marked as a member, so the client's records may not be among them."
 _MISCOUNTED = "The number of members differs from --records, so the attack and its control may be aimed wrongly."
 _BACKWARDS = "The update goes against the members. Check their labels, and that --before and --after are not swapped."
+_FRAGILE = "Exact inversion misses some batches, and fails under little noise, so its failure shows nothing."
 _SIGNS = "Of Adam's step the inversions read only the signs, so a poor reconstruction shows nothing."
 _UNLIKE = "The update is not that training plus noise, so no control resembles it, and a failure shows nothing."
 _ROUNDED = "The weights have 16 bits, which rounds small changes away. Save them as float32, if the client sends that."
@@ -67,21 +69,26 @@ class Findings:
         if self.found is None or not self.found.records:
             return
         x, y = self._control_records()
-        control, known = rebuild(self.update.repeated(x, y, drops_out=True), self.search), self.candidates
+        known, with_spear = self.candidates, "spear" in self.found.records
+        control = rebuild(self.update.repeated(x, y, drops_out=True), self.search, with_spear)
         for name, guesses in self.found.records.items():
             attack = AttackResult(name=name, family="extraction", samples=self._shown(guesses), **_SEEN)
             if known is not None:
-                attack = attack.model_copy(update=self._scored(self._pool(len(guesses)), guesses))
+                attack = attack.model_copy(update=self._scored(self._pool(len(guesses)), guesses, name))
                 attack.succeeded = has_succeeded(attack)
             plain = None
             if name in control.records:
-                plain = AttackResult(name=name, **_SEEN, **self._scored(x, control.records[name]))
+                plain = AttackResult(name=name, **_SEEN, **self._scored(x, control.records[name], name))
             passed = plain is not None and has_succeeded(plain)
             is_matched = known is None and self.found.mismatch < control.mismatch + _AS_CLOSE
             doubt = self.doubts[0] if self.doubts else None if is_matched else self._departure
             signs = _SIGNS if self.update.training.optimizer == "adam" else None
             weakness = self._weakness(attack, plain) if plain and passed else None
-            yield _judged(attack, passed, self.nan_warning or signs or doubt or weakness)
+            if name == "spear":
+                is_certain = known is None and self.found.is_exact
+                yield _judged(attack, passed, None if is_certain else doubt or _FRAGILE)
+            else:
+                yield _judged(attack, passed, self.nan_warning or signs or doubt or weakness)
 
     def memberships(self, scores: dict[str, np.ndarray]) -> Iterator[AttackResult]:
         known = self.candidates
@@ -144,10 +151,10 @@ class Findings:
             return _MISCOUNTED
         if _gain(attack) > _gain(control) / 2 or _gain(control) < _CLEAR_CONTROL:
             return _LITTLE
-        if attack.name == "cosine":
+        if attack.name in ("cosine", "tableak"):
             with torch.enable_grad():
                 theirs = mismatch_with(self.update)(known.x[known.members], known.y[known.members]).detach()
-            return _STUCK if theirs < found.mismatch else None
+            return _STUCK if theirs < (found.mismatch if attack.name == "cosine" else found.table_mismatch) else None
         return None
 
     def _control_records(self) -> tuple[Tensor, Tensor]:
@@ -167,33 +174,43 @@ class Findings:
         assert known is not None
         return known.x if known.members is None or known.members.sum() < guesses else known.x[known.members]
 
-    def _scored(self, pool: Tensor, guesses: Tensor) -> dict[str, Any]:
+    def _scored(self, pool: Tensor, guesses: Tensor, name: str) -> dict[str, Any]:
         """Beside two guesses from candidates that are not the client's, which are matched with the pool alike.
 
         They are those candidates' mean, and ones drawn at random. With too few, the guess is the middle of the range.
+        TabLeak is scored by the share of values that are right.
         """
-        originals, decibels = self._matched(pool, guesses)
-        fields = {"psnr": float(decibels.mean()), "exact_share": float((decibels > 40).mean())}
-        known, middle = self.candidates, torch.full_like(guesses, sum(self.search.bounds) / 2)
-        others = guesses[:0]
+        layout = self.search.layout if name == "tableak" else None
+        originals, _, decibels = self._matched(pool, guesses)
+        fields = {**self._score([(pool, guesses)], layout).model_dump(), "exact_share": float((decibels > 40).mean())}
+        known, others = self.candidates, guesses[:0]
         if known is not None:
             theirs = originals if known.members is None else torch.cat([originals, known.x[known.members]])
             others = known.x[~_among(known.x, theirs)]
-        typical = drawn = float(self._matched(pool, middle)[1].mean())
+        typical = drawn = self._score([(pool, torch.full_like(guesses, sum(self.search.bounds) / 2))], layout)
         if len(others) >= _LEAST_REFERENCES:
-            typical = float(self._matched(pool, others.mean(0).expand_as(guesses))[1].mean())
+            row = others.mean(0) if layout is None else typical_row(layout, others)
+            typical = self._score([(pool, row.expand_as(guesses))], layout)
             order = np.random.default_rng(self.search.seed).permutation(len(others))
             draws = [others[rows] for rows in np.resize(order, (_DRAWS, len(guesses)))]
-            drawn = float(np.mean([self._matched(pool[~_among(pool, own)], own)[1].mean() for own in draws]))
-        guessed = {"class_mean": Guess(psnr=typical), "nearest_public": Guess(psnr=drawn)}
-        return {**fields, **guessed, "originals": self._shown(originals)}
+            drawn = self._score([(pool[~_among(pool, own)], own) for own in draws], layout)
+        return {**fields, "class_mean": typical, "nearest_public": drawn, "originals": self._shown(originals)}
 
-    def _matched(self, pool: Tensor, guesses: Tensor) -> tuple[Tensor, np.ndarray]:
-        """The records of the pool that go best with the guesses, one to one, and each pair's PSNR."""
+    def _score(self, trials: list[tuple[Tensor, Tensor]], layout: inversion.RowLayout | None) -> Guess:
+        """The mean over pairs of a pool and the guesses at it."""
+        matched = [self._matched(*trial) for trial in trials]
+        score = Guess(psnr=float(np.mean([decibels.mean() for *_, decibels in matched])))
+        if layout is not None and self.candidates is not None:
+            shares = [share_right(layout, originals, guesses, self.candidates.x) for originals, guesses, _ in matched]
+            score.columns_recovered = float(np.mean(shares))
+        return score
+
+    def _matched(self, pool: Tensor, guesses: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
+        """The records of the pool and the guesses that go best together, one to one, and each pair's PSNR."""
         if len(pool) < len(guesses):
             guesses = guesses[matching(pool.numpy(), guesses.numpy())]
         originals = pool[matching(guesses.numpy(), pool.numpy())]
-        return originals, inversion.psnr(originals, guesses, self.search.bounds[1] - self.search.bounds[0])
+        return originals, guesses, inversion.psnr(originals, guesses, self.search.bounds[1] - self.search.bounds[0])
 
     def _shown(self, x: Tensor) -> str | None:
         if not self.show_records or x.dim() != 4:

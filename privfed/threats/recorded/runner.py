@@ -20,6 +20,7 @@ from privfed.threats.recorded.files import CandidateRecords, read_candidates
 from privfed.threats.recorded.findings import Findings
 from privfed.threats.recorded.loading import Loaded, load
 from privfed.threats.recorded.search import Search, rebuild
+from privfed.threats.recorded.tables import layout_of
 from privfed.version import versions
 from reports.folder import save, write_file
 from reports.results import Cell, Data, SkippedAttack
@@ -80,7 +81,7 @@ def attack(
     bounds = value_range or (
         (float(known.x.min()), float(known.x.max())) if known and known.x.min() < known.x.max() else _DEFAULT_RANGE
     )
-    search = Search(bounds, steps, seed)
+    search = Search(bounds, steps, seed, layout_of(known, bounds))
     cell = Cell(method="recorded update", privacy="none", seed=seed, clients=1, status="ok")
     with computing_on(device_named(device)), users_faults():
         update = assumed_update(loaded, known, shape, stated)
@@ -167,6 +168,8 @@ def _notes(findings: Findings, loaded: Loaded, cell: Cell) -> Iterator[str]:
         yield f"{known.copies.sum():,} non-member(s) are the same record as a member, and are left out of the AUC."
     for name, rows in update.tokens.items():
         yield f"Only {len(rows):,} rows of {name!r} moved, which gives away the tokens in the client's records."
+    if findings.found is not None and findings.found.is_exact:
+        yield "SPEAR's records switch the first layer's units as the update shows, so they are almost surely exact."
     if findings.found is not None:
         labels, right = findings.found.labels.tolist(), None
         counts = ", ".join(f"{count} of class {label}" for label, count in sorted(Counter(labels).items()))

@@ -12,20 +12,29 @@ from attacks.inversion.surrogate import guide_relus
 from privfed.devices import offloaded
 from privfed.errors import ModelError
 from privfed.models.faults import users_line
+from privfed.threats.attack import NotApplicableError
+from privfed.threats.reconstruction.exact import layer_to_read
 from privfed.threats.recorded.batch_norm import noted_statistics
 from privfed.threats.recorded.training import Weights, flat
 from privfed.threats.recorded.update import Update
 
 _RESTARTS, _TOTAL_VARIATION, _SHARE_FOR_LABELS = 2, 1e-4, 8
+_TABLE_RESTARTS, _SHARE_FOR_TABLES, _SHARE_FOR_ROWS_LABELS = 8, 0.6, 4
+_NO_COLUMNS = "It needs candidates that show columns of categories, as runs of inputs with a single 1 among zeros."
+_FULL_RANK = (
+    "The first layer's change has a higher rank than --records, as after noise, weight decay or Adam. Little noise "
+    "does that, so it is no evidence of privacy."
+)
 
 
 @dataclass(frozen=True)
 class Search:
-    """A search's range of inputs, its length and its seed."""
+    """A search's range of inputs, its length and its seed, and the `layout` of inputs that are a table's rows."""
 
     bounds: tuple[float, float]
     steps: int
     seed: int
+    layout: inversion.RowLayout | None = None
 
 
 @dataclass
@@ -37,17 +46,21 @@ class Rebuilt:
         records: By attack, [records, …].
         skipped: By attack, why it gave nothing.
         mismatch: How far the update of the searched records is from the real one, where 0 is the same.
+        table_mismatch: The same for TabLeak's best restart.
         met_nan: Whether the search ever did.
+        is_exact: Whether SPEAR's records passed its own check.
     """
 
     labels: Tensor
     records: dict[str, Tensor] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     mismatch: float = torch.inf
+    table_mismatch: float = torch.inf
     met_nan: bool = False
+    is_exact: bool = False
 
 
-def rebuild(update: Update, search: Search) -> Rebuilt:
+def rebuild(update: Update, search: Search, with_spear: bool = True) -> Rebuilt:
     """Run each inversion that applies."""
     found, shape = Rebuilt(update.label_guesses[0]), update.input_shape
     if not _is_smooth(update):
@@ -57,6 +70,8 @@ def rebuild(update: Update, search: Search) -> Rebuilt:
         found.records["analytic"] = inversion.invert_linear_layer(*layer).view(1, *shape)
     try:
         _add_cosine(found, update, search)
+        if len(shape) == 1:
+            _add_tableak(found, update, search)
     except ModelError as error:
         low, high = search.bounds
         raise ModelError(
@@ -66,6 +81,8 @@ def rebuild(update: Update, search: Search) -> Rebuilt:
         if users_line(error):
             raise
         found.skipped["cosine"] = f"The model could not be differentiated twice: {str(error)[:200]}"
+    if update.records > 1 and with_spear:
+        _add_spear(found, update, search)
     found.records = {name: x.nan_to_num(0).clamp(*search.bounds) for name, x in found.records.items()}
     return found
 
@@ -82,7 +99,12 @@ def _add_cosine(found: Rebuilt, update: Update, search: Search) -> None:
     generator = torch.Generator().manual_seed(search.seed)
     noise = torch.randn(_RESTARTS, update.records, *update.input_shape, generator=generator)
     start = (low + high) / 2 + noise * (high - low) / 4
-    if len(guesses) > 1:
+    if search.layout is not None and update.records > 1:
+        guesses = torch.stack([*guesses, *update.counted_labels(search.layout.mean)]).unique(dim=0)
+        rough = torch.rand(len(guesses), 1, *noise.shape[1:], generator=generator)
+        tried = offloaded(_matched_rows, update, search.layout, guesses, rough, search.steps // _SHARE_FOR_ROWS_LABELS)
+        found.labels = guesses[tried.matching_loss.argmin()]
+    elif len(guesses) > 1:
         starts, steps = start[[0] * len(guesses)], search.steps // _SHARE_FOR_LABELS
         found.labels = guesses[
             offloaded(_matched, update, guesses, starts, search.bounds, steps).matching_loss.argmin()
@@ -90,6 +112,46 @@ def _add_cosine(found: Rebuilt, update: Update, search: Search) -> None:
     matched = offloaded(_matched, update, found.labels.expand(_RESTARTS, -1), start, search.bounds, search.steps)
     found.records["cosine"] = matched.inputs[matched.matching_loss.argmin()]
     found.mismatch, found.met_nan = float(matched.matching_loss.min()), bool(matched.met_nan.any())
+
+
+def _add_tableak(found: Rebuilt, update: Update, search: Search) -> None:
+    if search.layout is None:
+        found.skipped["tableak"] = _NO_COLUMNS
+        return
+    generator, steps = torch.Generator().manual_seed(search.seed), round(_SHARE_FOR_TABLES * search.steps)
+    noise = torch.rand(1, _TABLE_RESTARTS, update.records, *update.input_shape, generator=generator)
+    matched = offloaded(_matched_rows, update, search.layout, found.labels[None], noise, steps)
+    found.records["tableak"], found.table_mismatch = matched.inputs[0], float(matched.matching_loss[0])
+    found.met_nan |= bool(matched.met_nan.any())
+
+
+def _add_spear(found: Rebuilt, update: Update, search: Search) -> None:
+    (low, high), generator = search.bounds, torch.Generator().manual_seed(search.seed)
+    x = low + (high - low) * torch.rand(update.records, *update.input_shape, generator=generator)
+    try:
+        names = layer_to_read(update.module, update.change, x, update.records)
+    except NotApplicableError as reason:
+        found.skipped["spear"] = str(reason)
+        return
+    layer, change = ((own[names[0]], own[names[1]]) for own in (update.weights, update.change))
+    read = inversion.invert_exactly(layer, change, update.records, search.seed)
+    if read.is_low_rank:
+        found.records["spear"] = read.inputs.view(x.shape)
+        found.is_exact = read.agreement == 1 and len(read.inputs.unique(dim=0)) == update.records
+    else:
+        found.skipped["spear"] = _FULL_RANK
+
+
+def _matched_rows(
+    update: Update, layout: inversion.RowLayout, labels: Tensor, noise: Tensor, steps: int
+) -> inversion.Reconstruction:
+    one = mismatch_with(update)
+
+    def mismatch(x: Tensor) -> Tensor:
+        return torch.stack([one(*pair) for pair in zip(x, labels.repeat_interleave(noise.shape[1], 0), strict=True)])
+
+    with torch.backends.cudnn.flags(enabled=False):
+        return inversion.invert_table(mismatch, layout, labels, noise, steps)
 
 
 def _matched(

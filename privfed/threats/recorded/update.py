@@ -72,6 +72,15 @@ class Update:
             guesses += [(torch.arange(count) >= share).long() for share in shares]
         return [torch.tensor(own) for own in dict.fromkeys(tuple(guess.tolist()) for guess in guesses)]
 
+    def counted_labels(self, typical: Tensor) -> list[Tensor]:
+        """Labels that the last bias shows beside the prediction for a `typical` record, for each scale of the step."""
+        biases = [-own for own in self.change.values() if own.shape == (self.module.outputs,)]
+        if not biases or self.module.outputs <= 2:  # `label_guesses` has the shares of two classes
+            return []
+        predicted = self.module(typical[None])[0].detach().softmax(0)
+        slope, scales = biases[-1] / biases[-1].abs().max(), torch.linspace(0, 1, _MOST_LABEL_GUESSES + 1)
+        return [inversion.recover_labels(scale * slope, self.records, predicted) for scale in scales]
+
     @property
     def tokens(self) -> dict[str, Tensor]:
         """By embedding, the rows that moved, unless all did. They are the tokens in the client's records."""

@@ -20,6 +20,10 @@ def dropping():
     return mlp().insert(2, nn.Dropout())
 
 
+def rectified():
+    return nn.Sequential(nn.Linear(WIDTH, 64), nn.ReLU(), nn.Linear(64, CLASSES))
+
+
 def one_logit():
     return mlp(1)
 
