@@ -202,12 +202,17 @@ class ClientTable(Part):
 
 
 class PlannedRelease(Part):
-    """Noisy releases that share one sample, made `steps` times."""
+    """Noisy releases that share one sample, made `steps` times.
+
+    With a `separation`, a unit is in one of every so many, by a fixed cycle. `noise` is null if it is plain Gaussian.
+    """
 
     names: list[str]
     sample_rate: float
     noise_multiplier: float
     steps: int
+    separation: int | None = None
+    noise: str | None = None
 
 
 class Synthetic(Part):

@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from privfed.cli.output import print_table, say
 from reports import Results, findings, recorded, wording
 from reports.cautions import cautions
-from reports.summary import Point, Section, sections
+from reports.summary import Point, Section, Series, sections
 
 _COLUMNS = 100
 _LINES = 36
@@ -30,6 +30,7 @@ def print_study(results: Results, names_attacks: bool) -> None:
         lines += ["", *_table(section, _MOST_METHODS // len(found))]
     lines += _wrapped(next(filter(None, (findings.unclear(section, with_clients=False) for section in found)), ""))
     lines += ["", *_wrapped("Audit {}. {}".format(*findings.audit(found)))]
+    lines += _wrapped(_attacks(found[0].lead)) if found else []
     say("\n".join(lines))
 
     warnings = cautions(results, found)
@@ -84,6 +85,17 @@ def _table(section: Section, most: int) -> list[str]:
     title += f", δ = {delta:g}" if lead.first.guarantee and (delta := lead.first.guarantee.delta) else ""
     title += f" (the first {most} of {len(section.series)} methods)" if len(section.series) > most else ""
     return [title, *(set_cell_size("  ".join(map(set_cell_size, row, widths)), _COLUMNS).rstrip() for row in rows)]
+
+
+def _attacks(series: Series) -> str:
+    """Which attacks beat a guess, at the ε that the summary quotes and without DP."""
+    parts = []
+    for point in [series.focus, *([series.plain] if series.plain and series.private else [])]:
+        if names := {attack.first.name for attack in point.attacks}:
+            won = list(dict.fromkeys(attack.first.name for attack in point.attacks if attack.succeeded))
+            where = wording.epsilon_label(point)
+            parts.append(f"{len(won)} of {len(names)} with {where}" + (f" ({wording.listed(won)})" if won else ""))
+    return f"Attacks on {wording.short(series.name)} that beat a guess: {'; '.join(parts)}." if parts else ""
 
 
 def _faults(results: Results) -> list[str]:

@@ -4,7 +4,9 @@ import math
 from dataclasses import asdict
 
 from accounting import Plan, Risk
+from accounting.cycle import Cycle
 from accounting.guarantee import format_epsilon
+from accounting.noise.processes import Gaussian
 from accounting.pricing.accountant import headline_epsilon
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.persons import Person
@@ -31,6 +33,8 @@ def planned_releases(cell: PlannedCell) -> list[PlannedRelease]:
             sample_rate=stage.sample_rate,
             noise_multiplier=stage.noise_multiplier,
             steps=stage.samples,
+            separation=stage.sampler.separation if isinstance(stage.sampler, Cycle) else None,
+            noise=None if stage.process == Gaussian() else repr(stage.process),
         )
         for stage in dearest.stages
     ]

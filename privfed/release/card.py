@@ -15,6 +15,7 @@ from privfed.release.encoders import encoder_of
 from privfed.release.folder import LOCAL_ENCODER, MANIFEST, OWN_MODEL, PREPROCESSING, Manifest
 from privfed.study.study import Study
 from privfed.user_code import is_reference
+from reports.results import PlannedRelease
 
 _MOST_NAMES = 40
 _ROWS_OF_A_PERSON = (2, 10)
@@ -71,10 +72,15 @@ def _guarantee(manifest: Manifest, cell: PlannedCell) -> Iterator[str]:
     if manifest.plan:
         yield "These are the noisy releases of the party with the largest ε:"
         yield _points(
-            f"{_names(own.names)}: {own.steps:,} steps at sampling rate {own.sample_rate:g}, "
-            f"with noise multiplier {own.noise_multiplier:g}"
+            f"{_names(own.names)}: {own.steps:,} steps {_sampling(own)}, with noise multiplier {own.noise_multiplier:g}"
             for own in manifest.plan
         )
+
+
+def _sampling(release: PlannedRelease) -> str:
+    if release.separation:
+        return f"in a fixed cycle of {release.separation}"
+    return f"at sampling rate {release.sample_rate:g}"
 
 
 def _public(manifest: Manifest, steps: Preprocessing, study: Study, cell: PlannedCell) -> Iterator[str]:

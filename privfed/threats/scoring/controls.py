@@ -38,7 +38,7 @@ def _margin(attack: AttackResult, bands: int = 1) -> float:
     if attack.auc is not None and attack.chance_band is not None:
         return attack.auc - 0.5 - bands * (attack.chance_band[1] - 0.5)
     if attack.member_accuracy is not None and attack.non_member_accuracy is not None:
-        return attack.member_accuracy - attack.non_member_accuracy - bands * (attack.gap_margin or 0)
+        return attack.member_accuracy - attack.non_member_accuracy - 2 * (attack.gap_margin or 0)
     if attack.share_error is not None and attack.share_error_of_guess is not None:
         return max(
             attack.share_error_of_guess - attack.share_error - _CLEAR_SHARE, (attack.presence_auc or 0) - _CLEAR_AUC

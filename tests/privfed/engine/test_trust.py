@@ -16,6 +16,7 @@ from privfed.engine.channel import Observer
 from privfed.engine.holdings import Holding
 from privfed.engine.simulation import run_stack
 from privfed.experiment.cells import records_of
+from privfed.experiment.guarantees import planned_releases
 from privfed.experiment.planning import load_dataset, plan_cells
 from reports.summary import sections
 from tests.privfed.stand_in import standing_in
@@ -92,6 +93,7 @@ def test_public_turns_are_each_priced_in_full(dataset, trust, sensitivity, neigh
     assert cell.guarantee.neighbours == neighbours
     assert gaussian_mu(cell.guarantee.epsilon_pld, 1e-5) == pytest.approx(sensitivity * 3**0.5 / multiplier(cell), 1e-3)
     assert [m.senders.tolist() for m in trained(cell, dataset)[1]] == [[n % 4, n % 4 + 4] for n in range(10)]
+    assert planned_releases(cell)[0].separation == 4
     assert cell.covers("server") == (trust == "nobody")
 
 
