@@ -172,13 +172,13 @@ class Experiment(BaseModel):
     def _trust_applies(self) -> "Experiment":
         for key in ("colluders", "dropouts"):
             if getattr(self, key) is not None and "aggregation" not in (self.trust or ()):
-                raise ValueError(f"{key} concern a secure sum. Give --trust aggregation")
+                raise ValueError(f"{key} concern a secure sum. Add trust 'aggregation'")
         if self.correlated_noise and ("client" not in self.privacy or "server" not in (self.trust or ["server"])):
-            raise ValueError("correlated_noise needs a trusted server at client level: --privacy client --trust server")
+            raise ValueError("correlated_noise needs privacy 'client' and trust 'server'")
         if self.bits is not None and not self.integers:
-            raise ValueError("bits is the width of a sum of integers. Give --integers")
+            raise ValueError("bits is the width of a sum of integers. Turn integers on")
         if self.integers and ("client" not in self.privacy or "aggregation" not in (self.trust or ())):
-            raise ValueError("integers need a secure sum at client level: --privacy client --trust aggregation")
+            raise ValueError("integers need a secure sum at client level: privacy 'client' and trust 'aggregation'")
         return self
 
 

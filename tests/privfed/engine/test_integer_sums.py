@@ -81,9 +81,9 @@ def test_too_few_survivors_and_a_wrong_size_release_nothing(dataset):
         ({"bits": 8, "epsilons": 1}, r"bits: at 8, the rounding alone costs ε = 3\.\d+.*at least 10 bits"),
         ({"bits": 3}, "bits must be from 4 to 32 for a sum of 8 clients"),
         ({"bits": 33}, "bits"),
-        ({"bits": 12, "integers": None}, "Give --integers"),
-        ({"trust": "server"}, "--trust aggregation"),
-        ({"privacy": "record"}, "--privacy client"),
+        ({"bits": 12, "integers": None}, "Turn integers on"),
+        ({"trust": "server"}, "trust 'aggregation'"),
+        ({"privacy": "record"}, "privacy 'client'"),
     ],
 )
 def test_impossible_settings_are_refused_by_name(dataset, fields, words):

@@ -129,8 +129,8 @@ def test_the_engine_refuses_what_the_sum_would_not_cover(dataset, method, form, 
         ({"trust": "aggregation", "colluders": 5, "dropouts": 3}, r"colluders \(5\) and dropouts \(3\)"),
         ({"trust": "server", "settings": {"local_steps": 2}}, "local_steps must be 1"),
         ({"trust": "server", "clients": 7, "settings": {"batch_size": 8}}, "batch_size"),
-        ({"colluders": 2}, "--trust aggregation"),
-        ({"correlated_noise": True}, "--privacy client"),
+        ({"colluders": 2}, "trust 'aggregation'"),
+        ({"correlated_noise": True}, "privacy 'client'"),
     ],
 )
 def test_impossible_settings_are_refused_by_name(dataset, fields, words):
