@@ -19,6 +19,7 @@ def test_a_records_client_is_named_without_dp_and_not_with_it():
     assert noisy.non_member_accuracy < noisy.accuracy_ceiling < 0.2
 
 
+@pytest.mark.sweep
 def test_a_label_that_names_the_client_is_no_leak():
     (cell,) = study("fedavg", ["source"], partition="classes", **BRIEF).cells
     assert (found(cell)["source"].non_member_accuracy > 0.9, found(cell)["source"].control) == (True, "failed")
@@ -53,5 +54,13 @@ def test_of_two_messages_one_is_chosen_on_other_records_and_reported(tmp_path):
 @pytest.mark.sweep
 def test_at_client_level_the_servers_view_is_outside_the_guarantee():
     (cell,) = study("fedavg", ["source"], privacy="client", epsilons=8, clients=40, **BRIEF).cells
+    attack = found(cell)["source"]
+    assert (attack.succeeded, attack.covered, attack.accuracy_ceiling) == (True, False, None)
+
+
+@pytest.mark.sweep
+def test_what_secure_aggregation_hides_is_outside_its_guarantee():
+    shared = {"privacy": "record", "epsilons": 8, "trust": "aggregation", "settings": {"rounds": 40}}
+    (cell,) = study("fedavg", ["source"], clients=10, references=False, **shared).cells
     attack = found(cell)["source"]
     assert (attack.succeeded, attack.covered, attack.accuracy_ceiling) == (True, False, None)

@@ -27,6 +27,7 @@ def test_spear_reads_a_batch_and_noise_is_not_shown_as_resisting_it(tmp_path):
     assert "almost surely exact" not in notes
 
 
+@pytest.mark.sweep
 def test_without_candidates_spear_knows_that_it_is_exact(tmp_path):
     client = Client(tmp_path, rectified, records=4)
     client.candidates = None
