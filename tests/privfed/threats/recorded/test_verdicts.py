@@ -34,7 +34,7 @@ ADAM = partial(torch.optim.Adam, lr=0.01)
     ("setup", "options", "said"),
     [
         pytest.param({}, {}, "1 step of plain SGD", marks=pytest.mark.sweep),
-        pytest.param({"make": one_logit}, {}, "Labels recovered", marks=pytest.mark.sweep),
+        pytest.param({"make": one_logit}, {}, "Labels {how} from", marks=pytest.mark.sweep),
         ({"make": normed_channels}, {}, "training mode: its buffers moved"),
         pytest.param({"make": normed_channels, "training": False}, {}, "evaluation mode", marks=pytest.mark.sweep),
         pytest.param({"make": Recurrent}, {"steps": 150}, "plain SGD", marks=pytest.mark.sweep),
@@ -51,7 +51,7 @@ def test_a_record_comes_back_unless_there_is_noise(tmp_path, setup, options, sai
     attacks, notes = Client(tmp_path, **setup).noised(noise).attacked(**options)
     assert (verdict(attacks["cosine"]), attacks["cosine"].control) == (expected, "passed")
     assert (attacks["cosine"].psnr > 20) == (not noise)
-    assert said in notes
+    assert said.format(how="guessed" if noise else "recovered") in notes
 
 
 def test_the_wrong_mode_of_batch_norm_is_inconclusive(tmp_path):
