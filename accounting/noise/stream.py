@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from accounting.streams import Streams
 
 _BLOCK_BYTES = 16
-_VALUES_IN_CACHE = 2**15
+_VALUES_IN_CACHE = 2**16
 RARE_WORDS = 2**10
 _RARE_UNIFORM = 2.0**-20
 _SPARE_BLOCKS = 2**127  # counters that the stream itself never reaches

@@ -1,6 +1,8 @@
 """The same seed gives the results that it gave at commit 514bd4e, apart from rounding.
 
 `figures.json` holds what `figures` returned for each study there. Change an entry only with a fault that it had.
+CRFed without DP resamples by its own losses, so rounding changes its batches: on another kind of CPU, that commit too
+gives other figures for it.
 """
 
 import json
