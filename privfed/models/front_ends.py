@@ -56,7 +56,7 @@ def _pretrained(name: str, shape: tuple[int, ...], side: int | None) -> FrontEnd
     model, processor = _load_encoder(name)
     can_stretch = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     options = {"interpolate_pos_encoding": True} if can_stretch else {}
-    sizing = {"do_resize": False, "do_center_crop": False} if side else {}
+    sizing = {step: False for step in ("do_resize", "do_center_crop") if side and getattr(processor, step, None)}
 
     def processed(pixels: Tensor) -> Tensor:
         colour = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)

@@ -34,6 +34,7 @@ def _folder() -> TemporaryDirectory[str]:
 @cache
 def _small_copy(path: str) -> str:
     options = subset.Options(font_number=getattr(path, "face_index", 0), notdef_outline=True, legacy_kern=True)
+    options.hinting = False  # PDF text is laid out without it
     options.drop_tables += ["FFTM", "MATH", "GDEF", "GPOS", "GSUB"]  # the old table of kerning serves these characters
     subsetter, copy = subset.Subsetter(options), Path(_folder().name) / f"{options.font_number}-{Path(path).name}"
     subsetter.populate(text="".join(_USUAL))
