@@ -1,4 +1,4 @@
-"""Federated methods, and all that it takes to write one. docs/architecture.md shows how."""
+"""Federated methods, and all that it takes to write one. docs/writing-methods.md shows how."""
 
 from privfed.engine.batches import Batch
 from privfed.engine.cohort import Cohort, PerClient
