@@ -1,6 +1,6 @@
 """The federation that a method drives."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -69,6 +69,15 @@ class Federation(EarlierFederation):
     def round_numbers(self, count: int) -> Iterator[int]:
         """Rounds in which no clients are chosen."""
         return self._stack.round_numbers(count)
+
+    def track(self, current: Callable[[], Models]) -> None:
+        """Say how to get the models as they stand, so that the study can score them after a round.
+
+        Call it once, before the loop: `federation.track(lambda: Models(weights))`. `current` gives what `run` would
+        return if it stopped there. It must change nothing, send nothing and draw no randomness, since it is called
+        after only some rounds, and never in an audit, a shadow or a trial of settings.
+        """
+        self._stack.progress.current = current
 
     def steps(self, count: int) -> range:
         """The steps of an inner loop, which an audit or attack may cut short."""

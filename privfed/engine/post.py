@@ -9,6 +9,7 @@ from torch import Tensor
 from privfed.engine.channel import PEERS, SERVER, Channel, Messages
 from privfed.engine.messages import Descent, Logits, ModelWeights, Payload, SyntheticSet
 from privfed.engine.stack import Lanes
+from privfed.engine.trained import Models
 
 
 class Post:
@@ -33,6 +34,8 @@ class Post:
         self._send(lanes, name, np.full_like(lanes.clients, SERVER), lanes.clients, copies)
         if isinstance(payload, ModelWeights):
             self._models, self._told = payload.weights, None
+            if payload.weights.shape[1:] == self._initial_weights.shape:
+                stack.progress.note_broadcast(Models(payload.weights))
         if isinstance(payload, SyntheticSet):
             self._anchors = payload.x
         return copies.values

@@ -15,7 +15,9 @@ from privfed.engine.channel import Channel, Subscription
 from privfed.engine.federation import Federation
 from privfed.engine.holdings import Holding, Intervention, Records
 from privfed.engine.messages import Payload
+from privfed.engine.progress import Progress, Watcher
 from privfed.engine.recipe import Recipe
+from privfed.engine.schedule import Schedule
 from privfed.engine.stack import Stack
 from privfed.errors import InputError
 from privfed.models.building import seeded_torch
@@ -44,6 +46,7 @@ class Outcome:
     ledgers: tuple[Ledger, ...]
     networks: tuple[Network, ...]
     from_clients: tuple[tuple[str, type[Payload]], ...]
+    rounds: int = 0
 
     def predict(self, model: int, x: Tensor) -> Tensor:
         """One model's logits, [records, classes], on the device of `x`."""
@@ -57,17 +60,17 @@ def stack_capacity(recipe: Recipe) -> int:
     if recipe.mixes_federations:
         return 1
     if device.type == "cpu":
-        weights = int(_WEIGHTS_IN_A_STACK / max(_LEAST_SHARE, _participation(recipe)))
+        weights = int(_WEIGHTS_IN_A_STACK / max(_LEAST_SHARE, _schedule(recipe).participation))
     else:
         weights = min(_WEIGHTS_ON_A_DEVICE, values_that_fit(device) // COPIES_OF_THE_WEIGHTS)
     return max(1, min(weights // (facts.clients * recipe.network.size), _ROWS_IN_A_STACK // sum(facts.sizes)))
 
 
-def _participation(recipe: Recipe) -> float:
+def _schedule(recipe: Recipe) -> Schedule:
     try:
-        return recipe.algorithm.schedule().participation
+        return recipe.algorithm.schedule()
     except InputError:  # it writes its own plans
-        return 1
+        return Schedule(rounds=0)
 
 
 def mixes_federations(recipe: Callable[[], Recipe], records: Records, holdings: Sequence[Holding]) -> bool:
@@ -103,12 +106,17 @@ def run_stack(
     holdings: Sequence[Holding],
     subscriptions: Sequence[Subscription] = (),
     intervention: Intervention | None = None,
+    watcher: Watcher | None = None,
 ) -> list[Outcome]:
-    """Run the holdings as one stack. In the observers' messages, federation f is holdings[f]."""
+    """Run the holdings as one stack. In the observers' messages, federation f is holdings[f].
+
+    A `watcher` hears of the end of each round, and needs a stack of one federation.
+    """
     _keep_freed_memory()
     facts, intervention = recipe.algorithm.facts, intervention or Intervention()
     channel = Channel(len(holdings), tuple(subscriptions))
     stack = Stack(records, holdings, facts.sizes, recipe.plans, intervention)
+    stack.progress = Progress(channel, watcher, _schedule(recipe).rounds if watcher else 0)
     federation, seed = Federation(recipe, facts, stack, channel), intervention.global_seed
     seed = holdings[0].streams.secret_word("dropout") if seed is None else seed
     with (
@@ -120,9 +128,9 @@ def run_stack(
     federation.publish(models)
     networks = models.networks or (recipe.network,)
     weights = models.weights.detach().view(len(holdings), -1, max(network.size for network in networks))
-    from_clients = tuple(channel.from_clients)
+    shared = networks, tuple(channel.from_clients), stack.progress.rounds
     return [
-        Outcome(own, models.personal, int(sent), tuple(party.ledger for party in parties), networks, from_clients)
+        Outcome(own, models.personal, int(sent), tuple(party.ledger for party in parties), *shared)
         for own, sent, parties in zip(weights, channel.bytes_sent, stack.parties, strict=True)
     ]
 

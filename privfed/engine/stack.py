@@ -17,6 +17,7 @@ from accounting.mechanisms.stack import MechanismStack, Party, StackedSample
 from accounting.placement import sent
 from accounting.samplers import Sampler
 from privfed.engine.holdings import Holding, Intervention, Records
+from privfed.engine.progress import Progress
 
 
 class Stack:
@@ -37,7 +38,7 @@ class Stack:
         self.records, self.intervention = records, intervention
         self.device, self.dtype = records.x.device, records.x.dtype
         self.count, self.clients, self.sizes = len(holdings), len(sizes), np.array(sizes)
-        self.round = 0
+        self.round, self.progress = 0, Progress()
         self.rows = UnitLists(
             np.concatenate([holding.rows[np.argsort(holding.owners, kind="stable")] for holding in holdings]),
             np.concatenate([np.bincount(holding.owners, minlength=self.clients) for holding in holdings]),
@@ -60,6 +61,7 @@ class Stack:
     def inputs(self, rows: np.ndarray | Tensor) -> tuple[Tensor, Tensor]:
         """The inputs and targets of these rows, in their shape."""
         index = self.tensor(rows).flatten()
+        self.progress.note_batch(len(index))
         x, y = self.records.x.index_select(0, index), self.records.y.index_select(0, index)
         return x.view(*rows.shape, *x.shape[1:]), y.view(rows.shape)
 
@@ -69,12 +71,14 @@ class Stack:
             self.intervention.on_read(way)
 
     def round_numbers(self, count: int) -> Iterator[int]:
+        self.progress.begin_rounds(count)
         for _ in range(min(count, self.intervention.rounds or count)):
             for holding in self._holdings:
                 for tape in holding.tapes:
                     tape.round = self.round
             yield self.round
             self.round += 1
+            self.progress.end_round()
 
     def steps(self, count: int) -> range:
         return range(min(count, self.intervention.local_steps or count))
@@ -98,7 +102,7 @@ class Stack:
         """The same federations, each with one client that holds all its records."""
         holdings = [replace(holding, owners=np.zeros_like(holding.owners)) for holding in self._holdings]
         curators = Stack(self.records, holdings, [self.sizes.sum()], self._plans, self.intervention)
-        curators.parties = self.parties
+        curators.parties, curators.progress = self.parties, self.progress
         return curators
 
     def planned(self, name: str) -> list[tuple[Stage, Release]]:

@@ -32,6 +32,7 @@ class Local(SgdMethod):
     def run(self, federation: Federation) -> Models:
         clients, sgd = federation.everyone(), self.sgd
         weights = clients.spread(federation.initial_weights())
+        federation.track(lambda: Models(weights, personal=True))
         for _ in federation.round_numbers(self.settings.rounds):
             weights = clients.train(weights, sgd)
         return Models(weights, personal=True)

@@ -43,6 +43,7 @@ class Pooled(SgdMethod):
     def run(self, federation: Federation) -> Models:
         settings, one_step = self.settings, replace(self.sgd, steps=1)
         server = Server(settings, federation.initial_weights(), settings.rounds * settings.local_steps)
+        federation.track(lambda: Models(server.model))
         for curator in federation.pooled().rounds():
             for _ in federation.steps(settings.local_steps):
                 server.step(curator.update(server.weights, one_step).delta)
@@ -74,6 +75,7 @@ class ClientPooled(Pooled):
         settings, rates = self.settings, self.sgd.sample_rates
         federation.pooled()  # the curator gets the records, and keeps each client's apart
         server = Server(settings, federation.initial_weights(), self.schedule().rounds)
+        federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             gradients = cohort.mean_gradient(cohort.spread(server.weights), rates, settings.clip)
             server.step(settings.learning_rate * cohort.noisy_mean(UPDATE, -gradients, settings.clip))

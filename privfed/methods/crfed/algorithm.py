@@ -53,6 +53,7 @@ class CrFed(FedAvg):
             weights.new_full((len(weights),), settings.threshold),
             Server(settings, weights, settings.rounds),
         )
+        federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             clients = clients_type(federation, cohort, settings, *self.send_model(cohort, server.weights, thresholds))
             told = clients.report()

@@ -106,6 +106,7 @@ class ClientCrFed(CrFed):
         settings, guidance = self.settings, SentGuidance(federation, self.settings)
         server, moments = Server(settings, federation.initial_weights(), settings.rounds), None
         thresholds = server.weights.new_full((federation.count,), settings.threshold)
+        federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             clients = clients_type(federation, cohort, settings, *self.send_model(cohort, server.weights, thresholds))
             means = clients.bounded_means()

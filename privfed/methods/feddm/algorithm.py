@@ -41,6 +41,7 @@ class FedDm(SynthesisMethod):
 
     def run(self, federation: Federation) -> Models:
         settings, weights = self.settings, federation.initial_weights()
+        federation.track(lambda: Models(weights))
         for cohort in federation.rounds():
             noise = starting_noise(federation, settings.ipc)
             sets = SyntheticSets.of_held_classes(cohort, noise, settings.init, settings.least_class_size)

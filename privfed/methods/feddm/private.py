@@ -33,6 +33,7 @@ class RecordFedDm(FedDm):
         carried = federation.per_client(federation.for_server(starting_noise(federation, settings.ipc)))
         if settings.histogram_share:
             federation.everyone().upload("class counts", ClassCounts(classes.weights))
+        federation.track(lambda: Models(weights))
         for cohort in federation.rounds():
             sizes = classes.sizes[cohort]
             matching = NoisyMeanMatching(

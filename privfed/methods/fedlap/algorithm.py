@@ -51,6 +51,7 @@ class FedLap(SynthesisMethod):
 
     def run(self, federation: Federation) -> Models:
         weights = federation.initial_weights()
+        federation.track(lambda: Models(weights))
         for cohort in federation.rounds():
             noise = starting_noise(federation, self.settings.ipc)
             sets = SyntheticSets.of_held_classes(cohort, noise, self.settings.init)

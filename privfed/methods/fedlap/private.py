@@ -30,6 +30,7 @@ class RecordFedLap(_FixedRadius):
     def run(self, federation: Federation) -> Models:
         weights = federation.initial_weights()
         carried = federation.per_client(federation.for_server(starting_noise(federation, self.settings.ipc)))
+        federation.track(lambda: Models(weights))
         for cohort in federation.rounds():
             weights, sets = self.one_round(federation, cohort, weights, SyntheticSets.of_every_class(carried[cohort]))
             carried[cohort] = sets.x
