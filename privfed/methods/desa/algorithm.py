@@ -16,10 +16,10 @@ from privfed.errors import InputError
 from privfed.methods.base import Values
 from privfed.methods.desa import presets
 from privfed.methods.desa.anchors import average_sets, synthesise
+from privfed.methods.desa.draws import Draws
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.presets import DesaSettings
 from privfed.methods.desa.training import Lesson
-from privfed.methods.parts.personal import PersonalModels
 from privfed.methods.parts.synthesis.settings import SynthesisMethod
 from privfed.models.networks.architectures import STUDY_MODEL
 
@@ -65,7 +65,7 @@ class Desa(SynthesisMethod):
 
     def run(self, federation: Federation) -> Models:
         settings = self.settings
-        graph, models = Graph.of(settings.graph, self.facts.clients), PersonalModels(federation, settings.architectures)
+        graph, models = Graph.of(settings.graph, self.facts.clients), Draws(federation, settings).models()
         anchors = PerClient(self.anchors(federation, graph).flatten(1, 2))
         for cohort in federation.rounds():
             own = anchors[cohort]

@@ -18,6 +18,7 @@ class DesaSettings(MeanMatchingSettings):
 
     architectures: list[str] = Field([STUDY_MODEL], min_length=1)
     synthesis_model: str = STUDY_MODEL
+    shared_draws: bool = True
     anchor_weights: Literal["class-share", "uniform"] = "class-share"
     graph: Literal["complete", "ring", "star"] | list[Edge] = "complete"
     teacher: Literal["mean", "neighbours"] = "mean"
@@ -67,5 +68,5 @@ def _paper(facts: PublicFacts) -> Values:
     return {
         **{"rounds": 100, "ipc": 50, "matching_steps": 1000, "image_rate": 1.0, "real_per_class": 256},
         **{"reg_weight": 1.0, "kd_weight": 1.0, "learning_rate": 0.01, "local_epochs": 1, "batch_size": 32},
-        **{"architectures": models, "synthesis_model": models[0]},
+        **{"architectures": models, "synthesis_model": models[0], "shared_draws": False},
     }

@@ -16,11 +16,12 @@ from privfed.methods.base import Values
 from privfed.methods.desa import losses, presets
 from privfed.methods.desa.algorithm import LOGITS, Desa
 from privfed.methods.desa.anchors import average_sets, matched, synthesise
+from privfed.methods.desa.draws import Draws
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.presets import DesaSettings
 from privfed.methods.desa.training import Lesson
 from privfed.methods.parts.synthesis.mean_matching import ClassSizes, NoisyMeanMatching, histogram_sums, matching_sums
-from privfed.methods.parts.synthesis.sets import SYNTHETIC_SET, SyntheticSets, starting_noise
+from privfed.methods.parts.synthesis.sets import SYNTHETIC_SET, SyntheticSets
 from privfed.models.networks.network import Outputs
 
 ANCHORS = "anchors"
@@ -39,10 +40,9 @@ class _PrivateAnchors(Desa):
     def anchors(self, federation: Federation, graph: Graph) -> Tensor:
         settings, everyone = self.settings, federation.everyone()
         classes, network = ClassSizes.release(federation, settings), federation.network_named(settings.synthesis_model)
-        noise = everyone.spread(federation.for_server(starting_noise(federation, settings.ipc)))
-        sizes = classes.sizes[everyone]
+        draws, sizes = Draws(federation, settings), classes.sizes[everyone]
         matching = NoisyMeanMatching(federation, everyone, settings, network, with_logits=False, sizes=sizes)
-        sets = matched(matching, SyntheticSets.of_every_class(noise))
+        sets = matched(matching, SyntheticSets.of_every_class(draws.noise(everyone)), draws)
         is_weighted = settings.anchor_weights == "class-share" and settings.histogram_share > 0
         return average_sets(everyone, graph, sets, classes.weights if is_weighted else None)
 

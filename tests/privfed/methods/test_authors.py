@@ -71,9 +71,9 @@ def test_fedlap(name, level, tolerance, monkeypatch):
 def test_desa(monkeypatch):
     case, settings = load("desa")
     networks = iter(case["random_networks"][:, None])
-    monkeypatch.setattr("privfed.methods.desa.anchors.starting_noise", lambda *_: case["starting_noise"].clone())
+    monkeypatch.setattr("privfed.methods.desa.draws.starting_noise", lambda *_: case["starting_noise"].clone())
     monkeypatch.setattr(Network, "random_weights", lambda *_: next(networks))
-    weights, seen = replay("desa", case, settings)
+    weights, seen = replay("desa", case, settings | {"shared_draws": True})  # the case has one draw for all clients
     anchors = named(seen, "synthetic set")[0].payload.values.mean(0)
     assert error(anchors, case["expected_anchors"], case["starting_noise"].flatten(0, 1)) < 1e-9
     assert error(weights, case["expected_weights"], case["initial_weights"]) < 1e-9

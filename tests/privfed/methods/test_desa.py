@@ -16,6 +16,7 @@ from privfed.methods.desa import losses
 from privfed.methods.desa.algorithm import Desa
 from privfed.methods.desa.gossip import Graph
 from privfed.methods.desa.training import Lesson
+from privfed.methods.parts.synthesis.mean_matching import MeanMatching
 from privfed.methods.registry import why_unsupported
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 
@@ -75,6 +76,29 @@ def test_under_domain_shift_each_part_helps():
     assert full > inter("desa", kd_weight=0, reg_weight=0) > local
     assert full - local >= 0.15
     assert inter("desa", matching_steps=0) - local < (full - local) / 2
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("level", ["none", "record", "client"])
+def test_clients_share_their_draws_or_have_their_own(level, shared, monkeypatch):
+    networks, matching_losses = [], MeanMatching.losses
+
+    def keep(self, sets, weights):
+        networks.append(weights)
+        return matching_losses(self, sets, weights)
+
+    monkeypatch.setattr(MeanMatching, "losses", keep)
+    still = {"image_rate": 1e-12, "learning_rate": 1e-12, "rounds": 1, "matching_steps": 2, "ipc": 2}
+    outcome, seen = run(plain_recipe("desa", level, shared_draws=shared, **still))
+    noise = named(seen, "synthetic set")[0].payload.values
+    for drawn in (noise, outcome.weights, *networks):
+        assert len(drawn.flatten(1).round(decimals=3).unique(dim=0)) == (1 if shared else 3)
+    assert not torch.equal(*networks)
+
+
+def test_only_the_paper_preset_gives_clients_their_own_draws():
+    assert plain_recipe("desa").algorithm.settings.shared_draws
+    assert not plain_recipe("desa", preset="paper").algorithm.settings.shared_draws
 
 
 def test_reordering_clients_changes_nothing():
