@@ -58,8 +58,10 @@ class FedDistr(Method):
             load_checkpoint(self.settings.backbone)
 
     def notes(self) -> list[str]:
-        unknown = "No ε covers the checkpoint's training data, which must hold no client's record."
-        return [] if self.settings.backbone == TINY else [unknown]
+        if self.settings.backbone != TINY:
+            return ["No ε covers the checkpoint's training data, which must hold no client's record."]
+        stand_in = "Our tiny backbone stands in for the paper's Stable Diffusion. To use that, set backbone."
+        return [stand_in] if self.settings.preset == "paper" else []
 
     def covers(self) -> tuple[Covered, ...]:
         return *super().covers()[:1], "personal-models" if self.settings.own_samples else "global-model"

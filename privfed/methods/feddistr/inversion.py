@@ -13,12 +13,11 @@ from privfed.engine.batches import Batch
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
-from privfed.methods.feddistr.presets import FedDistrSettings
+from privfed.methods.feddistr.presets import TINY, FedDistrSettings
 from privfed.methods.parts.small_networks import normal
 from privfed.models.backbone import Backbone
 
 _NOISE_VALUES, _PUBLIC_RECORDS = 2**18, 1000
-_LEAST_DRAWS = 1024  # of (t, n): with few, a prompt would fit those and not the records
 
 
 class Inversion:
@@ -40,12 +39,11 @@ class Inversion:
                 None
             ]
         self._own_centres = None if fixed_slots or settings.clusters == 1 else self._clustered()
-        generator, count = (
-            federation.public_generator("denoising"),
-            max(_LEAST_DRAWS, _NOISE_VALUES // backbone.latent_size),
+        generator = federation.public_generator("denoising")
+        self._table = (
+            self._drawn(generator, _NOISE_VALUES // backbone.latent_size) if settings.backbone == TINY else None
         )
-        self._noise = normal(generator, count, backbone.latent_size)
-        self._times = federation.tensor(generator.integers(len(backbone.kept), size=count))
+        self._seed = int(generator.integers(2**63))
 
     def counts(self) -> Tensor:
         """The number of records in each slot, [clients, slots]."""
@@ -96,14 +94,26 @@ class Inversion:
         total = torch.zeros_like(own)
         for draw in range(step * draws, (step + 1) * draws):
             keys = splitmix64(np.zeros(1, np.uint64), np.array([draw]))
-            picks = self._federation.tensor(
-                (splitmix64(keys, batch.ids[batch.mask.cpu().numpy()]) % np.uint64(len(self._times))).astype(np.int64)
-            )
+            coins = splitmix64(keys, batch.ids[batch.mask.cpu().numpy()])
             for part in (slice(first, first + rows) for first in range(0, len(own), rows)):
                 leaf = own[part].requires_grad_()
-                losses = self._backbone.losses(latents[part], leaf, self._times[picks[part]], self._noise[picks[part]])
+                losses = self._backbone.losses(latents[part], leaf, *self._times_and_noise(coins[part]))
                 total[part] += torch.autograd.grad(losses.sum(), leaf)[0]
         return own.new_zeros(*batch.y.shape, own.shape[1]).index_put_((batch.mask,), total / draws)
+
+    def _times_and_noise(self, coins: np.ndarray) -> tuple[Tensor, Tensor]:
+        """A fresh (t, n) for each coin. The tiny backbone looks them up, as drawing would dominate its time."""
+        if self._table is None:
+            times, noise = zip(
+                *(self._drawn(np.random.default_rng([self._seed, int(coin)]), 1) for coin in coins), strict=True
+            )
+            return torch.cat(times), torch.cat(noise)
+        picks = self._federation.tensor((coins % np.uint64(len(self._table[0]))).astype(np.int64))
+        return self._table[0][picks], self._table[1][picks]
+
+    def _drawn(self, generator: np.random.Generator, count: int) -> tuple[Tensor, Tensor]:
+        noise = normal(generator, count, self._backbone.latent_size)
+        return self._federation.tensor(generator.integers(len(self._backbone.kept), size=count)), noise
 
     def _sums(self, data: LocalData, vectors: Callable[[Batch], Tensor], size: int) -> Tensor:
         total = self._latents.new_zeros(*self._shape, size)

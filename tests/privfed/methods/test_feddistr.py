@@ -16,6 +16,7 @@ from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 from privfed.methods.feddistr import tiny
 from privfed.methods.feddistr.alignment import aligned
+from privfed.models.backbone import Backbone
 from tests.privfed.federations import holding, named, one_class_each, plain_recipe, records, run, taped
 
 BRIEF = {"pretraining_steps": 20, "inversion_steps": 2, "samples": 30, "classifier_steps": 2}
@@ -199,6 +200,23 @@ def test_a_diffusers_checkpoint_serves_as_the_backbone(tmp_path, prediction_type
         outcome, seen = run(plain_recipe("feddistr", level, (6, 6), backbone=name, **BRIEF, sampling_steps=2))
         assert outcome.weights.isfinite().all()
         assert (seen[0].payload.values[0, 0, :8] - backbone.start).abs().min() > 0
+
+
+def test_inversion_on_a_checkpoint_never_reuses_its_noise(tmp_path, monkeypatch):
+    drawn = []
+
+    def losses(self, latents, prompts, times, noise):
+        drawn.append(noise)
+        return prompts.square().sum(1)
+
+    monkeypatch.setattr(Backbone, "losses", losses)
+    settings = {**BRIEF, "inversion_steps": 20, "sampling_steps": 1, "samples": 2}
+    run(plain_recipe("feddistr", "none", (12, 12), backbone=checkpoint(tmp_path, "epsilon"), **settings))
+    assert len(torch.cat(drawn).unique(dim=0)) == 20 * 24
+
+
+def test_the_paper_preset_says_that_its_backbone_is_not_the_papers():
+    assert "Stable Diffusion" in plain_recipe("feddistr", preset="paper").algorithm.notes()[0]
 
 
 def test_guided_sampling_is_that_of_the_checkpoints_own_pipeline(tmp_path):
