@@ -67,6 +67,7 @@ class Desa(SynthesisMethod):
         settings = self.settings
         graph, models = Graph.of(settings.graph, self.facts.clients), Draws(federation, settings).models()
         anchors = PerClient(self.anchors(federation, graph).flatten(1, 2))
+        federation.track(models.result)
         for cohort in federation.rounds():
             own = anchors[cohort]
             logits = own.new_zeros(*own.shape[:2], self.facts.classes)
