@@ -13,7 +13,7 @@ from accounting.validation import MAX_COUNT, InvalidValueError
 from privfed.auditing import whole_runs
 from privfed.errors import InputError
 from privfed.experiment.experiment import Count, Positive, Seed, Share
-from privfed.experiment.paths import with_absolute_paths
+from privfed.experiment.paths import own_models_in, with_absolute_paths
 from privfed.files import explain, read_toml
 from privfed.user_code import is_reference, rebase
 
@@ -299,7 +299,7 @@ class Claim(Run):
         """The user's own files that the audit executes."""
         if self.is_program:
             return [self.script or self.flower or ""]
-        names = (self.method, self.model, self.step, self.aggregate)
+        names = (self.method, self.model, self.step, self.aggregate, *own_models_in(self.settings))
         return list(dict.fromkeys(name.rpartition(":")[0] or name for name in names if name and is_reference(name)))
 
     def runs(self) -> dict[str, Run]:

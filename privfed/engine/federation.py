@@ -19,7 +19,7 @@ from privfed.engine.post import Post
 from privfed.engine.recipe import Models, Recipe
 from privfed.engine.released.members import EarlierFederation
 from privfed.engine.stack import Lanes, Stack
-from privfed.models.networks.architectures import STUDY_MODEL, named_network
+from privfed.models.networks.architectures import STUDY_MODEL, named_network, pooled_network
 from privfed.models.networks.network import Network
 
 
@@ -142,11 +142,15 @@ class Federation(EarlierFederation):
         rows = self._stack.records.public
         return Records(*self._stack.inputs(rows), public=np.arange(len(rows)))
 
-    def network_named(self, name: str) -> Network:
-        """A built-in model for the same data, or for "model" the study's own."""
-        if name == STUDY_MODEL:
-            return self.network
-        return named_network(name, self.facts.input_shape, self.facts.task, self.recipe.streams)
+    def network_named(self, name: str, feature_width: int | None = None) -> Network:
+        """A built-in model or FILE.py:FACTORY for the same data, or for "model" the study's own.
+
+        With a `feature_width`, its features are pooled to that width, and a linear head reads them. The head's
+        matrix and bias are then the last of its weights.
+        """
+        shape, streams = self.facts.input_shape, self.recipe.streams
+        network = self.network if name == STUDY_MODEL else named_network(name, shape, self.facts.task, streams)
+        return network if feature_width is None else pooled_network(network, feature_width, shape, streams)
 
     # Leaving the federation
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from privfed.data.dataset import Dataset
 from privfed.execution.bundles import Bundle
 from privfed.experiment.cells import PlannedCell
+from privfed.experiment.paths import with_own_models
 from privfed.run_folder import MARK
 from privfed.user_code import short_name
 from privfed.version import code_version, versions
@@ -42,12 +43,16 @@ class Store:
 
     def name(self, kind: str, cell: PlannedCell, *others: object) -> str:
         """Paths are left out, so that a study can move."""
-        named = cell.method, cell.model, *cell.attacks
-        code = [(short_name(own), self._code.get(own.rpartition(":")[0])) for own in named]
+        code = list(map(self._by_content, (cell.method, cell.model, *cell.attacks)))
+        given, settings = with_own_models([cell.given, cell.settings], self._by_content)
+        cell = replace(cell, given=given, settings=settings)
         partition = replace(cell.partition, owners=np.empty(0))
         plain = replace(cell, method="", model="", attacks=(), is_reference=False, partition=partition)
         digest = _digest((self._common, code, plain, others), cell.partition.owners)
         return f"{kind}-{digest[:32]}{self._ending}"
+
+    def _by_content(self, name: str) -> tuple[str, str | None]:
+        return short_name(name), self._code.get(name.rpartition(":")[0])
 
     def load(self, name: str, kind: type[Stored]) -> Stored | None:
         """A damaged file is as good as none."""

@@ -16,6 +16,7 @@ from privfed.engine.holdings import Holding, Records
 from privfed.engine.privacy import Privacy
 from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import mixes_federations
+from privfed.experiment.paths import own_models_in
 from privfed.experiment.persons import Person
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import find_method
@@ -34,7 +35,8 @@ class PlannedCell:
     `attacks_aggregate` is set at client level and under pooled noise, and for the controls of those without DP.
     `ablation` names the variation of the method that switches its idea off, if this cell is one. `metric` is the
     headline one. With a `person_target`, noise is calibrated to that ε for the `person`, and `facts.epsilon` is
-    about what that leaves for one record or client, so that default settings suit the noise.
+    about what that leaves for one record or client, so that default settings suit the noise. `warnings` are
+    those of its notes that a user should see before training.
     """
 
     method: str
@@ -58,10 +60,16 @@ class PlannedCell:
     model_notes: tuple[str, ...] = ()
     person: Person | None = None
     person_target: float | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return short_name(self.method)
+
+    @property
+    def own_models(self) -> list[str]:
+        """Each FILE.py:FACTORY among the study's model and those that the settings name."""
+        return list(dict.fromkeys([*filter(is_reference, [self.model]), *own_models_in(self.settings)]))
 
     @property
     def target_epsilon(self) -> float:

@@ -25,15 +25,14 @@ from privfed.experiment.cells import PlannedCell, build_network, records_of
 from privfed.experiment.clients import client_count, partition_of
 from privfed.experiment.experiment import Experiment
 from privfed.experiment.features import with_front_end
+from privfed.experiment.other_models import check_on_public_records, model_warnings
 from privfed.experiment.persons import Person
 from privfed.experiment.settings import LEVELS, check_tables, settings_for
 from privfed.files import explain
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import PUBLIC, find_method, variants_of, why_unsupported
-from privfed.models.catalogue import MODELS
 from privfed.models.checks import check_model, check_on_records
-from privfed.models.networks.architectures import STUDY_MODEL
-from privfed.tasks import NeedsClassesError, Task, task_of
+from privfed.tasks import NeedsClassesError, task_of
 from privfed.user_code import is_reference, short_name
 
 LOCAL = "local"
@@ -110,6 +109,8 @@ def plan_cells(
     for seed in seeds:
         is_attacked = seed in seeds[:attacked_repeats]
         cells += _cells(study, dataset, seed, references, counts, tuple(attacks) if is_attacked else ())
+    for model in sorted({model for cell in cells for model in cell.own_models} - {study.model}):
+        check_on_public_records(model, dataset)
     return cells
 
 
@@ -205,13 +206,13 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
             _ = cell.facts.classes
         _check_summed(kind, cell)
         method = kind(cell.facts, given, cell.variant)
-        for model in method.other_models():
-            _check_built_in(model, cell.facts.input_shape, cell.facts.task)
+        warnings = model_warnings(method, cell.model)
         cell = replace(
             cell,
             given=given,
             settings=method.settings.model_dump(mode="json"),
-            notes=(*method.notes(), *cell.model_notes),
+            notes=(*warnings, *method.notes(), *cell.model_notes),
+            warnings=warnings,
         )
         return cell if level == "none" else _calibrated(cell, method)
     except NeedsClassesError:
@@ -260,13 +261,6 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
     )
     notes = (*cell.notes, large_delta) if facts.delta * units >= 1 else cell.notes
     return replace(cell, plans=plans, guarantee=guarantee, notes=(*notes, *facts.privacy.notes(plans)))
-
-
-@cache
-def _check_built_in(model: str, input_shape: tuple[int, ...], task: Task) -> None:
-    if model not in MODELS:
-        raise unknown("architecture", model, [STUDY_MODEL, *MODELS])
-    build_network(model, input_shape, task, 0)
 
 
 def _check_model(study: Experiment, dataset: Dataset) -> None:

@@ -53,6 +53,7 @@ class WarmUp:
 
     Under `settings`, a client holds one record for each of `roles`. `message(forward, weights, received, x, y)` is a
     positive multiple of the class vectors that it would send, and is differentiable under `torch.func`.
+    `feature_width` is set if the head of the `architecture` reads features that are pooled to it.
     """
 
     rounds: int
@@ -60,6 +61,7 @@ class WarmUp:
     roles: tuple[str, ...]
     settings: Mapping[str, Any]
     message: Callable[[Forward, Weights, Tensor, Tensor, Tensor], Tensor]
+    feature_width: int | None = None
 
 
 class Method(ABC):
@@ -125,7 +127,11 @@ class Method(ABC):
         return None
 
     def other_models(self) -> tuple[str, ...]:
-        """The built-in models that it uses besides the study's."""
+        """The models that it uses besides the study's. They are checked as the study's is, before training."""
+        return ()
+
+    def feature_models(self) -> tuple[str, ...]:
+        """The models whose features it trains, with "model" for the study's. A study warns of any that can't learn."""
         return ()
 
     def schedule(self) -> Schedule:

@@ -29,9 +29,11 @@ class StoredNetwork(Part):
     """One set of weights: its built-in `architecture` or OWN_MODEL, and its recalibration, `scale` × outputs + `shift`.
 
     `check` is its output for a made-up input, by which loading knows that it has built the same network.
+    `feature_width` is set if its head reads the architecture's features pooled to that width.
     """
 
     architecture: str
+    feature_width: int | None = Field(None, ge=1, le=10**7)
     scale: float = Field(gt=0)
     shift: list[float] = Field(min_length=1)
     check: list[float]

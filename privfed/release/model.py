@@ -87,7 +87,9 @@ def load_model(
         stored, tensors = manifest.networks[place], files.read_weights(folder / manifest.weights_file(place))
         if len(stored.shift) not in (1, task.output_size):
             raise InputError(f"{folder} holds files of different models. Copy the model's folder again")
-        module = restored(_name(stored.architecture, model), steps.input_shape, task, tensors, stored.check)
+        module = restored(
+            _name(stored.architecture, model), steps.input_shape, task, tensors, stored.check, stored.feature_width
+        )
         networks.append((module, Recalibration(stored.scale, tuple(stored.shift))))
     return TrainedModel(steps, networks, manifest)
 

@@ -19,7 +19,7 @@ from privfed.devices import computing_on, device_named, one_thread, resolve_devi
 from privfed.engine.holdings import Holding
 from privfed.errors import InputError
 from privfed.execution.jobs import Failure, Setting, Work, run_job
-from privfed.experiment.cells import PlannedCell
+from privfed.experiment.cells import PlannedCell, build_network
 from privfed.experiment.guarantees import planned_releases, stored_guarantee
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.scoring import recalibration_of
@@ -108,17 +108,18 @@ def train(study: Study, out: str | os.PathLike[str], *, device: str = "auto") ->
     if personal and dataset.clients is not None:
         _LOG.info(f"The folder names no client. Their numbers are: {', '.join(_numbered(cell))}.")
     is_own = any(stored.architecture == files.OWN_MODEL for stored, _ in networks)
-    return load_model(folder, model=cell.model if is_own else None, front_end=local_encoder)
+    return load_model(folder, model=cell.own_models[0] if is_own else None, front_end=local_encoder)
 
 
 def _trained(cell: PlannedCell, dataset: Dataset) -> Trained:
     outcome = train_cell(cell, dataset, Holding(dataset.splits.private, cell.partition.owners, Streams.from_seed(None)))
     names, found = [architecture_of(network, cell) for network in outcome.networks], []
     for place, weights in enumerate(outcome.weights):
-        network, name = outcome.networks[place % len(names)], names[place % len(names)]
+        network, (name, width) = outcome.networks[place % len(names)], names[place % len(names)]
         recalibration = recalibration_of(outcome, place, cell.facts.task, dataset)
         stored = files.StoredNetwork(
             architecture=files.OWN_MODEL if is_reference(name) else name,
+            feature_width=width,
             scale=recalibration.scale,
             shift=list(recalibration.shift),
             check=check_of(network, weights, cell.facts.input_shape),
@@ -151,10 +152,15 @@ def _check_classes(study: Study, cell: PlannedCell, dataset: Dataset) -> None:
 
 def _check_own_code(study: Study, cell: PlannedCell, dataset: Dataset) -> None:
     """A user's model must load again, and a user's method must keep to the ε that the card will state."""
-    if is_reference(cell.model):
-        network, shape = cell.recipe().network, cell.facts.input_shape
+    if len(cell.own_models) > 1:
+        raise InputError(
+            "model: a model's folder is loaded with one FILE.py:FACTORY, and the study names several. Keep one"
+        )
+    for model in cell.own_models:
+        shape = cell.facts.input_shape
+        network = build_network(model, shape, cell.facts.task, cell.seed)
         weights = network.initial_weights
-        restored(cell.model, shape, cell.facts.task, tensors_of(network, weights), check_of(network, weights, shape))
+        restored(model, shape, cell.facts.task, tensors_of(network, weights), check_of(network, weights, shape))
     if is_reference(cell.method) and cell.facts.level != "none" and study.audit:
         audit = _done(audit_job(cell).work, dataset, "cpu")
         if audit.verdict == "refuted":

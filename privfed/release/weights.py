@@ -8,22 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from accounting.streams import Streams
 from privfed.errors import InputError
 from privfed.experiment.cells import PlannedCell, build_network
 from privfed.models.catalogue import MODELS
+from privfed.models.networks.architectures import pooled_network
 from privfed.models.networks.network import Network
+from privfed.models.networks.pooling import FeaturePooling
 from privfed.tasks import Task
 
 _RECORDS_AT_ONCE = 256
 
 
-def architecture_of(network: Network, cell: PlannedCell) -> str:
-    """The study's model or the built-in one that a network is. Clients' own models may differ."""
+def architecture_of(network: Network, cell: PlannedCell) -> tuple[str, int | None]:
+    """The model that a network is, and the width that its features are pooled to, if any."""
+    widths = [layer.width for layer in network.module.modules() if isinstance(layer, FeaturePooling)]
+    width = widths[-1] if widths else None
     for name in dict.fromkeys([cell.model, *cell.algorithm().other_models(), *MODELS]):
         with suppress(InputError):
-            candidate = build_network(name, cell.facts.input_shape, cell.facts.task, cell.seed)
+            candidate = _built(name, width, cell.facts.input_shape, cell.facts.task)
             if (candidate.shapes, _layers(candidate)) == (network.shapes, _layers(network)):
-                return name
+                return name, width
     raise InputError(f"method: {cell.name} trains a network that is neither the study's model nor a built-in one")
 
 
@@ -39,10 +44,15 @@ def check_of(network: Network, weights: Tensor, input_shape: tuple[int, ...]) ->
 
 
 def restored(
-    model: str, input_shape: tuple[int, ...], task: Task, tensors: Mapping[str, Tensor], check: Sequence[float]
+    model: str,
+    input_shape: tuple[int, ...],
+    task: Task,
+    tensors: Mapping[str, Tensor],
+    check: Sequence[float],
+    feature_width: int | None = None,
 ) -> nn.Module:
     """The module with these tensors, in evaluation mode. It must give the `check` that the trained one gave."""
-    module = build_network(model, input_shape, task, 0).module.eval()
+    module = _built(model, feature_width, input_shape, task).module.eval()
     own = _tensors(module)
     shapes = [{(name, tensor.shape) for name, tensor in side.items()} for side in (own, tensors)]
     if odd := shapes[0] ^ shapes[1]:
@@ -67,6 +77,13 @@ def outputs_of(module: nn.Module, x: np.ndarray) -> np.ndarray:
 def agree(found: np.ndarray, check: Sequence[float]) -> bool:
     """Whether two computations differ by no more than the rounding of another machine."""
     return len(found) == len(check) and bool(np.abs(found - check).max() <= 0.01 * np.abs(check).max() + 1e-5)
+
+
+def _built(model: str, feature_width: int | None, input_shape: tuple[int, ...], task: Task) -> Network:
+    network = build_network(model, input_shape, task, 0)
+    return (
+        network if feature_width is None else pooled_network(network, feature_width, input_shape, Streams.from_seed(0))
+    )
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

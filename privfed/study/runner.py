@@ -1,5 +1,6 @@
 """A study from start to end: plan, train, attack, and write the run's folder."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from privfed.execution.jobs import Execute, Setting
 from privfed.execution.local import default_workers, run_locally
 from privfed.execution.ray_cluster import require_ray, run_on_ray
 from privfed.execution.store import Store
+from privfed.experiment.paths import own_models_in
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.run_folder import check_folder, held, warnings_on_records
 from privfed.study.assembly import describe_data
@@ -77,13 +79,15 @@ def run(
     with computing_on(device_named(device if executor == "local" else "cpu")):
         dataset = load_dataset(study)
     dataset = dataset if study.shows_records else without_private_names(dataset, study)
-    bundles = bundles_of([study.model, *study.methods, *study.attacks])
+    bundles = bundles_of([study.model, *study.methods, *study.attacks, *own_models_in(study.settings, study.grid)])
     with one_thread(), pinned(bundles), ExitStack() as stack:
         for kind, settings in chosen_attacks(study.attacks, study.attack_settings, study.shadows).items():
             kind.game.check(settings, dataset)
         planned = plan_cells(
             study, dataset, study.references, attacks=study.attacks, attacked_repeats=study.attacked_repeats
         )
+        for warning in dict.fromkeys(f"{cell.name}: {text}" for cell in planned for text in cell.warnings):
+            logging.getLogger("privfed").warning(f"Warning: {warning}")
         if executor == "ray":
             workers, setting = workers or default_workers(), Setting(device, bundles)
             execute: Execute = partial(

@@ -12,8 +12,8 @@ from privfed.user_code import is_reference
 
 
 def is_built_in(cell: PlannedCell) -> bool:
-    """Whether both its method and its model are. Other code may draw on a GPU's generator, which no replay follows."""
-    return not (is_reference(cell.method) or is_reference(cell.model))
+    """Whether both its method and its models are. Other code may draw on a GPU's generator, which no replay follows."""
+    return not (is_reference(cell.method) or cell.own_models)
 
 
 @contextmanager

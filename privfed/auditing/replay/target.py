@@ -80,7 +80,7 @@ class Target:
 
     def fresh_code(self) -> AbstractContextManager[None]:
         """A block in which `recipe` imports the user's files again."""
-        return fresh_imports() if is_reference(self.cell.method) or is_reference(self.cell.model) else nullcontext()
+        return fresh_imports() if is_reference(self.cell.method) or self.cell.own_models else nullcontext()
 
     def recipe(self, settings: Mapping[str, float] | None = None) -> Recipe:
         """With a new instance of the method, and of its model."""

@@ -42,6 +42,9 @@ class Desa(SynthesisMethod):
     def defaults(self, chosen: DesaSettings) -> Values:
         return presets.plain(self.facts, chosen)
 
+    def feature_models(self) -> tuple[str, ...]:
+        return tuple(self.settings.architectures)
+
     def other_models(self) -> tuple[str, ...]:
         return tuple({*self.settings.architectures, self.settings.synthesis_model} - {STUDY_MODEL})
 

@@ -62,9 +62,10 @@ class FedL2g(GuidedMethod):
         return Schedule(self.settings.warmup_rounds + self.settings.rounds, participation=self.settings.participation)
 
     def run(self, federation: Federation) -> Models:
-        settings, models = self.settings, PersonalModels(federation, self.settings.architectures)
+        settings, models = self.settings, PersonalModels(federation, self.settings.architectures, self.head_width)
         start = federation.public_generator("guiding vectors").standard_normal((self.facts.classes, self.width))
         guides = federation.for_server(federation.tensor(start))
+        federation.track(models.result)
         for cohort in federation.rounds():
             copies = cohort.broadcast("guiding vectors", ByClass(guides))
             gradients, held = torch.zeros_like(copies), copies.new_zeros(copies.shape[:2], dtype=torch.bool)
@@ -79,7 +80,11 @@ class FedL2g(GuidedMethod):
     def warm_up(self) -> WarmUp | None:
         settings, smallest = self.settings, {"quiz_size": 1, "batch_size": 1}
         rounds, architecture = settings.warmup_rounds, settings.architectures[0]
-        return WarmUp(rounds, architecture, ("quiz", "study"), smallest, self._replayed) if rounds else None
+        return (
+            WarmUp(rounds, architecture, ("quiz", "study"), smallest, self._replayed, self.head_width)
+            if rounds
+            else None
+        )
 
     def _replayed(self, forward: Forward, weights: Weights, guides: Tensor, x: Tensor, y: Tensor) -> Tensor:
         losses = self.facts.task.losses

@@ -29,6 +29,7 @@ class GuidedSettings(Settings):
     preset: Literal["small", "paper"] = "small"
     architectures: list[str] = Field([STUDY_MODEL], min_length=1)
     feature_width: Count = 1
+    pooled_head: bool = False
     rounds: Count = 1
     participation: Rate = 1.0
     learning_rate: Positive = 1.0
@@ -64,6 +65,9 @@ class GuidedMethod(Method):
     def other_models(self) -> tuple[str, ...]:
         return tuple(set(self.settings.architectures) - {STUDY_MODEL})
 
+    def feature_models(self) -> tuple[str, ...]:
+        return tuple(self.settings.architectures) if self.guides_features else ()
+
     def covers(self) -> tuple[Covered, ...]:
         return self.facts.privacy.covers_with_personal_models
 
@@ -75,6 +79,11 @@ class GuidedMethod(Method):
     def width(self) -> int:
         """That of a class's vector."""
         return self.settings.feature_width if self.guides_features else self.facts.classes
+
+    @property
+    def head_width(self) -> int | None:
+        """The width of the features that every head reads, or None if each reads its model's own."""
+        return self.settings.feature_width if self.settings.pooled_head else None
 
     def guided(self, outputs: Outputs) -> Tensor:
         """g(x): the logits, or the features averaged down or repeated to the common width."""
@@ -117,7 +126,7 @@ def plain_defaults(facts: PublicFacts, chosen: GuidedSettings, small: Values | N
     if chosen.preset == "paper":
         models = ["convnet-medium", "convnet", "alexnet", "mlp-wide"] if facts.has_images else ["mlp", "mlp-wide"]
         values |= {"architectures": models, "feature_width": 512, "rounds": 2000, "participation": 1.0}
-        values |= {"learning_rate": 0.01, "batch_size": 10, "local_epochs": 1}
+        values |= {"learning_rate": 0.01, "batch_size": 10, "local_epochs": 1, "pooled_head": True}
     return values
 
 

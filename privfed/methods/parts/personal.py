@@ -1,5 +1,6 @@
 """Clients' own models, whose architectures may differ."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,10 +25,13 @@ class Group:
 
 
 class PersonalModels:
-    """Every client's own weights. Client k has architecture k modulo their number."""
+    """Every client's own weights. Client k has architecture k modulo their number.
 
-    def __init__(self, federation: Federation, architectures: Sequence[str]) -> None:
-        self._networks = tuple(map(federation.network_named, architectures))
+    With a `feature_width`, each model's head reads its features pooled to that width.
+    """
+
+    def __init__(self, federation: Federation, architectures: Sequence[str], feature_width: int | None = None) -> None:
+        self._networks = tuple(federation.network_named(name, feature_width) for name in architectures)
         initial = torch.nn.utils.rnn.pad_sequence([n.initial_weights for n in self._networks], batch_first=True)
         self._weights = initial[federation.everyone().clients % len(self._networks)]
         self._federation = federation
@@ -46,6 +50,12 @@ class PersonalModels:
     def result(self) -> Models:
         """What the method's `run` returns."""
         return Models(self._weights, personal=True, networks=self._networks)
+
+    def copy(self) -> "PersonalModels":
+        """The same models, which can be changed apart from these."""
+        twin = copy.copy(self)
+        twin._weights = self._weights.clone()
+        return twin
 
     def _of(self, network: Network) -> PerClient:
         return PerClient(self._weights[:, : network.size])

@@ -38,9 +38,10 @@ class ClassMeanMethod(GuidedMethod):
         return Schedule(self.settings.rounds, participation=self.settings.participation)
 
     def run(self, federation: Federation) -> Models:
-        models = PersonalModels(federation, self.settings.architectures)
+        models = PersonalModels(federation, self.settings.architectures, self.head_width)
         # The last column is 1 where a class has a vector.
         table = federation.for_server(torch.zeros(self.facts.classes, self.width + 1))
+        federation.track(lambda: self.predictors(federation, models, table))
         for cohort in federation.rounds():
             copies = cohort.broadcast("class vectors", ByClass(table))
             rows = torch.zeros_like(copies)
@@ -50,11 +51,15 @@ class ClassMeanMethod(GuidedMethod):
                 weights, rows[group.places] = self.local_round(federation, group, losses)
                 models.store(group, weights)
             table = self.aggregate(federation, cohort, rows, table)
-        self.finish(federation, models, table)
-        return models.result()
+        self.finish(federation, table)
+        return self.predictors(federation, models, table)
 
-    def finish(self, federation: Federation, models: PersonalModels, table: Tensor) -> None:
-        """The last change to the models."""
+    def finish(self, federation: Federation, table: Tensor) -> None:
+        """What the server sends after the last round."""
+
+    def predictors(self, federation: Federation, models: PersonalModels, table: Tensor) -> Models:
+        """The models that clients predict with. Those that they train are left as they are."""
+        return models.result()
 
     def local_round(self, federation: Federation, group: Group, losses: Loss) -> tuple[Tensor, Tensor]:
         """The clients' new weights, and rows of [mean output, 1] for the classes that they met during their epochs."""
@@ -90,22 +95,29 @@ class FedProto(ClassMeanMethod):
     def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
         return self.settings.pull_weight * (guided - targets).square().mean(2)
 
-    def finish(self, federation: Federation, models: PersonalModels, table: Tensor) -> None:
+    def finish(self, federation: Federation, table: Tensor) -> None:
+        if self.settings.predict_by == "prototype":
+            federation.everyone().broadcast("class vectors", ByClass(table))
+
+    def predictors(self, federation: Federation, models: PersonalModels, table: Tensor) -> Models:
         """The nearest prototype is a linear rule, so it replaces the head. Without any prototype, the head stays."""
         if self.settings.predict_by == "head":
-            return
-        everyone = federation.everyone()
-        copies = everyone.broadcast("class vectors", ByClass(table))
+            return models.result()
+        everyone, models = federation.everyone(), models.copy()
+        copies = federation.per_client(table)[everyone]
         for group in models.groups(everyone):
             prototypes, known = copies[group.places, :, :-1], copies[group.places, :, -1] > 0
             weights, classes = group.weights.clone(), self.facts.classes
             matrix, bias = [weights, *group.network.split(weights)][-2:]
             if matrix.dim() != 3 or matrix.shape[1] != classes or bias.shape[1:] != (classes,):
-                raise ValueError('prototypes replace a last linear layer with a bias. Set predict_by = "head"')
+                raise ValueError(
+                    'prototypes replace a last linear layer with a bias. Set pooled_head = true, or predict_by = "head"'
+                )
             pooling = functional.adaptive_avg_pool1d(torch.eye(matrix.shape[2], dtype=matrix.dtype), self.width)
             matrix.copy_(2 * prototypes @ pooling.T)
             bias.copy_(torch.where(known, -prototypes.square().sum(2), _NEVER))
             models.store(group, torch.where(known.any(1, keepdim=True), weights, group.weights))
+        return models.result()
 
 
 class FedDistill(ClassMeanMethod):

@@ -1,17 +1,20 @@
 """From a module or a model's name to the network that evaluates it."""
 
+import copy
+
 import torch
 from torch import nn
 
 from accounting.streams import Streams
 from privfed.devices import current_device, on_current_device
 from privfed.models.adapted import Adapted
-from privfed.models.building import build_model
+from privfed.models.building import build_model, seeded_torch
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
 from privfed.models.networks.limits import COPIES, activations_of
 from privfed.models.networks.network import Network
+from privfed.models.networks.pooling import with_pooled_head
 from privfed.models.networks.stacked import StackedNetwork
 from privfed.models.networks.trial import why_not_stacked
 from privfed.models.room import check_room
@@ -45,3 +48,20 @@ def named_network(model: str, input_shape: tuple[int, ...], task: Task, streams:
         if is_reference(model):
             module = Adapted(module, input_shape, task.output_size)
     return network_for(module, task, input_shape)
+
+
+def pooled_network(network: Network, width: int, input_shape: tuple[int, ...], streams: Streams) -> Network:
+    """The same model with a linear head that reads its features pooled to `width`. The head's weights come last."""
+    seed, outputs = int(streams.public("pooled head").integers(2**32)), network.task.output_size
+    with torch.device("cpu"), seeded_torch(seed):
+        module: nn.Module = with_pooled_head(copy.deepcopy(network.module).cpu(), input_shape, width, outputs)
+        if isinstance(network.module, Adapted):
+            module = Adapted(module, input_shape, outputs)
+    return network_for(module, network.task, input_shape)
+
+
+def has_trained_features(network: Network, input_shape: tuple[int, ...]) -> bool:
+    """Whether any trained weight shapes its features. Those of `linear` are the inputs themselves."""
+    weights = network.initial_weights[None].clone().requires_grad_()
+    with torch.enable_grad(), seeded_torch(0):
+        return network.forward(weights, weights.new_zeros(1, 2, *input_shape)).features.requires_grad

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from privfed.models.networks.kernels import Geometry, as_groups, as_lanes, laid_out
 from privfed.models.networks.layers import Pass
 from privfed.models.networks.network import Outputs
+from privfed.models.networks.pooling import FeaturePooling
 from privfed.models.networks.stacked import StackedNetwork
 from privfed.tasks import Task
 
@@ -34,7 +35,7 @@ class ConvolutionalNetwork(StackedNetwork):
         return (
             (kinds[0], kinds[-1]) == (nn.Conv2d, nn.Linear)
             and all(kind in (nn.Conv2d, nn.GroupNorm, *_ELEMENTWISE, *_POOLING) for kind in kinds[:middle])
-            and all(kind in (nn.Linear, *_ELEMENTWISE) for kind in kinds[middle + 1 :])
+            and all(kind in (nn.Linear, FeaturePooling, *_ELEMENTWISE) for kind in kinds[middle + 1 :])
             and (module[middle].start_dim, module[middle].end_dim) == (1, -1)
             and all(_is_plain(layer) for layer in module if isinstance(layer, _TRAINED))
             and all(parameter.requires_grad for parameter in module.parameters())

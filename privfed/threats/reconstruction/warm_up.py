@@ -19,7 +19,7 @@ from privfed.engine.messages import ByClass
 from privfed.engine.recipe import Recipe
 from privfed.experiment.cells import PlannedCell
 from privfed.methods.base import WarmUp, Weights
-from privfed.models.networks.architectures import STUDY_MODEL, named_network
+from privfed.models.networks.architectures import STUDY_MODEL, named_network, pooled_network
 from privfed.models.networks.generic import with_features
 from privfed.models.networks.network import Outputs
 from privfed.threats.attack import Attack, Findings, Heard, Match
@@ -76,6 +76,8 @@ class WarmUpInversion(Attack):
         network, rounds = view.network, min(warm_up.rounds, _MOST_ROUNDS)
         if warm_up.architecture != STUDY_MODEL:
             network = named_network(warm_up.architecture, view.facts.input_shape, view.facts.task, view.streams)
+        if warm_up.feature_width is not None:
+            network = pooled_network(network, warm_up.feature_width, view.facts.input_shape, view.streams)
         told = [heard for heard in view.told if isinstance(heard.payload, ByClass)]
         received, sent = self._by_class(told, rounds), self._by_class(self._heard, rounds)
         means = class_means(view.public.x.numpy(), view.public.y.numpy(), y.flatten().numpy())
