@@ -1,13 +1,15 @@
 """Dealing the private records out to clients."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from privfed.data import limits
 from privfed.data.dataset import Dataset
-from privfed.errors import InputError
+from privfed.data.tables.spelling import key_of, matching_for
+from privfed.errors import InputError, unknown
 
 _MANY_CLIENTS = 2000
 
@@ -81,6 +83,34 @@ def by_classes(
         rows = generator.permutation(np.flatnonzero(labels == label))
         owners[rows] = np.resize(holders[slots % len(classes) == position], len(rows))
     return _checked(Partition.numbered(owners, clients), least, "Use fewer clients, or raise classes_per_client")
+
+
+def by_named_classes(
+    labels: np.ndarray,
+    classes: Sequence[str],
+    named: Sequence[Sequence[object]],
+    least: int,
+    generator: np.random.Generator,
+) -> Partition:
+    """Each client gets the classes that its list in `named` has. A class in several lists is shared evenly."""
+    holders: dict[int, list[int]] = {}
+    matching, exact = matching_for(classes), {name: label for label, name in enumerate(classes)}
+    alike = {key_of(name, matching): label for name, label in exact.items()}
+    for client, names in enumerate(named):
+        for name in map(str, names):
+            if (label := exact.get(name, alike.get(key_of(name, matching)))) is None:
+                raise unknown("class in client_classes:", name, classes)
+            if client in holders.setdefault(label, []):
+                raise InputError(f"client_classes: client {client + 1} names class {name!r} twice. Name it once")
+            holders[label].append(client)
+    if left := [repr(classes[label]) for label in np.unique(labels).tolist() if label not in holders]:
+        more = f" and {len(left) - 10} more" if len(left) > 10 else ""
+        raise InputError(f"client_classes gives no client the rows of {', '.join(left[:10])}{more}. Name every class")
+    owners = np.empty(len(labels), dtype=np.int64)
+    for label in sorted(holders):
+        rows = generator.permutation(np.flatnonzero(labels == label))
+        owners[rows] = np.resize(generator.permutation(holders[label]), len(rows))
+    return _checked(Partition.numbered(owners, len(named)), least, "Give it more classes in client_classes")
 
 
 def entangled(partition: Partition, labels: np.ndarray, level: float, generator: np.random.Generator) -> Partition:

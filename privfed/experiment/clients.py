@@ -20,6 +20,8 @@ def client_count(experiment: Experiment, dataset: Dataset, level: Level) -> int:
     rows = len(private if dataset.persons is None else np.unique(dataset.persons[private]))
     if dataset.clients is not None:
         return len(np.unique(dataset.clients.codes[dataset.splits.private]))
+    if experiment.client_classes is not None:
+        return len(experiment.client_classes)
     if experiment.clients is not None:
         return experiment.clients
     few = min(FEW_CLIENTS, rows)
@@ -33,18 +35,22 @@ def partition_of(experiment: Experiment, dataset: Dataset, clients: int, seed: i
     private = dataset.splits.private
     leaders = first_rows(None if dataset.persons is None else dataset.persons[private], len(private))
     units, places = np.unique(leaders, return_inverse=True)
-    dealt = _dealt(experiment, dataset.strata[private[units]], clients, Streams.from_seed(seed).public("partition"))
+    labels, generator = dataset.strata[private[units]], Streams.from_seed(seed).public("partition")
+    dealt = _dealt(experiment, labels, dataset.classes, clients, generator)
     return replace(dealt, owners=dealt.owners[places])
 
 
 def _dealt(
-    experiment: Experiment, labels: np.ndarray, clients: int, generator: np.random.Generator
+    experiment: Experiment, labels: np.ndarray, classes: tuple[str, ...], clients: int, generator: np.random.Generator
 ) -> partitions.Partition:
     least = experiment.min_client_size
     if experiment.partition == "dirichlet":
         return partitions.dirichlet(labels, clients, experiment.dirichlet_alpha, least, generator)
     if experiment.partition == "classes":
-        disjoint = partitions.by_classes(labels, clients, experiment.classes_per_client, least, generator)
+        if experiment.client_classes is not None:
+            disjoint = partitions.by_named_classes(labels, classes, experiment.client_classes, least, generator)
+        else:
+            disjoint = partitions.by_classes(labels, clients, experiment.classes_per_client, least, generator)
         return (
             disjoint
             if experiment.entanglement is None

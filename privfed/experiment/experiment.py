@@ -48,6 +48,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**62)]
+NamedClasses = Annotated[list[Any], Field(min_length=1)]
 HeldOut = Annotated[Any, BeforeValidator(lambda v: None if v is None else as_given(v)), PlainSerializer(written)]
 
 
@@ -87,6 +88,7 @@ class Experiment(BaseModel):
     partition: Literal["iid", "dirichlet", "classes", "column", "domains"] = "iid"
     dirichlet_alpha: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
     classes_per_client: Count | None = None
+    client_classes: Annotated[list[NamedClasses], Field(min_length=1, max_length=limits.CLIENTS)] | None = None
     entanglement: Annotated[float, Field(ge=0, le=1)] | None = None
     corruptions: Annotated[list[str], *OneOrMore] | None = None
     min_client_size: Count = 1
@@ -161,11 +163,27 @@ class Experiment(BaseModel):
             raise ValueError("data: each file is a client, so remove clients, partition, client_column and corruptions")
         if self.corruptions is not None and self.partition != "domains":
             raise ValueError("corruptions needs partition 'domains'")
-        for key in ("classes_per_client", "entanglement"):
+        for key in ("classes_per_client", "client_classes", "entanglement"):
             if getattr(self, key) is not None and self.partition != "classes":
                 raise ValueError(f"{key} needs partition 'classes'")
         if self.dirichlet_alpha != 0.5 and self.partition != "dirichlet":
             raise ValueError("dirichlet_alpha needs partition 'dirichlet'")
+        return self
+
+    @model_validator(mode="after")
+    def _classes_named_once(self) -> "Experiment":
+        if self.client_classes is None:
+            return self
+        if not all(isinstance(name, str | int | float) for own in self.client_classes for name in own):
+            raise ValueError("client_classes: give one list of class names for each client, such as [[5, 6], [1, 2]]")
+        if self.task == "regression":
+            raise ValueError("client_classes: a regression has no classes. Remove it")
+        if self.classes_per_client is not None:
+            raise ValueError("client_classes and classes_per_client both deal out the classes; keep one")
+        if self.clients not in (None, len(self.client_classes)):
+            raise ValueError(
+                f"clients is {self.clients}, but client_classes lists {len(self.client_classes)}. Remove clients"
+            )
         return self
 
     @model_validator(mode="after")
@@ -198,6 +216,7 @@ def _completed(fields: dict[str, Any]) -> dict[str, Any]:
     implied = {
         "client_column": "column",
         "classes_per_client": "classes",
+        "client_classes": "classes",
         "dirichlet_alpha": "dirichlet",
         "corruptions": "domains",
         "entanglement": "classes",

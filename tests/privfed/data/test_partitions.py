@@ -3,10 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from privfed import InputError
+from privfed import InputError, Study
 from privfed.data import partitions
 from privfed.data.source import Categories, Source
 from privfed.data.splits import split
+from privfed.experiment.clients import client_count, partition_of
+from privfed.experiment.planning import load_dataset
 
 LABELS = np.arange(1000) % 10
 
@@ -60,3 +62,55 @@ def test_more_clients_than_classes_share_them():
     assert {len(classes) for classes in classes_held(partitions.by_classes(LABELS, 50, 3, 1, generator()))} == {3}
     with pytest.raises(InputError, match="classes_per_client must be from 4 to 10"):
         partitions.by_classes(LABELS, 3, 2, 1, generator())
+
+
+def named_partition(named, classes="0123"):
+    return partitions.by_named_classes(LABELS % 4, tuple(classes), named, 1, generator())
+
+
+def test_named_classes_go_to_their_clients_and_are_shared_evenly():
+    dealt = named_partition([[3, "0"], [1.0], [2, 1]])
+    assert classes_held(dealt, LABELS % 4) == [{0, 3}, {1}, {1, 2}]
+    assert dealt.sizes.tolist() == [500, 150, 350]
+
+
+def test_a_named_class_is_a_name_and_never_a_position():
+    assert classes_held(named_partition([[1, 2], [3, 4]], "1234"), LABELS % 4) == [{0, 1}, {2, 3}]
+
+
+@pytest.mark.parametrize(
+    ("named", "words"),
+    [
+        ([[0, 1], [2, 3, 7]], "unknown class in client_classes: '7'"),
+        ([[0], [2]], "no client the rows of '1', '3'"),
+        ([[0, 1, "1"], [2, 3]], "client 1 names class '1' twice"),
+    ],
+)
+def test_named_classes_must_be_the_datas(named, words):
+    with pytest.raises(InputError, match=words):
+        named_partition(named)
+
+
+def test_named_classes_set_the_partition_and_the_clients_at_every_level():
+    named = [[5, 6], [1, 2], [0, 8], [9, 3], [4, 7]]
+    study = Study(client_classes=named)
+    dataset = load_dataset(study)
+    dealt = partition_of(study, dataset, client_count(study, dataset, "client"), seed=1)
+    assert classes_held(dealt, dataset.y[dataset.splits.private]) == list(map(set, named))
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"clients": 3}, "clients is 3, but client_classes lists 2"),
+        ({"partition": "iid"}, "client_classes needs partition 'classes'"),
+        ({"classes_per_client": 2}, "keep one"),
+        ({"task": "regression"}, "a regression has no classes"),
+        ({"client_classes": [0, 1]}, "client_classes"),
+        ({"client_classes": [[0], []]}, "client_classes"),
+        ({"client_classes": [[[0]], [1]]}, "one list of class names for each client"),
+    ],
+)
+def test_named_classes_agree_with_the_other_keys(more, words):
+    with pytest.raises(InputError, match=words):
+        Study(**{"client_classes": [[0], [1]], **more})
