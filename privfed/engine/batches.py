@@ -47,24 +47,34 @@ Loss = Callable[[Batch, Outputs], Tensor]
 
 @dataclass(frozen=True)
 class RecordGradients:
-    """How each record's gradient is taken. The arguments are those of `Cohort.mean_gradient`."""
+    """How each record's gradient is taken. The arguments are those of `Cohort.mean_gradient`.
+
+    If batches come from only some of the cohort, `among` has their positions in it.
+    """
 
     network: Network
     weights: Tensor
     transform: Callable[[Tensor], Tensor] | None = None
     loss: Loss | None = None
     weigh: Callable[[Batch], Tensor] | None = None
+    among: Tensor | None = None
 
     def __call__(self, batch: Batch) -> Contributed:
         """One for each record, for a mechanism to clip."""
         loss = self.loss
+        if self.among is not None:
+            batch = replace(batch, clients=self.among[batch.clients])
         own = None if loss is None else lambda outputs: loss(batch, outputs)
         gradients = self.network.record_gradients(*self._arguments(batch), own)
         return Contributed(gradients, None if self.weigh is None else self.weigh(batch))
 
-    def sum(self, batch: Batch) -> Tensor:
-        """Each client's, without clipping."""
+    def sum(self, batch: Batch, scales: Tensor | None = None) -> Tensor:
+        """Each client's, without clipping, times its entry of `scales`."""
+        if self.among is not None:
+            return replace(self, among=None).sum(replace(batch, clients=self.among[batch.clients]), scales)
         factors = batch.mask.to(self.weights.dtype)
+        if scales is not None:
+            factors = factors * scales[:, None]
         if self.weigh is not None:
             factors = factors * self.weigh(batch).clamp(0, 1)
         if self.loss is None:

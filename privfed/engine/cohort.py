@@ -1,8 +1,10 @@
 """The clients of one round: what they receive, how they train, and what becomes of what they send."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,22 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from accounting.mechanisms.clipping import Vectors
+from accounting.mechanisms.sampling import UnitLists
 from privfed.engine import privacy
 from privfed.engine.batches import Batch, Contribute, Loss, RecordGradients, RecordSample
 from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
 from privfed.engine.local_data import LocalData
 from privfed.engine.messages import Payload, Update
+from privfed.engine.optimiser import Optimiser, shuffled_batches, stepping
 from privfed.engine.post import Post
 from privfed.engine.released.kinds import also_by_kind
 from privfed.engine.released.members import EarlierCohort
 from privfed.engine.schedule import GRADIENT, LocalSGD, Schedule
 from privfed.engine.stack import Lanes
 from privfed.models.networks.network import Network
+
+_Step = Iterable[tuple[Tensor, Tensor]]  # positions of clients, and their mean gradients
 
 
 class Cohort(EarlierCohort):
@@ -157,6 +163,7 @@ class Cohort(EarlierCohort):
         weigh: Callable[[Batch], Tensor] | None = None,
         network: Network | None = None,
         name: str = GRADIENT,
+        among: np.ndarray | None = None,
     ) -> Tensor:
         """Each client's mean gradient on one Poisson batch. At record level it is a step of DP-SGD.
 
@@ -170,11 +177,10 @@ class Cohort(EarlierCohort):
             weigh: Gives each record a factor from 0 to 1, [clients, records], which applies after clipping.
             network: The clients' architecture, if it is not the study's.
             name: The release, at record level.
+            among: The positions of the only clients that take this step. The result has their rows alone.
         """
-        total = torch.empty_like(weights)
         gradients = RecordGradients(network or self._network, weights, transform, loss, weigh)
-        divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, name, self._lanes.each(rates), clip, total)
-        mean = total / self._stack.tensor(divisors, total.dtype)[:, None]
+        mean = self._mean_among(among, gradients, rates, clip, name)
         self._facts.privacy.note_step(self._lanes, mean, 1, None)
         return mean
 
@@ -197,24 +203,82 @@ class Cohort(EarlierCohort):
                 record.
             loss: As for `mean_gradient`, like `weigh` and `network`.
         """
-        weights, total, rates = start.clone(), torch.empty_like(start), self._lanes.each(sgd.sample_rates)
+        weights, rate = start.clone(), sgd.rate_in(self._stack.round)
         gradients = RecordGradients(network or self._network, weights, None, loss, weigh)
-        steps = self._stack.steps(sgd.steps)
-        for _ in steps:
+        if sgd.is_plain:
+            self._plain_steps(gradients, sgd, correction)
+        else:
+            optimiser, shuffles = Optimiser(weights, sgd, self._stack.round), self._facts.privacy.shuffles
+            for step in (self._shuffled_steps if sgd.epochs and shuffles else self._sampled_steps)(gradients, sgd):
+                offsets = None if correction is None else correction(weights).expand_as(weights)
+                for rows, gradient in step:
+                    optimiser.step(rows, gradient if offsets is None else gradient + offsets[rows])
+        self._post.step_size, self._post.steps = rate, len(self._stack.steps(sgd.steps))
+        return weights
+
+    def _plain_steps(
+        self, gradients: RecordGradients, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None
+    ) -> None:
+        weights, rate, rates = gradients.weights, sgd.rate_in(self._stack.round), self._lanes.each(sgd.sample_rates)
+        total = torch.empty_like(weights)
+        for _ in self._stack.steps(sgd.steps):
             divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, GRADIENT, rates, sgd.clip, total)
             if correction is not None:
-                weights.sub_(correction(weights), alpha=sgd.learning_rate)
-            weights.addcmul_(total, self._stack.tensor(-sgd.learning_rate / divisors, weights.dtype)[:, None])
-        self._post.step_size, self._post.steps = sgd.learning_rate, len(steps)
-        return weights
+                weights.sub_(correction(weights), alpha=rate)
+            weights.addcmul_(total, self._stack.tensor(-rate / divisors, weights.dtype)[:, None])
+
+    def _sampled_steps(self, gradients: RecordGradients, sgd: LocalSGD) -> Iterator[_Step]:
+        for among in stepping(self._lanes, sgd):
+            yield [
+                (self._stack.tensor(among), self._mean_among(among, gradients, sgd.sample_rates, sgd.clip, GRADIENT))
+            ]
+
+    def _shuffled_steps(self, gradients: RecordGradients, sgd: LocalSGD) -> Iterator[_Step]:
+        """Clients who have finished cost nothing, and each block's weights are moved while they are in the cache."""
+
+        def means(batches: UnitLists) -> _Step:
+            scales = self._stack.tensor(1 / np.maximum(batches.counts, 1))
+            for _, blocks in groupby(batches.blocks(gradients.network.limits), lambda block: block.lanes[0]):
+                total = None
+                for batch in (Batch.of(self._stack, block) for block in blocks):
+                    part = gradients.sum(batch, scales[batch.clients])
+                    total = part if total is None else total + part
+                assert total is not None
+                yield batch.clients, total
+
+        return map(means, shuffled_batches(self._lanes, sgd))
+
+    def _mean_among(
+        self,
+        among: np.ndarray | None,
+        gradients: RecordGradients,
+        rates: Sequence[float] | float,
+        clip: float,
+        name: str,
+    ) -> Tensor:
+        lanes = self._lanes
+        if among is not None and len(among) < len(self):
+            lanes, gradients = self.subset(among)._lanes, replace(gradients, among=self._stack.tensor(among))
+        total = gradients.weights.new_empty(len(lanes.numbers), gradients.weights.shape[1])
+        divisors = self._facts.privacy.sum_gradients(lanes, gradients, name, lanes.each(rates), clip, total)
+        return total / self._stack.tensor(divisors, total.dtype)[:, None]
+
+    def steps_of(self, sgd: LocalSGD) -> Iterator[np.ndarray]:
+        """For a loop of your own on sampled batches: the positions of the clients that take each step."""
+        return stepping(self._lanes, sgd)
 
     def update(
         self, start: Tensor, sgd: LocalSGD, correction: Callable[[Tensor], Tensor] | None = None, **options: Any
     ) -> Update:
         """`train`, with its result as the change from `start`, ready to send."""
         delta = self.train(start, sgd, correction, **options).sub_(start)
-        self._facts.privacy.note_step(self._lanes, delta, -sgd.learning_rate, correction and partial(correction, start))
-        return Update(delta, start, sgd.learning_rate, len(self._stack.steps(sgd.steps)))
+
+        def offset() -> Tensor:
+            return sgd.weight_decay * start + (0 if correction is None else correction(start))
+
+        rate = sgd.rate_in(self._stack.round)
+        self._facts.privacy.note_step(self._lanes, delta, -rate, offset if correction or sgd.weight_decay else None)
+        return Update(delta, start, rate, len(self._stack.steps(sgd.steps)))
 
     def noisy_sum(self, name: str, contribute: Contribute, **options: Any) -> Tensor:
         """`RecordSample.noisy_sum` on a fresh sample, at the rate that the schedule gives `name`.

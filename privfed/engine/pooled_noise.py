@@ -60,6 +60,8 @@ class SharedRecordPrivacy(RecordPrivacy):
         has_others = len(work) > 1 or any(not isinstance(own, ClientSums) for own in schedule.besides)
         if has_others or not isinstance(step, RecordSums) or step.name != GRADIENT or step.claimed:
             raise UnsupportedError(_OWN_RELEASES)
+        if step.times != 1 and isinstance(work[0], LocalSGD) and work[0].epochs:
+            raise UnsupportedError(f"local_epochs makes several steps, and {_SEVERAL_STEPS}. Raise rounds instead")
         if step.times != 1 and isinstance(work[0], LocalSGD):
             raise InputError(f"local_steps must be 1 with {self.form}: {_SEVERAL_STEPS}. Raise rounds instead")
         if step.times != 1:

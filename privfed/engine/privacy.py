@@ -44,6 +44,7 @@ class Privacy:
         noise_added_by: "nobody", "each client", "the server" or "the aggregator".
         pools_steps: Whether all clients' steps of DP-SGD share one noise, so that each sum may hold only one step.
         correlates_noise: Whether the noise is correlated between rounds.
+        shuffles: Whether an epoch is a shuffled pass. Where records are protected, batches must stay Poisson.
         trusted: Who must be honest for the guarantee to hold.
         covers: What the guarantee covers, for a method that trains one global model.
         covers_with_personal_models: The same, where each client trains a model of its own.
@@ -57,6 +58,7 @@ class Privacy:
     noise_added_by: ClassVar[str] = "nobody"
     pools_steps: ClassVar[bool] = False
     correlates_noise: ClassVar[bool] = False
+    shuffles: ClassVar[bool] = True
     trusted: ClassVar[tuple[str, ...]] = ()
     covers: ClassVar[tuple[Covered, ...]] = ()
     covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ()
@@ -146,6 +148,7 @@ class RecordPrivacy(Privacy):
     unit = "record"
     trust: ClassVar[Trust | None] = "nobody"
     noise_added_by = "each client"
+    shuffles = False
     covers: ClassVar[tuple[Covered, ...]] = ("messages", "global-model")
     covers_with_personal_models: ClassVar[tuple[Covered, ...]] = ("messages", "personal-models")
 
@@ -156,14 +159,15 @@ class RecordPrivacy(Privacy):
             raise _nothing_planned(self, "LocalSGD or RecordSums")
         columns = np.broadcast_arrays(*(np.asarray(sums.sample_rates, float) for sums in once + each_round))
         rates = np.stack(columns, -1) if columns[0].ndim else np.tile(columns, (clients, 1))
-        counts = [sums.times for sums in once] + [sums.times * schedule.turns(len(rates)) for sums in each_round]
+        turns = [1] * len(once) + [schedule.turns(len(rates))] * len(each_round)
+        counts = np.stack([np.broadcast_to(sums.times, len(rates)) for sums in once + each_round], -1) * turns
 
         def stage(sums: RecordSums, rate: float, count: int) -> Stage:
             noise = sums.noise_multiplier * _noise_for_share(sums.share, rate, count, epsilon, delta)
             return Stage((Release(sums.name, noise),), rate, count, sums.claimed)
 
-        rows = list(map(tuple, rates.tolist()))
-        plans = {own: Plan(tuple(map(stage, once + each_round, own, counts))) for own in set(rows)}
+        rows = list(zip(map(tuple, rates.tolist()), map(tuple, counts.tolist()), strict=True))
+        plans = {own: Plan(tuple(map(stage, once + each_round, *own))) for own in set(rows)}
         return [plans[own] for own in rows]
 
     def mechanisms(self, lanes: Lanes) -> MechanismStack:

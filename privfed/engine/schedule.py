@@ -16,7 +16,7 @@ class RecordSums:
     Args:
         name: As in `Cohort.noisy_sum`.
         sample_rates: The chance that a record is in a sample: one rate, or one for each client.
-        times: How many there are.
+        times: How many there are: one number, or one for each client.
         share: Its rough share of ε². Without shares, all releases get the same noise multiplier.
         noise_multiplier: Sets the releases' proportions directly, in place of `share`.
         claimed: Noise for a sensitivity that nothing enforces, for a `published` variant.
@@ -24,7 +24,7 @@ class RecordSums:
 
     name: str
     sample_rates: float | tuple[float, ...] = 1.0
-    times: int = 1
+    times: int | tuple[int, ...] = 1
     share: float | None = None
     noise_multiplier: float = 1.0
     claimed: bool = False
@@ -49,7 +49,7 @@ class ClientSums:
 
 @dataclass(frozen=True)
 class LocalSGD:
-    """Plain SGD on Poisson batches, for `Cohort.train`. At record level each step is the release "gradient".
+    """A round of SGD on Poisson batches, for `Cohort.train`. At record level each step is the release "gradient".
 
     Args:
         steps: How many a client takes.
@@ -57,6 +57,11 @@ class LocalSGD:
         sample_rates: The chance that a record is in a batch: one rate, or one for each client.
         clip: The greatest length of one record's gradient, at record level only.
         share: Its rough share of ε², where a schedule has other releases too.
+        epochs: Passes over a client's records, in place of `steps` unless it is 0. At record level a pass is 1/rate
+            steps. Elsewhere it is a shuffle, cut into batches of rate × the nominal size.
+        momentum: As in `torch.optim.SGD`. It starts from zero in each round.
+        weight_decay: As in `torch.optim.SGD`.
+        cosine_rounds: Unless it is 0, the learning rate falls to zero over this many rounds, along half a cosine.
     """
 
     steps: int
@@ -64,11 +69,36 @@ class LocalSGD:
     sample_rates: tuple[float, ...] | float
     clip: float
     share: float | None = None
+    epochs: int = 0
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    cosine_rounds: int = 0
 
     @property
     def sums(self) -> RecordSums:
         """Its steps, as the sums that they are."""
-        return RecordSums(GRADIENT, self.sample_rates, self.steps, self.share)
+        counts = [self.steps]
+        if self.epochs:
+            counts = np.round(self.epochs / np.atleast_1d(self.sample_rates)).astype(int).tolist()
+        return RecordSums(
+            GRADIENT, self.sample_rates, counts[0] if len(set(counts)) == 1 else tuple(counts), self.share
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all clients take `steps` steps, each along its gradient alone."""
+        return not (self.epochs or self.momentum or self.weight_decay)
+
+    def rate_in(self, round_number: int) -> float:
+        """The learning rate of a round, counted from 0."""
+        if not self.cosine_rounds:
+            return self.learning_rate
+        return self.learning_rate * (1 + math.cos(math.pi * min(1, round_number / self.cosine_rounds))) / 2
+
+    def reach(self, steps: np.ndarray) -> np.ndarray:
+        """How many steps without momentum go as far as this many with it, under a constant gradient."""
+        kept = self.momentum
+        return (steps - kept * (1 - kept**steps) / (1 - kept)) / (1 - kept)
 
 
 Work = LocalSGD | RecordSums | ClientSums

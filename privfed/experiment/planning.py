@@ -27,7 +27,7 @@ from privfed.experiment.experiment import Experiment
 from privfed.experiment.features import with_front_end
 from privfed.experiment.other_models import check_on_public_records, model_warnings
 from privfed.experiment.persons import Person
-from privfed.experiment.settings import LEVELS, check_tables, settings_for
+from privfed.experiment.settings import LEVELS, check_tables, layered, settings_for
 from privfed.files import explain
 from privfed.methods.base import Method, Variant
 from privfed.methods.registry import PUBLIC, find_method, variants_of, why_unsupported
@@ -196,11 +196,8 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
     if reason := why_unsupported(cell.method, level, cell.variant):
         return replace(cell, unsupported=f"{cell.name} {reason}.")
     kind = find_method(cell.method, level, cell.variant)
-    given = {
-        **settings_for(study.settings, cell.name, kind, level),
-        **(tuned or {}),
-        **_ablations(kind).get(cell.ablation or "", {}),
-    }
+    ablated = _ablations(kind).get(cell.ablation or "", {})
+    given = layered(kind, settings_for(study.settings, cell.name, kind, level), tuned or {}, ablated)
     try:
         if kind.needs_classes:
             _ = cell.facts.classes

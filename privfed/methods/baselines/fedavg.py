@@ -41,6 +41,7 @@ class FedAvg(SgdMethod):
         """Each round: broadcast, train, aggregate, step."""
         settings, sgd = self.settings, self.sgd
         server = Server(settings, federation.initial_weights(), settings.rounds)
+        federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             start = cohort.broadcast("weights", ModelWeights(server.weights))
             update = cohort.update(start, sgd, self.correction(start))

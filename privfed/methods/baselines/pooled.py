@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import torch
+
 from accounting.guarantee import Covered
 from privfed.engine.federation import Federation
 from privfed.engine.recipe import Models
@@ -41,12 +43,14 @@ class Pooled(SgdMethod):
         return [*super().notes(), "The curator sees every raw record."]
 
     def run(self, federation: Federation) -> Models:
-        settings, one_step = self.settings, replace(self.sgd, steps=1)
-        server = Server(settings, federation.initial_weights(), settings.rounds * settings.local_steps)
+        # A pass and its momentum span a round, which is then one step of the server's.
+        settings, sgd = self.settings, self.sgd
+        parts, part = (1, sgd) if sgd.epochs or sgd.momentum else (settings.local_steps, replace(sgd, steps=1))
+        server = Server(settings, federation.initial_weights(), settings.rounds * parts)
         federation.track(lambda: Models(server.model))
         for curator in federation.pooled().rounds():
-            for _ in federation.steps(settings.local_steps):
-                server.step(curator.update(server.weights, one_step).delta)
+            for _ in federation.steps(parts):
+                server.step(curator.update(server.weights, part).delta)
         return Models(server.model)
 
 
@@ -72,11 +76,15 @@ class ClientPooled(Pooled):
         return Schedule(settings.rounds * settings.local_steps, (ClientSums(UPDATE),), settings.participation)
 
     def run(self, federation: Federation) -> Models:
-        settings, rates = self.settings, self.sgd.sample_rates
+        settings, sgd = self.settings, self.sgd
         federation.pooled()  # the curator gets the records, and keeps each client's apart
         server = Server(settings, federation.initial_weights(), self.schedule().rounds)
+        velocity = torch.zeros_like(server.weights)
         federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
-            gradients = cohort.mean_gradient(cohort.spread(server.weights), rates, settings.clip)
-            server.step(settings.learning_rate * cohort.noisy_mean(UPDATE, -gradients, settings.clip))
+            number, step = divmod(federation.round, settings.local_steps)
+            gradients = cohort.mean_gradient(cohort.spread(server.weights), sgd.sample_rates, settings.clip)
+            descent = cohort.noisy_mean(UPDATE, -gradients, settings.clip) - sgd.weight_decay * server.weights
+            velocity = descent + sgd.momentum * velocity if step else descent
+            server.step(sgd.rate_in(number) * velocity)
         return Models(server.model)

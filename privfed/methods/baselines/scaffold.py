@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,26 +40,29 @@ class Scaffold(FedAvg):
         server = Server(self.settings, federation.initial_weights(), self.settings.rounds)
         variate = torch.zeros_like(server.weights)
         own_variates = federation.per_client(variate)
+        federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
-            update, change = self._train(cohort, server.weights, variate, own_variates[cohort])
-            step, variate_step, own_change = self._aggregate(cohort, update, change)
+            paths = self.sgd.rate_in(federation.round) * self.sgd.reach(self.step_counts)
+            update, change = self._train(cohort, server.weights, variate, own_variates[cohort], paths)
+            step, variate_step, own_change = self._aggregate(cohort, update, change, float(np.median(paths)))
             server.step(self.settings.server_learning_rate * step)
             variate = variate + variate_step
             own_variates[cohort] += own_change
         return Models(server.model)
 
-    @property
-    def _path_length(self) -> float:
-        return self.settings.local_steps * self.settings.learning_rate
-
-    def _train(self, cohort: Cohort, weights: Tensor, variate: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    def _train(
+        self, cohort: Cohort, weights: Tensor, variate: Tensor, own: Tensor, paths: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """`paths` say how far a constant gradient would move each client, so update / path is its mean gradient."""
         start = cohort.broadcast("weights", ModelWeights(weights))
         shared = cohort.broadcast("control", Opaque(variate))
         drift = shared - own
         update = cohort.hand_over(UPDATE, cohort.update(start, self.sgd, lambda _: drift))
-        return update, cohort.hand_over("control change", Gradient(-shared - update / self._path_length, start))
+        return update, cohort.hand_over(
+            "control change", Gradient(-shared - update / cohort.each(paths)[:, None], start)
+        )
 
-    def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor, path: float) -> tuple[Tensor, Tensor, Tensor]:
         share = cohort_size(self.facts.clients, self.settings.participation) / self.facts.clients
         return cohort.mean(update), share * cohort.mean(change), change
 
@@ -74,8 +78,8 @@ class ClientScaffold(Scaffold):
 
     not_summed = ""
 
-    def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        joined = torch.cat([update, self._path_length * change], dim=1)
+    def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor, path: float) -> tuple[Tensor, Tensor, Tensor]:
+        joined = torch.cat([update, path * change], dim=1)
         step, scaled_change = cohort.noisy_mean(UPDATE, joined, self.settings.clip).chunk(2, dim=1)
-        own_change = clip_rows(joined, self.settings.clip).chunk(2, dim=1)[1] / self._path_length
-        return step, self.settings.participation * scaled_change / self._path_length, own_change
+        own_change = clip_rows(joined, self.settings.clip).chunk(2, dim=1)[1] / path
+        return step, self.settings.participation * scaled_change / path, own_change

@@ -13,6 +13,7 @@ from privfed.engine.batches import Batch
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.messages import Opaque, Update
+from privfed.engine.optimiser import Optimiser
 from privfed.engine.schedule import LocalSGD
 from privfed.methods.crfed.indicator import bounded_statistics, class_ratios, confidence, indicator, kde_weights
 from privfed.methods.crfed.presets import CrFedSettings
@@ -61,19 +62,30 @@ class Clients:
 
     def update(self, sgd: LocalSGD, factors: Tensor, targets: Tensor | None) -> Update:
         """The change that local SGD makes. `factors` scale each one's learning rate."""
-        weights, gradient, steps = self.start, self._gradient(sgd, targets), self.federation.steps(sgd.steps)
-        for _ in steps:
-            weights = torch.addcmul(weights, factors[:, None], gradient(weights), value=-sgd.learning_rate)
-        return Update(weights - self.start, self.start, sgd.learning_rate, len(steps))
+        federation, weights, gradient = self.federation, self.start.clone(), self._gradient(sgd, targets)
+        rate, steps = sgd.rate_in(federation.round), federation.steps(sgd.steps)
+        if sgd.is_plain:
+            for _ in steps:
+                weights.addcmul_(factors[:, None], gradient(weights, np.arange(len(weights))), value=-rate)
+        else:
+            optimiser = Optimiser(weights, sgd, federation.round, factors)
+            for among in self.cohort.steps_of(sgd):
+                optimiser.step(federation.tensor(among), gradient(weights, among))
+        return Update(weights - self.start, self.start, rate, len(steps))
 
-    def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor], Tensor]:
-        """From weights to the gradient on a fresh batch, which is drawn with replacement."""
+    def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor, np.ndarray], Tensor]:
+        """From weights to some clients' gradients on a fresh batch, which is drawn with replacement."""
         cohort, network = self.cohort, self.federation.network
         if not self.settings.resamples:
-            return lambda weights: cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip)
+            return lambda weights, among: cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip, among=among)
         expected = np.array(sgd.sample_rates) * self.federation.facts.sizes
         chances, sizes = self.sampling_weights(targets), np.maximum(1, expected.round()).astype(int)[cohort.clients]
-        return lambda weights: cohort.data.resampled(chances, sizes).mean_gradient(network, weights)
+
+        def gradient(weights: Tensor, among: np.ndarray) -> Tensor:
+            batches = cohort.data.resampled(chances, sizes * np.bincount(among, minlength=len(sizes)))
+            return batches.mean_gradient(network, weights)[self.federation.tensor(among)]
+
+        return gradient
 
     def _emphasis(self, sigma: Tensor) -> Tensor:
         return sigma ** {"easy-first": 1, "hard-first": -1, "off": 0}[self.settings.indicator]

@@ -48,7 +48,8 @@ def plain(facts: PublicFacts, chosen: CrFedSettings, fedavg: Values) -> Values:
     if chosen.preset == "paper":
         values |= {"rounds": 100, "participation": 1.0, "denoiser_steps": 30, "offline_steps": 500}
         values |= {"regulariser": 0.1, "threshold": 0.5, "statistics_share": 0.15}
-        values |= {"learning_rate": 0.1, "local_steps": math.ceil(facts.mean_size / 16)}
+        values |= {"learning_rate": 0.1}
+        values |= {} if chosen.local_epochs else {"local_steps": math.ceil(facts.mean_size / 16)}
         values |= {} if chosen.sample_rate else {"batch_size": 16, "sample_rate": None}
     return values
 
@@ -60,4 +61,5 @@ def record_level(chosen: CrFedSettings, values: Values) -> Values:
     # A steep indicator gives most records so little weight that the noise drowns them.
     values = values | {"regulariser": 3.0, "threshold": 2.0, "statistics_share": 0.05}
     # Weights of about a half double the noise beside the signal: take twice the steps, of a quarter the length.
-    return values | {"local_steps": 2 * values["local_steps"], "learning_rate": tidy(values["learning_rate"] / 4)}
+    steps = values["local_steps"] * (1 if chosen.local_epochs else 2)
+    return values | {"local_steps": steps, "learning_rate": tidy(values["learning_rate"] / 4)}

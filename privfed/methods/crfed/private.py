@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,7 +47,7 @@ class PrivateClients(Clients):
         self.mean_sigmas[cohort] = sigma = (math.e * third).clamp(0.05, math.e)
         return torch.stack([2 * first.clamp(-1, 1), 5 * math.e * second.clamp(0, 1) * sizes, sigma * sizes, sizes], 1)
 
-    def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor], Tensor]:
+    def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor, np.ndarray], Tensor]:
         """Uniform Poisson batches, with weights of min(w, 2)/2 after clipping, or clipping would erase them."""
         counts, mean_sigmas = self.histograms[self.cohort], self.mean_sigmas[self.cohort]
         ratios = torch.ones_like(counts) if targets is None else class_ratios(targets, counts)
@@ -55,7 +56,9 @@ class PrivateClients(Clients):
             emphasis = self._emphasis(self._measure(batch)[1] / mean_sigmas[batch.clients, None])
             return (ratios[batch.clients[:, None], batch.y] * emphasis).clamp(max=2) / 2
 
-        return lambda weights: 2 * self.cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip, weigh=weigh)
+        return lambda weights, among: (
+            2 * self.cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip, weigh=weigh, among=among)
+        )
 
 
 class RecordCrFed(CrFed):

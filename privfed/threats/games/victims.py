@@ -20,6 +20,7 @@ from privfed.engine.messages import Descent, ModelWeights
 from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import run_stack, stack_capacity
 from privfed.experiment.cells import PlannedCell, records_of
+from privfed.methods.parts.sgd import PLAIN_SGD, SgdMethod
 from privfed.threats.attack import Attack, Findings, Game, Heard, Match
 from privfed.threats.guesses import GuessedLabels, GuessedRecords, shaped, wrong_guess
 from privfed.threats.routing import Router, Source, Tap
@@ -92,11 +93,18 @@ class VictimsBatch(Game):
         return findings
 
     def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:
-        """What the victims run. For a batch, the method's local steps are set to the game's."""
-        if (self.records, self.steps) == (1, 1) or "local_steps" not in cell.settings:
-            return cell.recipe()
+        """What the victims run. For a batch, the method's local steps are set to the game's.
+
+        They take plain steps. Momentum and weight decay would mislead a search, and hide nothing from an attacker who
+        models them.
+        """
+        recipe = cell.recipe()
+        options = recipe.algorithm.sgd_options() if isinstance(recipe.algorithm, SgdMethod) else ()
+        plain = {key: PLAIN_SGD[key] for key in options if cell.settings[key] != PLAIN_SGD[key]}
+        if not plain and ((self.records, self.steps) == (1, 1) or "local_steps" not in cell.settings):
+            return recipe
         kept = {key: cell.settings[key] for key in ("learning_rate",) if key in cell.settings}
-        return replace(cell, given={**cell.given, **kept, "local_steps": self.steps}).recipe()
+        return replace(cell, given={**cell.given, **kept, **plain, "local_steps": self.steps}).recipe()
 
     def rows(self, dataset: Dataset, pool: np.ndarray) -> np.ndarray:
         """The victims' rows, [trials, records], from those in `pool`."""
