@@ -30,12 +30,20 @@ class ReportError(ValueError):
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
-    """The results of a run, from its folder or its results.json."""
+    """Read the results of a run, from its folder or its results.json.
+
+    Raises:
+        ReportError: The file is missing, damaged, or in a later format.
+    """
     return _read(Path(folder), RESULTS, Results)
 
 
 def load_audit(folder: str | os.PathLike[str]) -> Audit:
-    """An audit, from its folder or its audit.json."""
+    """Read a stored audit, from its folder or its audit.json.
+
+    Raises:
+        ReportError: The file is missing, damaged, or in a later format.
+    """
     return _read(Path(folder), AUDIT, Audit)
 
 

@@ -350,6 +350,7 @@ class Results(Part):
 
     @property
     def failed(self) -> list[Cell]:
+        """The cells and references that raised or diverged. Each has its `reason`."""
         return [cell for cell in (*self.cells, *self.references) if cell.status == "failed"]
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -20,6 +20,7 @@ class SourceEvidence:
 
     @property
     def clients_heard(self) -> int:
+        """How many clients have sent at least one update."""
         return int(np.count_nonzero(self._rounds))
 
     def add(self, senders: np.ndarray, losses: np.ndarray, shared: np.ndarray) -> None:

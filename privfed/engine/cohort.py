@@ -32,7 +32,11 @@ _Step = Iterable[tuple[Tensor, Tensor]]  # positions of clients, and their mean 
 
 
 class Cohort(EarlierCohort):
-    """The clients who take part in a round. A clients' tensor has one row for each of them, in their order."""
+    """The clients who take part in a round, through which a method trains, sends messages and makes noisy releases.
+
+    `Federation.rounds` yields one for each round. A clients' tensor has one row for each of them, in their order. At
+    client level they are a secret sample, which may be empty.
+    """
 
     def __init__(
         self, lanes: Lanes, facts: PublicFacts, network: Network, post: Post, schedule: Callable[[], Schedule]

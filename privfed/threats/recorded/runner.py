@@ -59,7 +59,24 @@ def attack(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> reports.Results:
-    """Invert one client's update, and score `candidates` for membership. docs/attacks.md describes the arguments."""
+    """Attack one client's update from a run of your own: rebuild its records, and score candidates for membership.
+
+    This is `privfed attack`. The other arguments are that command's flags, which docs/attacks.md describes.
+
+    Args:
+        model: `FILE.py:FACTORY`, which is executed, or a built-in model's name.
+        before: The weights that the client was sent, as safetensors or an `.npz`.
+        after: The weights that it returned.
+        out: A folder for the report, which will hold private data. Without it nothing is written.
+        candidates: An `.npz` or a table of records that the client may hold. Unless its `member` says which it does
+            hold, no attack can be scored.
+
+    Returns:
+        Results with one cell, whose `attacks` say what leaked.
+
+    Raises:
+        InputError: A file or a setting can't be used. The message names the cause and the fix.
+    """
     study = {
         key: value if isinstance(value, int | float) else str(value)
         for key, value in locals().items()
