@@ -64,10 +64,10 @@ def mnist() -> Source:
     return _from_idx("mnist", _downloaded("mnist", MNIST_URL, MNIST_FILES), "LeCun, Cortes and Burges")
 
 
-def cifar(name: str) -> Source:
+def cifar(name: str, label_column: str | None = None) -> Source:
     """CIFAR-10 or CIFAR-100 by its built-in name, downloaded once."""
     (archive,) = _downloaded(name, CIFAR_URL, CIFAR_FILES[name])
-    return replace(read_cifar(archive), name=name, credit="Krizhevsky, Nair and Hinton")
+    return replace(read_cifar(archive, label_column), name=name, credit="Krizhevsky, Nair and Hinton")
 
 
 def _from_idx(name: str, files: list[Path], credit: str) -> Source:

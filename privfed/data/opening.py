@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from privfed.data.builtin import BUILT_IN
+from privfed.data import builtin
 from privfed.data.formats import cifar, idx
 from privfed.data.formats.delimited import read_delimited
 from privfed.data.formats.excel import read_excel
@@ -57,6 +58,8 @@ def open_data(field: str, given: Given, options: Options, notes: list[str]) -> C
     """Read a built-in data set, a file, a folder or data in memory. `field` is the study's key that gave it."""
     if isinstance(given, InMemory):
         return read_object(field, given.value)
+    if given in builtin.CIFAR_FILES:
+        return builtin.cifar(given, options.label_column)
     if given in BUILT_IN:
         return BUILT_IN[given]()
     if given == IN_MEMORY:
@@ -98,7 +101,7 @@ def _open_file(path: Path, options: Options, notes: list[str]) -> Content:
     if idx.is_idx(start):
         return idx.idx_arrays([path])
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
-        return cifar.read_cifar(path)
+        return cifar.read_cifar(path, options.label_column)
     expected = LABEL_NAMES if options.label_column is None else frozenset({tidy(options.label_column).casefold()})
     return read_table(path, Reading(expected, options.sheet, options.encoding, options.header, notes))
 
@@ -110,7 +113,7 @@ def _open_folder(root: Path, options: Options) -> Content:
         if files := idx.image_files(folder):
             return idx.idx_arrays(files)
         if cifar.holds_cifar(folder):
-            return cifar.read_cifar(folder)
+            return cifar.read_cifar(folder, options.label_column)
         if len(inner := [path for path in _listed(folder) if path.is_dir()]) != 1:
             break
         folder = inner[0]

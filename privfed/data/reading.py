@@ -71,7 +71,8 @@ def _as_source(part: Part[Content], options: Options) -> Source:
         return from_arrays(part.name, content, options, is_held_out)
     if options.task == "regression":
         raise InputError(f"task: {part.name} has classes, and no numeric target. Remove --task regression")
-    if not is_held_out and (key := next(iter(options.roles()), None)):
+    unused = (key for key, name in options.roles().items() if (key, name) != ("label_column", content.labels.name))
+    if not is_held_out and (key := next(unused, None)):
         raise InputError(f"{key} applies to tables and arrays, and {part.name} has no columns. Remove it")
     return replace(content, name=part.name)
 
