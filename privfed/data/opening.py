@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from privfed.data.builtin import BUILT_IN
 from privfed.data import builtin
+from privfed.data.builtin import BUILT_IN
 from privfed.data.formats import cifar, idx
 from privfed.data.formats.delimited import read_delimited
 from privfed.data.formats.excel import read_excel

@@ -20,7 +20,7 @@ from privfed.engine.facts import PublicFacts
 from privfed.engine.holdings import Records
 from privfed.engine.local_data import LocalData
 from privfed.engine.messages import Payload, Update
-from privfed.engine.optimiser import Optimiser, shuffled_batches, stepping
+from privfed.engine.optimiser import Optimiser, decayed_share, shuffled_batches, step_counts, stepping
 from privfed.engine.post import Post
 from privfed.engine.released.kinds import also_by_kind
 from privfed.engine.released.members import EarlierCohort
@@ -282,7 +282,17 @@ class Cohort(EarlierCohort):
 
         rate = sgd.rate_in(self._stack.round)
         self._facts.privacy.note_step(self._lanes, delta, -rate, offset if correction or sgd.weight_decay else None)
-        return Update(delta, start, rate, len(self._stack.steps(sgd.steps)))
+        return self.as_update(delta, start, sgd, self._facts.privacy.shuffles)
+
+    def as_update(self, delta: Tensor, start: Tensor, sgd: LocalSGD, shuffled: bool = False) -> Update:
+        """The change that `sgd` made, with what an attacker knows of the steps. That follows from nominal sizes."""
+        rate, steps = sgd.rate_in(self._stack.round), len(self._stack.steps(sgd.steps))
+        if sgd.is_plain:
+            return Update(delta, start, rate, steps)
+        counts = self._lanes.each(step_counts(sgd, self._stack.sizes, shuffled))
+        counts = np.minimum(counts, len(self._stack.steps(counts.max(initial=0))))
+        path, decay = map(self._stack.tensor, (rate * sgd.reach(counts), decayed_share(sgd, rate, counts)))
+        return Update(delta, start, rate, steps, path=path, decay=decay)
 
     def noisy_sum(self, name: str, contribute: Contribute, **options: Any) -> Tensor:
         """`RecordSample.noisy_sum` on a fresh sample, at the rate that the schedule gives `name`.

@@ -5,7 +5,7 @@ Every tensor of a payload has one row for each sender or receiver, or in a broad
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import torch
@@ -70,7 +70,7 @@ class Descent(Payload, ABC):
         steps: Its number of local steps, filled in alike.
     """
 
-    known = ("base", "step_size", "steps")
+    known: ClassVar[tuple[str, ...]] = ("base", "step_size", "steps")
     base: Tensor | None
     step_size: float | None
     steps: int | None
@@ -78,6 +78,14 @@ class Descent(Payload, ABC):
     @abstractmethod
     def descent(self) -> Tensor:
         """The change of the weights that the client's steps made, [rows, size]: it points against the gradient."""
+
+    def without_decay(self) -> Tensor:
+        """`descent`, less what weight decay would have done without any record."""
+        return self.descent()
+
+    def path_length(self) -> Tensor | float:
+        """How far a constant gradient of length 1 would have moved the weights: one number, or one for each row."""
+        return (self.step_size or 1) * (self.steps or 1)
 
     def start(self) -> Tensor:
         """`base`, which every such payload has once a client has sent it."""
@@ -90,18 +98,32 @@ class Descent(Payload, ABC):
 class Update(Descent):
     """A change of the weights, `delta` = trained − base.
 
+    With epochs, momentum or weight decay, `steps` is the most that any client takes, and `Cohort.update` adds each
+    one's `path`, and the share of its base that `decay` removes.
+
     >>> Update(torch.tensor([[0.5, -1.0]])).descent()
     tensor([[ 0.5000, -1.0000]])
     """
 
+    known: ClassVar[tuple[str, ...]] = (*Descent.known, "path", "decay")
     delta: Tensor
     base: Tensor | None = None
     step_size: float | None = None
     steps: int | None = None
+    path: Tensor | None = field(default=None, kw_only=True, repr=False)
+    decay: Tensor | None = field(default=None, kw_only=True, repr=False)
 
     def descent(self) -> Tensor:
         """`delta` itself."""
         return self.delta
+
+    def without_decay(self) -> Tensor:
+        """`descent`, with the share `decay` of the base put back."""
+        return self.descent() if self.decay is None else self.descent() + self.decay[:, None] * self.start()
+
+    def path_length(self) -> Tensor | float:
+        """`path`, or for plain SGD step_size × steps."""
+        return super().path_length() if self.path is None else self.path
 
 
 @dataclass(frozen=True)

@@ -69,3 +69,12 @@ def step_counts(sgd: LocalSGD, sizes: np.ndarray, shuffles: bool) -> np.ndarray:
     if sgd.epochs and shuffles:
         return sgd.epochs * -(-sizes // batch_sizes(np.asarray(sgd.sample_rates), sizes))
     return np.broadcast_to(sgd.sums.times, sizes.shape)
+
+
+def decayed_share(sgd: LocalSGD, rate: float, counts: np.ndarray) -> np.ndarray:
+    """The share of the weights that decay alone removes in so many steps."""
+    kept, velocity = [1.0], 0.0
+    for _ in range(counts.max(initial=0)):
+        velocity = sgd.momentum * velocity + sgd.weight_decay * kept[-1]
+        kept.append(kept[-1] - rate * velocity)
+    return 1 - np.array(kept)[counts]

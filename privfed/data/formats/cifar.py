@@ -52,8 +52,10 @@ def read_cifar(path: Path, label_column: str | None = None) -> Source:
     is_test = np.repeat(["test" in name for name in batches], list(map(len, tables)))
     return Source(
         path.name,
-        Images(records[:, len(counts):].reshape(-1, *_SHAPE), (0, 255)),
-        Categories(label_column if is_hundred and label_column else "class", records[:, place].astype(np.int64), tuple(classes)),
+        Images(records[:, len(counts) :].reshape(-1, *_SHAPE), (0, 255)),
+        Categories(
+            label_column if is_hundred and label_column else "class", records[:, place].astype(np.int64), tuple(classes)
+        ),
         is_test=is_test if 0 < is_test.sum() < len(is_test) else None,
     )
 

@@ -63,15 +63,15 @@ class Clients:
     def update(self, sgd: LocalSGD, factors: Tensor, targets: Tensor | None) -> Update:
         """The change that local SGD makes. `factors` scale each one's learning rate."""
         federation, weights, gradient = self.federation, self.start.clone(), self._gradient(sgd, targets)
-        rate, steps = sgd.rate_in(federation.round), federation.steps(sgd.steps)
         if sgd.is_plain:
-            for _ in steps:
+            rate = sgd.rate_in(federation.round)
+            for _ in federation.steps(sgd.steps):
                 weights.addcmul_(factors[:, None], gradient(weights, np.arange(len(weights))), value=-rate)
         else:
             optimiser = Optimiser(weights, sgd, federation.round, factors)
             for among in self.cohort.steps_of(sgd):
                 optimiser.step(federation.tensor(among), gradient(weights, among))
-        return Update(weights - self.start, self.start, rate, len(steps))
+        return self.cohort.as_update(weights - self.start, self.start, sgd)
 
     def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor, np.ndarray], Tensor]:
         """From weights to some clients' gradients on a fresh batch, which is drawn with replacement."""

@@ -70,6 +70,10 @@ class _OnUpdates(Attack):
     def score(self, starts: Tensor, descents: Tensor, asked: _Asked) -> np.ndarray:
         """For each candidate of one federation's clients."""
 
+    def change(self, update: Descent) -> Tensor:
+        """What it reads of the updates."""
+        return update.descent()
+
     def start(self) -> None:
         self._totals, self._weights = self.view.table(), self.view.table()
 
@@ -79,7 +83,9 @@ class _OnUpdates(Attack):
                 own = heard.where(heard.federations == federation)
                 if any(map(len, owned := list(map(self.view.held_by, own.senders)))):
                     asked, update = _Asked(self.view, owned), own.payload
-                    self._totals[federation, asked.rows] += weight * self.score(update.start(), update.descent(), asked)
+                    self._totals[federation, asked.rows] += weight * self.score(
+                        update.start(), self.change(update), asked
+                    )
                     self._weights[federation, asked.rows] += weight
 
     def finish(self) -> np.ndarray:
@@ -130,6 +136,10 @@ class FedMiaCosine(FedMiaLoss):
     """FedMIA II: the cosine of a candidate's gradient with its client's update, found by a finite difference."""
 
     name = "fedmia-cosine"
+
+    def change(self, update: Descent) -> Tensor:
+        """Weight decay would turn every client's update the same way."""
+        return update.without_decay()
 
     def score(self, starts: Tensor, descents: Tensor, asked: _Asked) -> np.ndarray:
         network, start, x, y = self.view.network, starts[0], self.view.x[asked.rows], self.view.y[asked.rows]

@@ -77,7 +77,7 @@ class Classes(_OnFirstMessages):
 
     def _evidence_in_update(self, sent: Descent) -> Tensor:
         network, descent = self.view.network, sent.descent()[0]
-        bias = network.split(descent)[-1]
+        bias = network.split(sent.without_decay()[0])[-1]
         if bias.shape != (self.view.facts.classes,):
             raise NotApplicableError("The model's output layer has no trained bias.")
         if len(bias) > 2:
@@ -87,4 +87,4 @@ class Classes(_OnFirstMessages):
         steps, public = sent.steps or 1, self.view.public.x[:_MOST_PUBLIC]
         path = (sent.start()[0] + descent * step / steps for step in range(steps))
         predicted = torch.stack([network.predict(weights, public).softmax(1).mean(0) for weights in path]).mean(0)
-        return predicted + bias / ((sent.step_size or 1) * steps)
+        return predicted + bias / sent.path_length()

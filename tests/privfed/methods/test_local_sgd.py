@@ -11,6 +11,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import privfed
 from accounting.mechanisms.sampling import BlockLimits
 from privfed import InputError
+from privfed.auditing.replay import checks
 from privfed.engine import cohort
 from privfed.engine.simulation import run_stack
 from privfed.experiment.planning import load_dataset, plan_cells
@@ -182,3 +183,73 @@ def test_pooled_noise_refuses_an_epoch_of_several_steps_and_the_other_cells_go_o
     nobody, server = plan_cells(study, load_dataset(study), references=False)
     assert nobody.unsupported is None
     assert "local_epochs makes several steps" in server.unsupported
+
+
+@pytest.mark.parametrize("level", ["none", "record"])
+def test_an_update_says_how_far_each_client_went_and_what_decay_did(level, float64):
+    def update(**settings):
+        recipe = plain_recipe("fedavg", level, SIZES, noise=0, rounds=1, learning_rate=1e-7, clip=1e4, **settings)
+        return named(run(recipe, data=alike)[1], "update")[0].payload
+
+    data = records()
+    alike = replace(data, x=data.x[:1].expand_as(data.x), y=data.y[:1].expand_as(data.y))
+    gradient = update(sample_rate=1.0, local_steps=1).delta / 1e-7
+    sent = update(**PAPER, **({"batch_size": 10} if level == "none" else {"sample_rate": 1.0}))
+    assert torch.allclose(sent.without_decay() / sent.path_length()[:, None], gradient, atol=1e-4)
+    assert not torch.allclose(sent.descent() / sent.path_length()[:, None], gradient, atol=1e-4)
+    assert [own is sent.delta for own in sent.sent] == [True]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("method", "privacy", "trust"),
+    [
+        *(
+            (method, level, None)
+            for method in ("fedavg", "scaffold", "pooled", "crfed")
+            for level in ("record", "client")
+        ),
+        ("fedavg", "record", "aggregation"),
+        ("fedavg", "record", "server"),
+        ("fedavg", "client", "nobody"),
+        ("fedavg", "client", "aggregation"),
+    ],
+)
+def test_the_audit_does_not_refute_them(method, privacy, trust, monkeypatch):
+    monkeypatch.setattr(checks, "FULL", checks.Effort(method == "fedavg", canaries=5_000, canary_runs=2))
+    is_pooled = privacy == "record" and trust is not None
+    settings = PAPER | (
+        {"local_epochs": 1, "sample_rate": 1.0} if is_pooled else {"batch_size": 100 if privacy == "record" else 10}
+    )
+    found = privfed.audit(
+        method=method,
+        privacy=privacy,
+        trust=trust,
+        epsilon=8,
+        clients=4 if privacy == "record" else 30,
+        partition="dirichlet",
+        settings=settings | {"rounds": 3},
+    )
+    assert found.verdict == "not refuted"
+    assert 0.1 < found.figure("longest_probe") <= 1.0001
+
+
+@pytest.mark.sweep
+def test_attacks_on_a_victim_are_as_strong_as_against_plain_steps():
+    def scores(**settings):
+        study = privfed.Study(
+            methods="fedavg",
+            privacy="none",
+            repeats=1,
+            references=False,
+            attacks=["labels", "analytic", "batch", "multi-step"],
+            attack_settings={name: {"steps": 100} for name in ("batch", "multi-step")},
+            settings=SHORT | settings,
+        )
+        (cell,) = privfed.run(study, workers=1).cells
+        return {attack.name: attack.label_accuracy or attack.psnr for attack in cell.attacks}
+
+    plain = scores()
+    assert plain["labels"] == 1
+    assert plain["analytic"] > 40
+    assert scores(**PAPER | {"weight_decay": 0.5}) == pytest.approx(plain)

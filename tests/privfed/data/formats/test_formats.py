@@ -222,6 +222,23 @@ def test_data_that_cannot_be_read_gets_its_cause(tmp_path, message):
         load(BAD[message](tmp_path))
 
 
+def test_cifar100_gives_its_coarse_labels_on_request(tmp_path, monkeypatch):
+    folder, names = saved.cifar_folder(tmp_path / "bin", hundred=True), [f"kind_{number}" for number in range(20)]
+    (folder / "coarse_label_names.txt").write_text("\n".join(names) + "\n\n")
+    archive = saved.archived(folder, tmp_path / "cifar.tar.gz")
+    monkeypatch.setattr(builtin, "_downloaded", lambda *_: [archive])
+    for data in (folder, archive, "cifar100"):
+        labels = Study(data=data, label_column="coarse").read().labels
+        assert [labels.names[code] for code in labels.codes] == [names[label // 5] for label in LABELS]
+    fine = load("cifar100", label_column="fine")
+    assert (fine.y == LABELS).all()
+    assert (load("cifar100", label_column="coarse", classes=names).y == LABELS // 5).all()
+    with pytest.raises(InputError, match="Did you mean 'coarse'"):
+        load(folder, label_column="course")
+    with pytest.raises(InputError, match="label_column applies to tables and arrays"):
+        load(saved.cifar_folder(tmp_path / "ten"), label_column="coarse")
+
+
 def test_mnist_and_cifar_are_downloaded_by_name(tmp_path, monkeypatch):
     saved.archived(saved.cifar_folder(tmp_path / "bin"), saved.idx_folder(tmp_path, ".gz") / "cifar-10-binary.tar.gz")
 
