@@ -16,6 +16,7 @@ from privfed.engine.simulation import run_stack, simulate
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 from privfed.methods import FedAvg, Kind, Models
+from privfed.methods.parts.sgd import SgdMethod
 from privfed.methods.registry import FORMS
 from privfed.study.machines import device_for
 from privfed.threats.campaign import Campaign
@@ -49,6 +50,7 @@ def elsewhere(request):
 
 def briefly(form):
     steps = (key for key in form.Settings.model_fields if key.endswith(("_steps", "_epochs", "_rounds")))
+    steps = [key for key in steps if not (key == "local_epochs" and issubclass(form, SgdMethod))]
     return dict.fromkeys(steps, 1) | {key: value for key, value in BRIEF.items() if key in form.Settings.model_fields}
 
 
@@ -73,6 +75,21 @@ def test_a_method_stays_on_the_device_and_gives_the_cpus_weights(form, level, el
         assert (there.is_cpu, device.strays) == (False, 0)
         there = there.cpu()
     assert torch.allclose(there, trained(form, level), atol=2e-4)
+
+
+@pytest.mark.parametrize("level", ["none", "record"])
+@pytest.mark.parametrize("method", ["scaffold", pytest.param("crfed", marks=pytest.mark.sweep)])
+def test_uneven_epochs_with_momentum_stay_on_the_device(method, level, elsewhere):
+    def weights():
+        sizes, settings = (3, 25, 12), {"local_epochs": 1, "batch_size": 10, "momentum": 0.5, "weight_decay": 0.01}
+        recipe = plain_recipe(method, level, sizes, noise=1, rounds=2, **settings)
+        return next(simulate(recipe, on_current_device(records()), [holding(sizes)])).weights
+
+    with elsewhere() as device:
+        there = weights()
+        assert (there.is_cpu, device.strays) == (False, 0)
+        there = there.cpu()
+    assert torch.allclose(there, weights(), atol=2e-4)
 
 
 class WrittenForTheCpu(FedAvg):

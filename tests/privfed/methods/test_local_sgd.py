@@ -71,7 +71,7 @@ def test_epochs_are_torchs_sgd_on_shuffled_batches(method, mu, model, batches, f
     assert (found - weights).abs().max() < 1e-10
 
 
-@pytest.mark.parametrize("method", ["fedavg", "crfed"])
+@pytest.mark.parametrize("method", ["fedavg", pytest.param("crfed", marks=pytest.mark.sweep)])
 def test_at_record_level_each_client_is_charged_its_own_steps(method):
     recipe = plain_recipe(method, "record", SIZES, noise=2.0, **PAPER, **SHORT)
     assert [plan.stages[-1].samples for plan in recipe.plans] == [3 * 2, 3 * 9, 3 * 4]
