@@ -57,6 +57,11 @@ markdown_extensions:
 nav:
   - privfed: index.md
   - Guides:
+      - guides/audit-my-code.md
+      - guides/check-a-claim.md
+      - guides/choose-epsilon.md
+      - guides/compare-methods.md
+      - guides/test-a-mechanism.md
       - guides/extend-the-suite.md
   - Audits:
       - audits.md
@@ -73,6 +78,7 @@ nav:
   - Privacy:
       - privacy.md
       - trust.md
+      - mechanisms.md
   - Methods:
       - methods.md
       - The papers' methods:

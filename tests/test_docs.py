@@ -1,6 +1,9 @@
 import importlib
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +19,37 @@ from tests.privfed.data import saved
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
+
+
+def unwrapped(page):
+    """A page's text, with each command on one line."""
+    return re.sub(r" \\\n +", " ", page.read_text(encoding="utf-8"))
+
+
 SNIPPETS = {
     f"{page.stem}-{index}": code
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 }
+# Earlier versions of the manual showed these.
+EARLIER = [
+    "privfed run --data patients.csv --label-column outcome --client-column hospital --method fedavg --privacy record",
+    "privfed init visits.xlsx --label-column outcome --person-column patient",
+    "privfed run --data fashion-mnist --method fedavg --method scaffold --epsilon 3 --out fashion",
+    "privfed audit --method fedavg --privacy client --epsilon 3",
+    "privfed attack --model model.py:make --before sent.npz --after returned.npz --input-shape 1,28,28",
+]
 # Lines with placeholders are synopses. Ray is tested on a cluster of our own, and never at an example's address.
 COMMANDS = sorted(
     {
         line
         for page in PAGES
-        for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", page.read_text(encoding="utf-8"), re.M)
+        for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", unwrapped(page), re.M)
         if "[" not in line and "--ray-address" not in line
     }
     | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
+    | set(EARLIER)
 )
 REFUTED = ("consortium", "broken", "WithStatistics", "--shuffle")
 # Other tests run audits like these, which take many seconds each.
@@ -113,3 +133,49 @@ def test_the_manuals_commands_run(command, cli, readers_files, monkeypatch):
     monkeypatch.setattr(planning, "with_front_end", lambda dataset, *_: dataset)
     with pytest.raises(Planned):
         cli(*words, "--repeats", 1, "--epsilon", 3)
+
+
+MEASURED = re.compile(r"\d+\.\d(?=%|\spoints|\sworse)|±\d+\.\d|\(\d+\.\d–\d+\.\d\)")
+
+
+def opening(guide):
+    """The command that a guide starts with, and the output that it shows. They must be its first two blocks."""
+    (shell, command), (text, shown) = re.findall(r"```(\w+)\n(.*?)```", unwrapped(guide), re.DOTALL)[:2]
+    assert (shell, text) == ("sh", "text")
+    return shlex.split(command), shown
+
+
+def steady(text):
+    """Text without what varies between machines: line breaks, and the measured accuracies with their margins."""
+    return " ".join(MEASURED.sub("#", text).split())
+
+
+def missing(shown, printed):
+    """The first piece of `shown` that was not printed in its place, or None. A … stands for any text."""
+    rest = steady(printed)
+    for piece in map(str.strip, steady(shown).split("…")):
+        if piece not in rest:
+            return piece
+        rest = rest[rest.index(piece) + len(piece) :]
+    return None
+
+
+def test_only_measured_accuracies_may_differ_from_what_a_guide_shows():
+    shown = "ε is 8.281.\n…\nfedavg  72.4% ±3.8\nVerdict: refuted."
+    assert missing(shown, "ε is\n8.281. More. fedavg 71.0% ±4.0 Verdict: refuted.") is None
+    assert missing(shown, "ε is 8.282. fedavg 72.4% ±3.8 Verdict: refuted.") == "ε is 8.281."
+    assert missing(shown, "ε is 8.281. fedavg 72.4% ±3.8 Verdict: not refuted.")
+    assert missing(shown, "fedavg 72.4% ±3.8 Verdict: refuted. ε is 8.281.")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_a_guide_shows_what_its_first_command_prints(guide, tmp_path):
+    (program, *words), shown = opening(guide)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    command = {"privfed": [sys.executable, "-m", "privfed"], "python": [sys.executable]}[program] + words
+    environment = os.environ | {"COLUMNS": "100", "PYTHONIOENCODING": "utf-8"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
+    assert done.returncode == ("Verdict: refuted" in shown), done.stderr
+    assert len(steady(shown)) > 100
+    assert missing(shown, done.stdout) is None, done.stdout
