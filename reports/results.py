@@ -246,6 +246,21 @@ class Tuning(Part):
     epsilon: Epsilon | None = None
 
 
+class CurvePoint(Part):
+    """A run after `round` rounds, with all the bytes sent until then. It is from raw data, and no ε covers it.
+
+    `score` is the headline metric, from `test_rows` of them. `own_accuracy` is for personal models. `training_loss`
+    is the task's mean loss on a sample of the private rows, each under its client's model.
+    """
+
+    round: int
+    bytes_sent: int
+    score: float | None = None
+    own_accuracy: float | None = None
+    training_loss: float | None = None
+    test_rows: int | None = None
+
+
 class Cell(Part):
     """One method at one privacy setting and seed. `plan` is that of the party with the largest ε.
 
@@ -281,6 +296,8 @@ class Cell(Part):
     inter_client_accuracy: float | None = None
     worst_client_accuracy: float | None = None
     bytes_sent: int | None = None
+    curve: list[CurvePoint] = []
+    curve_note: str | None = None
     seconds: float | None = None
     settings: dict[str, Any] = {}
     tuning: Tuning | None = None

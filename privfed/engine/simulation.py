@@ -15,7 +15,7 @@ from privfed.engine.channel import Channel, Subscription
 from privfed.engine.federation import Federation
 from privfed.engine.holdings import Holding, Intervention, Records
 from privfed.engine.messages import Payload
-from privfed.engine.progress import Progress, Watcher
+from privfed.engine.progress import Progress, Watch, Watcher
 from privfed.engine.recipe import Recipe
 from privfed.engine.schedule import Schedule
 from privfed.engine.stack import Stack
@@ -116,7 +116,7 @@ def run_stack(
     facts, intervention = recipe.algorithm.facts, intervention or Intervention()
     channel = Channel(len(holdings), tuple(subscriptions))
     stack = Stack(records, holdings, facts.sizes, recipe.plans, intervention)
-    stack.progress = Progress(channel, watcher, _schedule(recipe).rounds if watcher else 0)
+    stack.progress = Progress(watcher and Watch(watcher, channel, recipe.network, _schedule(recipe).rounds))
     federation, seed = Federation(recipe, facts, stack, channel), intervention.global_seed
     seed = holdings[0].streams.secret_word("dropout") if seed is None else seed
     with (

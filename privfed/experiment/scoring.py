@@ -18,7 +18,7 @@ from reports.results import GroupUtility
 
 LEAST_ROWS = 5
 _MOST_PUBLIC_ROWS = 5000
-_MOST_MODELS = 8
+MOST_MODELS = 8
 _ALL = slice(None)
 
 Rows = np.ndarray | slice
@@ -50,7 +50,7 @@ class Scoring:
     def overall(self, metric: str, rows: Rows = _ALL) -> Score | None:
         """The metric on these test rows, or None where they can't show it."""
         count = len(self._outputs)
-        used = min(count, _MOST_MODELS) if metric in self._task.recalibrated_metrics else count
+        used = min(count, MOST_MODELS) if metric in self._task.recalibrated_metrics else count
         return self._score((self._estimate(metric, model * count // used, rows) for model in range(used)), rows)
 
     def by_group(self) -> list[GroupUtility]:
@@ -86,10 +86,7 @@ class Scoring:
     @cached_property
     def held(self) -> np.ndarray:
         """How many private rows of each stratum each client has, [clients, strata]."""
-        strata = self._dataset.strata
-        counts = np.zeros((self._cell.facts.clients, strata.max() + 1))
-        np.add.at(counts, (self._cell.partition.owners, strata[self._dataset.splits.private]), 1)
-        return counts
+        return rows_held(self._cell, self._dataset)
 
     def _of_client(self, metric: str, client: int) -> Score | None:
         model, own = client % len(self._outputs), self._own_rows[client]
@@ -122,12 +119,23 @@ class Scoring:
 
     @cached_property
     def _own_rows(self) -> list[np.ndarray]:
-        """Each client's places among the test rows. A test file need not name clients."""
-        clients, names = self._dataset.clients, self._cell.partition.names
-        if clients is None:
-            return [np.empty(0, np.int64)] * len(names)
-        owners, code_of = clients.codes[self._dataset.splits.test], {name: k for k, name in enumerate(clients.names)}
-        return [np.flatnonzero(owners == code_of[name]) for name in names]
+        return own_test_rows(self._cell, self._dataset)
+
+
+def rows_held(cell: PlannedCell, dataset: Dataset) -> np.ndarray:
+    """How many private rows of each stratum each client has, [clients, strata]."""
+    counts = np.zeros((cell.facts.clients, dataset.strata.max() + 1))
+    np.add.at(counts, (cell.partition.owners, dataset.strata[dataset.splits.private]), 1)
+    return counts
+
+
+def own_test_rows(cell: PlannedCell, dataset: Dataset) -> list[np.ndarray]:
+    """Each client's places among the test rows. A test file need not name clients."""
+    clients, names = dataset.clients, cell.partition.names
+    if clients is None:
+        return [np.empty(0, np.int64)] * len(names)
+    owners, code_of = clients.codes[dataset.splits.test], {name: k for k, name in enumerate(clients.names)}
+    return [np.flatnonzero(owners == code_of[name]) for name in names]
 
 
 def _outputs(outcome: Outcome, model: int, x: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ def jobs_for(cell: PlannedCell, study: Study) -> list[Job]:
     """The jobs that measure a cell's utility and attack it. An unsupported cell has none."""
     if cell.unsupported:
         return []
-    jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records), WEIGHT_OF_A_TRAINING)]
+    jobs = [Job(partial(measure_utility, cell, show_records=study.shows_records, by_round=True), WEIGHT_OF_A_TRAINING)]
     jobs += [Job(work, weight) for work, weight in campaign_for(cell, study).works()]
     return [replace(job, weight=job.weight * find_method(cell.method).cost) for job in jobs]
 
