@@ -18,6 +18,7 @@ _FIGURE_PREFIXES = (
     "reconstructions-",
     "epsilons-",
     "traffic-",
+    "curves-",
     "synthetic-",
     "leaks-",
     "extraction-",

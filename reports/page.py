@@ -10,10 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from reports import audit_wording, findings, recorded, who_pays, wording
+from reports import audit_wording, convergence, findings, recorded, who_pays, wording
 from reports.audits import Audit
 from reports.cautions import cautions
-from reports.figures import attack_success, epsilons, leaks, reconstructions, roc, style, traffic, utility
+from reports.figures import attack_success, curves, epsilons, leaks, reconstructions, roc, style, traffic, utility
 from reports.metrics import METRICS
 from reports.results import Results
 from reports.summary import sections
@@ -21,6 +21,7 @@ from reports.summary import sections
 _FIGURES = {
     "utility": utility.utility_figure,
     "traffic": traffic.traffic_figure,
+    "curves": curves.curve_figure,
     "attacks": attack_success.attack_figure,
     "leaks": leaks.leak_figure,
     "roc": roc.roc_figure,
@@ -108,6 +109,7 @@ def _render(template: str, in_notebook: bool, **values: object) -> tuple[str, di
         words=wording,
         verdicts=audit_wording,
         findings=findings,
+        convergence=convergence,
         who_pays=who_pays,
         recorded=recorded,
         figures=_FIGURES,

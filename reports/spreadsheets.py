@@ -36,6 +36,7 @@ def build(results: Results) -> dict[str, str]:
         "exposed.csv": _table([key | row for key, cell in keyed for row in _risk_rows(cell, "records")]),
         "clients.csv": _table([key | row for key, cell in keyed for row in _client_rows(cell)]),
         "groups.csv": _table([key | group.model_dump() for key, cell in keyed for group in cell.groups]),
+        "curves.csv": _table([key | point.model_dump() for key, cell in keyed for point in cell.curve]),
     }
 
 

@@ -13,7 +13,7 @@ from reports.metrics import METRICS
 from reports.results import CurvePoint
 
 # Of the training's batches and of its rows. A row takes about three times as long to train on as to score.
-_SHARE = Work(batches=0.06, rows=0.18)
+_SHARE = Work(batches=0.09, rows=0.21)
 _WANTED_POINTS, _MOST_POINTS = 10, 50
 _INFERRED = "It does not call federation.track, so its curve is that of the weights that its server sent out."
 _UNTRACKED = "It does not call federation.track, so its curve has only the last round."
@@ -31,6 +31,7 @@ class Tracker:
     def __init__(self, cell: PlannedCell, dataset: Dataset) -> None:
         self.seconds = 0.0
         self._cell, self._dataset = cell, dataset
+        self._ways: Glances | None = None
         self._glance: Glance | None = None
         self._shape: tuple[int, ...] | None = None
         self._scored: list[tuple[int, int, Figures]] = []
@@ -39,7 +40,7 @@ class Tracker:
     def __call__(self, milestone: Milestone) -> None:
         started, self._is_inferred = time.perf_counter(), milestone.is_inferred
         try:
-            if not self._fault and milestone.rounds < milestone.planned_rounds:
+            if not self._fault and milestone.rounds in rounds_by_worth(milestone.planned_rounds):
                 self._consider(milestone)
         except Exception as error:  # its message could quote a record
             self._fault = f"Scoring what it tracks raised {type(error).__name__}, so its curve has only the last round."
@@ -78,21 +79,19 @@ class Tracker:
 
     def _consider(self, milestone: Milestone) -> None:
         budget = Work(*(share * work for share, work in zip(_SHARE, milestone.planned_work, strict=True)))
-        if self._glance is None or not self._scored:  # once a point is scored, the rows stay
+        if self._ways is None:
             models = milestone.models()
             self._shape = models.weights.shape
-            ways = Glances(self._cell, self._dataset, len(models.weights), len(models.networks))
-            self._glance = ways.within(budget.rows / min(_WANTED_POINTS, milestone.planned_rounds))
+            self._ways = Glances(self._cell, self._dataset, len(models.weights), len(models.networks))
+        if self._glance is None or not self._scored:  # once a round is scored, the rows stay
+            self._glance = self._ways.within(budget.rows / min(_WANTED_POINTS, milestone.planned_rounds))
         # One glance is kept for the final models.
         affordable = int(min(have / cost for have, cost in zip(budget, self._glance.cost, strict=True))) - 1
-        if (
-            len(self._scored) < affordable
-            and milestone.rounds in rounds_by_worth(milestone.planned_rounds)[:affordable]
-        ):
+        rank = rounds_by_worth(milestone.planned_rounds).index(milestone.rounds)
+        if max(rank, len(self._scored)) < affordable:
             models = milestone.models()
-            self._scored.append(
-                (milestone.rounds, milestone.bytes_sent, self._glance.at(models.weights, models.networks))
-            )
+            figures = self._glance.at(models.weights, models.networks)
+            self._scored.append((milestone.rounds, milestone.bytes_sent, figures))
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -55,17 +57,17 @@ class Glances:
     count: int
     architectures: int
 
-    @property
+    @cached_property
     def is_ranked(self) -> bool:
         """Whether the metric compares one model's outputs with each other, so that models can't pool theirs."""
         return self.cell.metric in self.cell.facts.task.recalibrated_metrics
 
-    @property
+    @cached_property
     def needs_fit(self) -> bool:
         """Recalibration keeps the order of a binary model's scores."""
         return self.is_ranked and not (self.cell.metric in _RANKINGS and self.cell.facts.task.output_size == 2)
 
-    @property
+    @cached_property
     def models(self) -> np.ndarray:
         """Those that are scored: all, or of very many some, evenly spaced, and with each architecture in turn."""
         if self.is_ranked:  # as for the final score
@@ -73,9 +75,8 @@ class Glances:
         if self.count <= _MOST_PERSONAL_MODELS:
             return np.arange(self.count)
         places, kinds = np.arange(_MOST_PERSONAL_MODELS), self.architectures
-        return np.unique(
-            np.minimum(places * self.count // len(places) // kinds * kinds + places % kinds, self.count - 1)
-        )
+        spaced = places * self.count // len(places)
+        return np.unique(np.minimum(spaced - spaced % kinds + places % kinds, self.count - 1))
 
     def within(self, rows: float) -> "Glance":
         """The largest that passes so many rows through a model, or else the smallest that says anything."""
@@ -99,7 +100,7 @@ class Glance:
         self._rows: np.ndarray | None = None
         self._shows_loss = False
 
-    @property
+    @cached_property
     def cost(self) -> Work:
         """Its forward passes, in rows, and its overhead, in batches of training."""
         way, models = self._way, len(self._models)
@@ -109,12 +110,12 @@ class Glance:
             batches += per_model * models if way.is_ranked else per_model / 4
         return Work(batches, models * sum(self._sizes))
 
-    @property
+    @cached_property
     def test_rows(self) -> int:
         """How many different ones it reads."""
         return min(len(self._way.dataset.splits.test), self._sizes.test * len(self._models))
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         """Whether its score is made as the final one is."""
         way = self._way
@@ -127,37 +128,34 @@ class Glance:
             self._rows = self._drawn_rows()
         with seeded_torch(0):  # a user's model may draw even in evaluation mode, and must not move the run's stream
             outputs = self._outputs(weights, networks, self._rows)
-        y, ends = self._way.dataset.y[self._rows], np.cumsum(self._sizes)[:-1]
-        values = outputs.numpy().astype(np.float64)
-        if not np.isfinite(values).all():
+        if not np.isfinite(outputs).all():
             return Figures()
-        test, own, private, public = zip(np.split(values, ends, 1), np.split(y, ends, 1), strict=True)
+        y, bounds = self._way.dataset.y[self._rows], pairwise(accumulate(self._sizes, initial=0))
+        test, own, private, public = ((outputs[:, start:end], y[:, start:end]) for start, end in bounds)
         loss = float(self._task.losses(*map(torch.from_numpy, private)).mean()) if self._shows_loss else None
-        return Figures(
-            self._score(test, public), float((own[0].argmax(2) == own[1]).mean()) if own[1].size else None, loss
-        )
+        own_accuracy = float((own[0].argmax(2) == own[1]).mean()) if self._sizes.own else None
+        return Figures(self._score(test, public), own_accuracy, loss)
 
     def _score(self, test: tuple[np.ndarray, np.ndarray], public: tuple[np.ndarray, np.ndarray]) -> float | None:
         way, (outputs, y) = self._way, test
         if not way.is_ranked:
             outputs, y = outputs.reshape(1, y.size, -1), y.reshape(1, -1)
         elif way.needs_fit:
-            outputs = np.stack(
-                [self._task.recalibration(*fit)(own) for own, *fit in zip(outputs, *public, strict=True)]
-            )
+            fits = map(self._task.recalibration, *public)
+            outputs = np.stack([fit(own) for own, fit in zip(outputs, fits, strict=True)])
         estimates = (self._task.estimate(way.cell.metric, *own) for own in zip(outputs, y, strict=True))
         found = [estimate.value for estimate in estimates if estimate is not None]
         return float(np.mean(found)) if found else None
 
-    def _outputs(self, weights: Tensor, networks: tuple[Network, ...], rows: np.ndarray) -> Tensor:
-        outputs = torch.empty(*rows.shape, self._task.output_size, device="cpu")
+    def _outputs(self, weights: Tensor, networks: tuple[Network, ...], rows: np.ndarray) -> np.ndarray:
+        outputs = np.empty((*rows.shape, self._task.output_size))
         for network, places in self._blocks(networks, rows.shape[1]):
             own = weights[:, : network.size]
             own = own if len(own) == 1 else own[torch.from_numpy(self._models[places]).to(own.device)]
             for start in range(0, rows.shape[1], network.limits.units):
                 part = slice(start, start + network.limits.units)
                 x = torch.from_numpy(self._way.dataset.x[rows[places, part]]).to(own.device)
-                outputs.numpy()[places, part] = network.logits(own, x).detach().cpu().numpy()
+                outputs[places, part] = network.logits(own, x).detach().cpu().numpy()
         return outputs
 
     def _blocks(self, networks: tuple[Network, ...], rows: int) -> Iterator[tuple[Network, np.ndarray]]:
@@ -180,9 +178,8 @@ class Glance:
             owners = cell.partition.owners[order]
             trained = np.stack([np.resize(private[owners == model], sizes.private) for model in self._models])
         # A mean over a few persons would be close to a value of one.
-        persons = first_rows(
-            None if dataset.persons is None else dataset.persons[np.unique(trained)], len(np.unique(trained))
-        )
+        read = np.unique(trained)
+        persons = first_rows(None if dataset.persons is None else dataset.persons[read], len(read))
         self._shows_loss = len(np.unique(persons)) >= LEAST_HOLDERS
         public = _evenly_mixed(splits.public, dataset.strata, generator)[: sizes.public] if sizes.public else test[:0]
         return np.concatenate([test[windows], self._own_rows(test), trained, np.tile(public, (models, 1))], 1)

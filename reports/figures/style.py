@@ -17,6 +17,7 @@ from reports.estimates import Estimate
 from reports.figures.fonts import use_small_fonts
 from reports.metrics import Metric
 from reports.summary import Series
+from reports.wording import size
 
 WIDTH = 7.2
 NARROW = 4.7  # still legible on a phone
@@ -105,6 +106,14 @@ def log_axis(axis: Axis, ticks: dict[float, str]) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def bytes_axis(axes: Axes, sizes: Sequence[float], most_ticks: int = 5) -> None:
+    """Make the horizontal axis a logarithmic one of bytes, with room for these sizes."""
+    low, high = math.floor(math.log10(min(sizes)) - 0.1), math.ceil(math.log10(max(sizes)) + 0.1)
+    axes.set(xscale="log", xlabel="bytes sent", xlim=(10**low, 10**high))
+    powers = range(low, high, 1 + (high - low) // most_ticks)
+    log_axis(axes.xaxis, {10**power: size(10**power) for power in powers})
+
+
 def plot_estimates(
     axes: Axes, series: Series, at: Sequence[tuple[float, Estimate]], label: str, covered: bool = True, **style: Any
 ) -> None:
@@ -114,6 +123,15 @@ def plot_estimates(
     axes.vlines(xs, [low for low, _ in spans], [high for _, high in spans], style["color"], linewidth=0.9)
     marker, face = _MARKERS[series.hue % len(_MARKERS)], style["color"] if covered else "white"
     axes.plot(xs, [own.mean for _, own in at], marker=marker, markerfacecolor=face, label=label, **style)
+
+
+def plot_line(axes: Axes, series: Series, at: Sequence[tuple[float, float]], label: str, covered: bool = True) -> None:
+    """A thin line with small markers, and a large one at its end, which is hollow where no guarantee covers it."""
+    xs, ys, marker = [x for x, _ in at], [y for _, y in at], _MARKERS[series.hue % len(_MARKERS)]
+    style: Any = {"color": colour(series), "linestyle": _DASHES[series.form % len(_DASHES)], "linewidth": 1}
+    axes.plot(xs, ys, marker=".", markersize=3, **style)
+    face = style["color"] if covered else "white"
+    axes.plot(xs[-1:], ys[-1:], marker=marker, markerfacecolor=face, label=label, zorder=3, **style)
 
 
 def add_legend(figure: Figure, axes: Sequence[Axes]) -> float:

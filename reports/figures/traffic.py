@@ -4,9 +4,9 @@ import math
 
 from matplotlib.figure import Figure
 
-from reports.figures.style import add_legend, log_axis, panels, plot_estimates, score_axis
+from reports.figures.style import add_legend, bytes_axis, panels, plot_estimates, score_axis
 from reports.summary import Section
-from reports.wording import at_epsilons, short, size
+from reports.wording import at_epsilons, short
 
 
 def traffic_figure(section: Section) -> Figure | None:
@@ -16,16 +16,15 @@ def traffic_figure(section: Section) -> Figure | None:
         return None
     epsilons = list(dict.fromkeys((section.lead.focus.epsilon, math.inf)))
     figure, axes = panels(len(epsilons), height=2.4, sharex=True, sharey=True)
-    sizes = [math.log10(point.mean("bytes_sent") or 1) for series in sending for point in series.points]
-    low, high = math.floor(min(sizes) - 0.1), math.ceil(max(sizes) + 0.1)
+    sizes = [point.mean("bytes_sent") or 1 for series in sending for point in series.points]
     for panel, epsilon in zip(axes, epsilons, strict=True):
         for series in sending:
             plot_estimates(panel, series, [], short(series.name))
             for point in (point for point in series.points if point.epsilon == epsilon):
                 at = [(point.mean("bytes_sent") or 1, score)] if (score := point.utility()) else []
                 plot_estimates(panel, series, at, "", point.is_private and not series.flaw)
-        panel.set(title=at_epsilons((epsilon,)), xscale="log", xlabel="bytes sent", xlim=(10**low, 10**high))
-        log_axis(panel.xaxis, {10**power: size(10**power) for power in range(low, high, 1 + (high - low) // 5)})
+        panel.set_title(at_epsilons((epsilon,)))
+        bytes_axis(panel, sizes)
         score_axis(panel, section.metric)
         panel.grid(axis="y")
     axes[0].set_ylabel(section.metric.label)
