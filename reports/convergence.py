@@ -101,10 +101,10 @@ def notes(section: Section) -> list[str]:
     sampled = [(own.test_rows, cell.method) for cell in cells for own in cell.curve if (own.test_rows or rows) < rows]
     if sampled:
         lines.append(
-            f"Before the last round, {words.listed(name for _, name in sampled)}: scored on a fixed sample of at least "
+            f"Earlier rounds of {words.listed(name for _, name in sampled)} are scored on a fixed sample of at least "
             f"{min(count or rows for count, _ in sampled):,} of the {rows:,} test rows, and shifted by that sample's "
             "error on the final model."
         )
     if any(cell.personal_models and len(cell.curve) > 1 for cell in cells):
-        lines.append("Before the last round, each personal model may be scored on only a part of the test rows.")
+        lines.append("In earlier rounds, personal models may share out the test rows, each with a part.")
     return lines

@@ -6,13 +6,27 @@ from dataclasses import dataclass, replace
 from statistics import fmean, variance
 from typing import Literal
 
+import numpy as np
 from scipy import special
 
 from reports.metrics import Metric
-from reports.results import Interval
+from reports.results import Folds, Interval
 
 _NORMAL = 1.96
 Outcome = Literal["better", "worse", "no difference", "can't tell", "not computed"]
+Run = tuple[float, Folds]
+"""A repeat's score, and the parts of its sampling error."""
+
+
+def _student(samples: int) -> float:
+    return float(special.stdtrit(max(1, samples - 1), 0.975))
+
+
+def _margin(sampling: float, critical: float, values: Sequence[float]) -> float:
+    """That of the mean of repeats, from the variance that they share, with its critical value, and their spread."""
+    spread = variance(values) / len(values) if len(values) > 1 else 0.0
+    total = sampling + spread
+    return (critical * sampling + _student(len(values)) * spread) / math.sqrt(total) if total else 0.0
 
 
 @dataclass(frozen=True)
@@ -47,10 +61,7 @@ class Estimate:
         errors = [error for value, error in runs if value is not None and error is not None]
         if not errors:
             return cls(fmean(values)) if values else None
-        sampling, spread = fmean(errors) ** 2, variance(values) / len(values) if len(values) > 1 else 0.0
-        student = float(special.stdtrit(max(1, len(values) - 1), 0.975))
-        mean, total = fmean(values), sampling + spread
-        margin = (_NORMAL * sampling + student * spread) / math.sqrt(total) if total else 0.0
+        mean, margin = fmean(values), _margin(fmean(errors) ** 2, _NORMAL, values)
         return cls(mean, (mean - margin, mean + margin)).within(metric)
 
     @classmethod
@@ -75,6 +86,7 @@ class Comparison:
     margin: float | None = None
     most_loss: float = 0.0
     material: float = 0.0
+    is_paired: bool = False
 
     @classmethod
     def of(cls, own: Estimate | None, other: Estimate | None, metric: Metric) -> "Comparison":
@@ -87,6 +99,21 @@ class Comparison:
         margin = math.hypot(own.margin or 0, other.margin or 0)
         material = metric.material * (abs(other.mean) if metric.is_relative else 1)
         return cls(gain, margin, min(margin - gain, farthest), material)
+
+    @classmethod
+    def paired(cls, own: Sequence[Run], other: Sequence[Run], metric: Metric) -> "Comparison":
+        """From two or more repeats with the same seeds, in the same order, and the same folds of the test rows.
+
+        What a seed or a test row does to both sides cancels. The rest adds up as in `Estimate.over_repeats`.
+        """
+        pairs = list(zip(own, other, strict=True))
+        gains = [(a - b) * (1 if metric.higher_is_better else -1) for (a, _), (b, _) in pairs]
+        parts = np.mean([np.subtract(a.errors, b.errors) for (_, a), (_, b) in pairs], axis=0)
+        floor = max(folds.least_error for _, folds in (*own, *other))
+        sampling = float(len(parts) * parts.var(ddof=1)) + floor**2
+        gain, margin = fmean(gains), _margin(sampling, _student(len(parts)), gains)
+        material = metric.material * (abs(fmean(score for score, _ in other)) if metric.is_relative else 1)
+        return cls(gain, margin, margin - gain, material, is_paired=True)
 
     @property
     def outcome(self) -> Outcome:

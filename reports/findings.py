@@ -2,6 +2,7 @@
 
 from reports import wording as words
 from reports.audits import RiskBound
+from reports.estimates import Comparison
 from reports.metrics import METRICS
 from reports.results import Results
 from reports.summary import Point, Section, Series, headline
@@ -139,7 +140,8 @@ def ranking(section: Section) -> str:
     rivals = [(s.name, p) for s in section.ranked[1:] if not s.flaw for p in s.points if p.epsilon == at.epsilon]
     if lead.flaw or not rivals:
         return ""
-    outcomes = [(name, point.against(at).outcome) for name, point in rivals]
+    changes = [(name, point.against_rival(at)) for name, point in rivals]
+    outcomes = [(name, change.outcome) for name, change in changes]
     parts = [
         text.format(names)
         for kind, text in _RIVALS.items()
@@ -148,7 +150,20 @@ def ranking(section: Section) -> str:
     is_clear = all(own == "worse" for _, own in outcomes)
     ending = "; ".join(parts) or ("it beats every other sound method" if is_clear else "no comparison was computed")
     opening = f"{words.short(lead.name)} has the best mean score on the test rows, which flatters it a little."
-    return f"{opening} With {words.epsilon_label(at)}, {ending}."
+    paired = ", paired by seed" * any(change.is_paired for _, change in changes)
+    return f"{opening} With {words.epsilon_label(at)}{paired}, {ending}."
+
+
+def paired_rows(section: Section, epsilons: list[float]) -> list[tuple[Series, list[Comparison | None]]]:
+    """Each other method against the lead one at these ε, if any of that can be paired."""
+    leads = {point.epsilon: point for point in section.lead.points}
+    rows = []
+    for series in section.ranked[1:]:
+        is_other_form = series.first.method == section.lead.first.method  # it shares the run without DP
+        own = {point.epsilon: point for point in (series.private if is_other_form else series.points)}
+        changes = [own[at].against_rival(leads[at]) if at in own and at in leads else None for at in epsilons]
+        rows.append((series, [change if change and change.is_paired else None for change in changes]))
+    return rows if any(any(changes) for _, changes in rows) else []
 
 
 def gainers(section: Section, point: Point) -> str:

@@ -246,6 +246,17 @@ class Tuning(Part):
     epsilon: Epsilon | None = None
 
 
+class Folds(Part):
+    """The headline metric's sampling error, in parts: one for each fold of the test rows, which all cells share.
+
+    Two cells that err on the same rows have like parts, so their difference is surer than either score.
+    `least_error` is a floor for rows that show no spread.
+    """
+
+    errors: list[float]
+    least_error: float = 0.0
+
+
 class CurvePoint(Part):
     """A run after `round` rounds, with all the bytes sent until then. It is from raw data, and no ε covers it.
 
@@ -291,6 +302,7 @@ class Cell(Part):
     balanced_accuracy: float | None = None
     metrics: dict[str, float] = {}
     standard_errors: dict[str, float] = {}
+    folds: Folds | None = None
     groups: list[GroupUtility] = []
     own_accuracy: float | None = None
     inter_client_accuracy: float | None = None

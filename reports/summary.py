@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import fmean
 
 from reports.audits import Audit, RiskBound, Verdict
-from reports.estimates import Comparison, Estimate
+from reports.estimates import Comparison, Estimate, Run
 from reports.metrics import METRICS, Metric
 from reports.results import AttackResult, Cell, Curve, Data, Level, Results
 
@@ -137,6 +137,25 @@ class Point:
         """That a model which may be guessing scores as another does shows nothing, and is never "no difference"."""
         found = Comparison.of(self.utility(), other.utility() if other else None, METRICS[headline(self.data)])
         return replace(found, material=-math.inf) if self.may_be_guessing else found
+
+    def against_rival(self, other: "Point") -> Comparison:
+        """`against` another method, but paired where both have the same two or more seeds, and the same folds.
+
+        One repeat shows nothing of what a seed does, so it keeps the wider interval.
+        """
+        own, theirs = self._runs_by_seed, other._runs_by_seed
+        counts = {len(folds.errors) for _, folds in (*own.values(), *theirs.values())}
+        if len(own) < 2 or own.keys() != theirs.keys() or len(counts) > 1 or min(counts) < 2:
+            return self.against(other)
+        found = Comparison.paired(list(own.values()), [theirs[seed] for seed in own], METRICS[headline(self.data)])
+        return replace(found, material=-math.inf) if self.may_be_guessing else found
+
+    @cached_property
+    def _runs_by_seed(self) -> dict[int, Run]:
+        """Nothing, unless every repeat has a seed of its own, a score and folds."""
+        metric = headline(self.data)
+        runs = {c.seed: (score, c.folds) for c in self.cells if c.folds and (score := c.value(metric)) is not None}
+        return runs if len(runs) == len(self.cells) else {}
 
     @cached_property
     def against_guessing(self) -> Comparison:

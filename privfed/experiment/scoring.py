@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from accounting.streams import Streams
 from privfed.data.dataset import Dataset
 from privfed.data.splits import first_rows
 from privfed.engine.simulation import Outcome
@@ -14,11 +15,12 @@ from privfed.experiment.cells import PlannedCell
 from privfed.models.checks import explain_nan
 from privfed.tasks import Estimate, Task
 from privfed.tasks.recalibration import Recalibration
-from reports.results import GroupUtility
+from reports.results import Folds, GroupUtility
 
 LEAST_ROWS = 5
 _MOST_PUBLIC_ROWS = 5000
 MOST_MODELS = 8
+_FEWEST_FOLDS, _MOST_FOLDS, _LEAST_PERSONS_A_FOLD = 8, 20, 10
 _ALL = slice(None)
 
 Rows = np.ndarray | slice
@@ -49,9 +51,17 @@ class Scoring:
 
     def overall(self, metric: str, rows: Rows = _ALL) -> Score | None:
         """The metric on these test rows, or None where they can't show it."""
-        count = len(self._outputs)
-        used = min(count, MOST_MODELS) if metric in self._task.recalibrated_metrics else count
-        return self._score((self._estimate(metric, model * count // used, rows) for model in range(used)), rows)
+        return self._score(self._of_models(metric, rows), rows)
+
+    def folds(self) -> Folds | None:
+        """The headline metric's error by fold of the test rows, or None if they are too few to hide each person."""
+        persons, places = np.unique(self._persons, return_inverse=True)
+        count = min(_MOST_FOLDS, len(persons) // _LEAST_PERSONS_A_FOLD)
+        if count < _FEWEST_FOLDS or not (found := [e for e in self._of_models(self._cell.metric, _ALL) if e]):
+            return None
+        mean, folds = Estimate.average(found), Streams.from_seed(0).public("folds").permutation(len(persons)) % count
+        errors = np.bincount(folds[places], mean.influence)
+        return Folds(errors=[float(f"{error:.4g}") for error in errors], least_error=mean.least_error)
 
     def by_group(self) -> list[GroupUtility]:
         """The headline metric for each value of each group column. A value that very few rows have is not named."""
@@ -87,6 +97,11 @@ class Scoring:
     def held(self) -> np.ndarray:
         """How many private rows of each stratum each client has, [clients, strata]."""
         return rows_held(self._cell, self._dataset)
+
+    def _of_models(self, metric: str, rows: Rows) -> Iterable[Estimate | None]:
+        count = len(self._outputs)
+        used = min(count, MOST_MODELS) if metric in self._task.recalibrated_metrics else count
+        return (self._estimate(metric, model * count // used, rows) for model in range(used))
 
     def _of_client(self, metric: str, client: int) -> Score | None:
         model, own = client % len(self._outputs), self._own_rows[client]

@@ -17,7 +17,7 @@ from privfed.experiment.curves import Tracker
 from privfed.experiment.glances import Figures
 from privfed.experiment.scoring import Score, Scoring
 from privfed.experiment.shared_records import SharedRecords
-from reports.results import CurvePoint, GroupUtility, Synthetic
+from reports.results import CurvePoint, Folds, GroupUtility, Synthetic
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Utility:
     from_clients: list[tuple[str, str]]
     curve: list[CurvePoint]
     curve_note: str | None
+    folds: Folds | None
 
     @property
     def accuracy(self) -> float:
@@ -94,6 +95,7 @@ def measure_utility(
         synthetic=shared.shown(dataset, show_records),
         entanglement=entanglement(cell.partition, dataset.strata[dataset.splits.private]),
         from_clients=[(name, kind.__name__) for name, kind in outcome.from_clients],
+        folds=scoring.folds(),
         curve=curve,
         curve_note=curve_note,
     )

@@ -109,6 +109,7 @@ def _add_utility(cell: results.Cell, planned: PlannedCell, utility: Utility, eps
     cell.inter_client_accuracy, cell.synthetic = utility.inter_client_accuracy, utility.synthetic
     cell.entanglement, cell.groups = utility.entanglement, utility.groups
     cell.bytes_sent, cell.seconds = utility.bytes_sent, round(utility.seconds, 3)
+    cell.folds = utility.folds
     cell.curve, cell.curve_note = utility.curve, utility.curve_note
     cell.per_client = results.ClientTable(
         names=list(planned.partition.names),

@@ -41,9 +41,9 @@ def curve_figure(section: Section) -> Figure | None:
         row, column = divmod(place, len(kinds))
         _draw(panel, section, epsilons[row], kinds[column])
         if kinds[column].x == "bytes_sent":
-            bytes_axis(panel, [own.bytes_sent for own in points if own.bytes_sent], most_ticks=4)
+            bytes_axis(panel, [own.bytes_sent for own in points if own.bytes_sent])
             panel.set_ylim(axes[place - 1].get_ylim())
-    add_legend(figure, axes)
+    add_legend(figure, axes[::-1])  # so that the markers are those of the first row
     return figure
 
 
@@ -51,8 +51,7 @@ def _draw(axes: Axes, section: Section, epsilon: float, kind: _Panel) -> None:
     for series, point in runs_at(section, epsilon):
         pairs = ((getattr(own, kind.x), getattr(own, kind.y)) for own in mean_curve(point))
         if at := [(x, y) for x, y in pairs if y is not None and (x or kind.x == "round")]:
-            is_named = point.is_private or not series.private
-            plot_line(axes, series, at, short(series.name) * is_named, point.is_private and not series.flaw)
+            plot_line(axes, series, at, short(series.name), point.is_private and not series.flaw)
     if kind.y == "score" and (level := common_level(section, epsilon)) is not None:
         axes.axhline(level, color=GREY, linestyle=":", linewidth=1, label="common level", zorder=1)
     if kind.y == "training_loss":

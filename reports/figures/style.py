@@ -106,11 +106,11 @@ def log_axis(axis: Axis, ticks: dict[float, str]) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def bytes_axis(axes: Axes, sizes: Sequence[float], most_ticks: int = 5) -> None:
+def bytes_axis(axes: Axes, sizes: Sequence[float]) -> None:
     """Make the horizontal axis a logarithmic one of bytes, with room for these sizes."""
     low, high = math.floor(math.log10(min(sizes)) - 0.1), math.ceil(math.log10(max(sizes)) + 0.1)
     axes.set(xscale="log", xlabel="bytes sent", xlim=(10**low, 10**high))
-    powers = range(low, high, 1 + (high - low) // most_ticks)
+    powers = range(low, high, 1 + (high - low) // 5)
     log_axis(axes.xaxis, {10**power: size(10**power) for power in powers})
 
 

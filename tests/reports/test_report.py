@@ -77,6 +77,14 @@ def test_the_csv_holds_the_same_figures(folder):
     ]
 
 
+def test_every_cell_has_a_curve_that_ends_at_its_figures(folder):
+    results, page = reports.load(folder), (folder / "report.html").read_text(encoding="utf-8")
+    cells = [*results.cells, *results.references]
+    assert [(c.curve[-1].score, c.curve[-1].bytes_sent) for c in cells] == [(c.accuracy, c.bytes_sent) for c in cells]
+    assert len((folder / "curves.csv").read_text(encoding="utf-8").splitlines()) == 1 + sum(len(c.curve) for c in cells)
+    assert page.index("computed from raw test data") > page.index("</header>")
+
+
 def test_the_page_is_self_contained_and_opens_with_each_epsilons_score(folder):
     page, (record, _) = (folder / "report.html").read_text(encoding="utf-8"), sections(reports.load(folder))
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
