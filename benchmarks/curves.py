@@ -20,11 +20,14 @@ CASES: dict[str, dict[str, Any]] = {
     "fedavg, client level": {"methods": "fedavg", "privacy": "client", "epsilons": 3},
     "fedavg, balanced accuracy": {"methods": "fedavg", "metric": "balanced_accuracy"},
     "fedavg, AUROC of ten classes": {"methods": "fedavg", "metric": "auroc"},
+    "fedavg, linear": {"methods": "fedavg", "model": "linear"},
     "local": {"methods": "local"},
     "fedproto": {"methods": "fedproto"},
     "fedl2g": {"methods": "fedl2g"},
+    "desa": {"methods": "desa"},
+    "feddm": {"methods": "feddm"},
     "fedlap": {"methods": "fedlap"},
-    "fedavg, convnet-small": {"methods": "fedavg", "model": "convnet-small"},
+    "fedavg, convnet-small": {"methods": "fedavg", "model": "convnet-small", "settings": {"rounds": 20}},
 }
 
 

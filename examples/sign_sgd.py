@@ -31,6 +31,7 @@ class SignSGD(Method):
     def run(self, federation):
         """Written as for one federation. Every tensor has a leading axis that the engine looks after."""
         settings, weights = self.settings, federation.initial_weights()
+        federation.track(lambda: Models(weights))
         for cohort in federation.rounds():
             start = cohort.broadcast("weights", ModelWeights(weights))
             # At record level this is the release "gradient", so its sign costs nothing more.

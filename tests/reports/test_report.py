@@ -30,6 +30,7 @@ def test_the_folder_has_every_file_and_redraws_the_same(folder, cli):
         for level in ("record", "client")
         for kind, method in [
             ("utility", ""),
+            ("curves", ""),
             ("epsilons", ""),
             ("leaks", ""),
             ("attacks", ""),
