@@ -9,7 +9,6 @@ from reports.summary import LOCAL, PUBLIC, Point, Section, Series
 
 SHARE_OF_THE_WAY = 0.9
 _REFERENCES = (LOCAL, PUBLIC, "pooled")
-_FIGURES = ("score", "own_accuracy", "training_loss")
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,14 @@ def mean_curve(point: Point) -> list[CurvePoint]:
 
 def _mean(points: list[CurvePoint]) -> CurvePoint:
     """A figure that one repeat lacks is left out, since the mean of the others would flatter it."""
-    columns = {name: [getattr(point, name) for point in points] for name in _FIGURES}
+    columns = ([getattr(point, name) for point in points] for name in ("score", "own_accuracy", "training_loss"))
+    score, own_accuracy, loss = (None if None in values else fmean(values) for values in columns)
     return CurvePoint(
         round=round(fmean(point.round for point in points)),
         bytes_sent=round(fmean(point.bytes_sent for point in points)),
-        **{name: None if None in values else fmean(values) for name, values in columns.items()},
+        score=score,
+        own_accuracy=own_accuracy,
+        training_loss=loss,
     )
 
 

@@ -86,5 +86,7 @@ def test_folds_add_up_to_about_the_standard_error_and_need_enough_persons(table)
     frame, _, _ = table
     fields = {"privacy": "none", "settings": {"rounds": 2}, "metric": "auroc"}
     (found,), (few,) = (utilities(frame.assign(y=frame.x0 > frame.x1**3 * frame.x2)[:n], **fields) for n in (3000, 300))
-    assert np.linalg.norm([*found.folds.errors, found.folds.least_error]) == pytest.approx(found.scores["auroc"][1], rel=0.4)
+    assert np.linalg.norm([*found.folds.errors, found.folds.least_error]) == pytest.approx(
+        found.scores["auroc"][1], rel=0.4
+    )
     assert few.folds is None
