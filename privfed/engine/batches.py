@@ -49,7 +49,8 @@ Loss = Callable[[Batch, Outputs], Tensor]
 class RecordGradients:
     """How each record's gradient is taken. The arguments are those of `Cohort.mean_gradient`.
 
-    If batches come from only some of the cohort, `among` has their positions in it.
+    If batches come from only some of the cohort, `among` has their positions in it. With `is_training`, a sum
+    also moves the running statistics of batch norms in `weights`.
     """
 
     network: Network
@@ -58,6 +59,7 @@ class RecordGradients:
     loss: Loss | None = None
     weigh: Callable[[Batch], Tensor] | None = None
     among: Tensor | None = None
+    is_training: bool = False
 
     def __call__(self, batch: Batch) -> Contributed:
         """One for each record, for a mechanism to clip."""
@@ -77,8 +79,11 @@ class RecordGradients:
             factors = factors * scales[:, None]
         if self.weigh is not None:
             factors = factors * self.weigh(batch).clamp(0, 1)
-        if self.loss is None:
-            return self.network.gradient_sum(*self._arguments(batch), factors)
+        network = self.network.in_training(batch.mask, (self.weights, batch.clients) if self.is_training else None)
+        if (loss := self.loss) is None:
+            return network.gradient_sum(*self._arguments(batch), factors)
+        if network.has_batch_norm:  # no record has a gradient of its own
+            return network.gradient_of(*self._arguments(batch)[:2], lambda outputs: loss(batch, outputs) * factors)
         return self(batch).contributions.weighted_sum(factors)
 
     def _arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

@@ -200,6 +200,8 @@ class Cohort(EarlierCohort):
     ) -> Tensor:
         """Each client's weights after its local steps, which at record level are DP-SGD.
 
+        Batch norms' running statistics are among the weights, and only the batches move them.
+
         Args:
             start: Each client's weights, [clients, size].
             sgd: The steps, as the schedule lists them.
@@ -208,11 +210,12 @@ class Cohort(EarlierCohort):
             loss: As for `mean_gradient`, like `weigh` and `network`.
         """
         weights, rate = start.clone(), sgd.rate_in(self._stack.round)
-        gradients = RecordGradients(network or self._network, weights, None, loss, weigh)
+        gradients = RecordGradients(network or self._network, weights, None, loss, weigh, is_training=True)
         if sgd.is_plain:
             self._plain_steps(gradients, sgd, correction)
         else:
-            optimiser, shuffles = Optimiser(weights, sgd, self._stack.round), self._facts.privacy.shuffles
+            optimiser = Optimiser(weights, sgd, self._stack.round, statistics=gradients.network.statistics)
+            shuffles = self._facts.privacy.shuffles
             for step in (self._shuffled_steps if sgd.epochs and shuffles else self._sampled_steps)(gradients, sgd):
                 offsets = None if correction is None else correction(weights).expand_as(weights)
                 for rows, gradient in step:
@@ -228,7 +231,7 @@ class Cohort(EarlierCohort):
         for _ in self._stack.steps(sgd.steps):
             divisors = self._facts.privacy.sum_gradients(self._lanes, gradients, GRADIENT, rates, sgd.clip, total)
             if correction is not None:
-                weights.sub_(correction(weights), alpha=rate)
+                weights.sub_(gradients.network.without_statistics(correction(weights)), alpha=rate)
             weights.addcmul_(total, self._stack.tensor(-rate / divisors, weights.dtype)[:, None])
 
     def _sampled_steps(self, gradients: RecordGradients, sgd: LocalSGD) -> Iterator[_Step]:
@@ -242,7 +245,7 @@ class Cohort(EarlierCohort):
 
         def means(batches: UnitLists) -> _Step:
             scales = self._stack.tensor(1 / np.maximum(batches.counts, 1))
-            for _, blocks in groupby(batches.blocks(gradients.network.limits), lambda block: block.lanes[0]):
+            for _, blocks in groupby(batches.blocks(gradients.network.batch_limits), lambda block: block.lanes[0]):
                 total = None
                 for batch in (Batch.of(self._stack, block) for block in blocks):
                     part = gradients.sum(batch, scales[batch.clients])

@@ -86,22 +86,25 @@ class LocalData:
     def mean_gradient(self, network: Network, weights: Tensor) -> Tensor:
         """Each client's, over all of these records, without clipping."""
         total = torch.zeros_like(weights)
-        for batch in self.batches():
+        for batch in self.batches(network):
             factors = batch.mask.to(weights.dtype) / self.counts[batch.clients, None]
             own = weights.index_select(0, batch.clients)
             total.index_add_(0, batch.clients, network.gradient_sum(own, batch.x, batch.y, factors))
         return total
 
-    def batches(self) -> Iterator[Batch]:
-        """Every record once."""
-        for block in self.rows.blocks(self.network.limits):
+    def batches(self, training: Network | None = None) -> Iterator[Batch]:
+        """Every record once. If they are one batch for `training` a network with batch norms, no client's is cut."""
+        limits = training.batch_limits if training is not None and training.has_batch_norm else self.network.limits
+        for block in self.rows.blocks(limits):
             yield Batch.of(self.stack, block)
 
-    def sums(self, vectors: Callable[[Batch], Tensor], size: int, by_class: bool = False) -> Tensor:
+    def sums(
+        self, vectors: Callable[[Batch], Tensor], size: int, by_class: bool = False, training: Network | None = None
+    ) -> Tensor:
         """The sum of each record's vector: [clients, size], or `by_class` [clients, classes, size]."""
         groups = self.network.task.classes if by_class else 1
         total = self.stack.records.x.new_zeros(len(self.lanes), groups, size)
-        for batch in self.batches():
+        for batch in self.batches(training):
             belongs = (batch.y[:, None] * by_class == torch.arange(groups, device=total.device)[:, None]) & batch.mask[
                 :, None
             ]

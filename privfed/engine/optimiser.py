@@ -15,10 +15,14 @@ class Optimiser:
     """One round of `torch.optim.SGD` on each row of `weights`, in place: v ← β·v + g + λ·w, and w ← w − η·v.
 
     It reads only gradients and weights, so after a release it costs no privacy. `factors` scale each row's η.
+    The first `statistics` of a row are batch norms' running statistics, which it leaves alone.
     """
 
-    def __init__(self, weights: Tensor, sgd: LocalSGD, round_number: int, factors: Tensor | None = None) -> None:
+    def __init__(
+        self, weights: Tensor, sgd: LocalSGD, round_number: int, factors: Tensor | None = None, statistics: int = 0
+    ) -> None:
         self.weights, self._sgd, self._rate, self._factors = weights, sgd, sgd.rate_in(round_number), factors
+        self._statistics = statistics
         self._velocity = torch.zeros_like(weights) if sgd.momentum else None
 
     def step(self, rows: Tensor, gradient: Tensor) -> None:
@@ -30,7 +34,8 @@ class Optimiser:
             self._velocity.index_copy_(0, rows, gradient)
         if self._factors is not None:
             gradient = gradient * self._factors[rows, None]
-        self.weights.index_add_(0, rows, gradient, alpha=-self._rate)
+        trained = slice(self._statistics, None)
+        self.weights[:, trained].index_add_(0, rows, gradient[:, trained], alpha=-self._rate)
 
 
 def stepping(lanes: Lanes, sgd: LocalSGD) -> Iterator[np.ndarray]:

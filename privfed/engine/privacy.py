@@ -110,7 +110,7 @@ class Privacy:
         """Put the sum over one batch of each client in `out`, and return what to divide it by."""
         batches = lanes.stack.plain_batches(lanes.numbers, lanes.rows, rates)
         out.zero_()
-        for block in batches.blocks(gradients.network.limits):
+        for block in batches.blocks(gradients.network.batch_limits):
             batch = Batch.of(lanes.stack, block)
             out.index_add_(0, batch.clients, gradients.sum(batch))
         return np.maximum(batches.counts, 1)

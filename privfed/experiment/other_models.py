@@ -50,7 +50,8 @@ def _check(model: str, factory: object, input_shape: tuple[int, ...], task: Task
     with _named(model):
         network = build_network(model, input_shape, task, 0)
         if is_reference(model):
-            check_model(network.module, input_shape, task.output_size)
+            # Batch norms are refused cell by cell, since each level may have its own architectures.
+            check_model(network.module, input_shape, task.output_size, is_private=False)
 
 
 @cache

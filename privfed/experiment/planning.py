@@ -21,6 +21,7 @@ from privfed.engine.privacy import PRIVACY, Level, Privacy
 from privfed.engine.simulation import largest_curvature
 from privfed.engine.trust import guarantee_of, privacy_for
 from privfed.errors import InputError, UnsupportedError, unknown
+from privfed.experiment.batch_norms import batch_norm_notes, why_no_batch_norm
 from privfed.experiment.cells import PlannedCell, build_network, records_of
 from privfed.experiment.clients import client_count, partition_of
 from privfed.experiment.experiment import Experiment
@@ -137,7 +138,7 @@ def _cells(
     person_for = cache(lambda clients: Person.of(dataset, partition_for(clients)))
     metric, _ = headline_of(study, dataset)
     slow = f"The model trained in a slow loop over clients and records, since {network.why_not_stacked}."
-    model_notes = (slow,) if network.why_not_stacked else ()
+    model_notes = (slow,) if network.why_not_stacked and not network.has_batch_norm else ()
     privacies = [privacy for level in study.privacy for privacy in _privacies(study, level)]
     summed = [privacy for privacy in privacies if privacy.unit == "client" or privacy.pools_steps]
     cells: dict[tuple[object, ...], PlannedCell] = {}
@@ -204,11 +205,13 @@ def _planned_at(study: Experiment, cell: PlannedCell, epsilon: float, tuned: Map
         _check_summed(kind, cell)
         method = kind(cell.facts, given, cell.variant)
         warnings = model_warnings(method, cell.model)
+        if reason := why_no_batch_norm(cell, method):
+            return replace(cell, unsupported=reason)
         cell = replace(
             cell,
             given=given,
             settings=method.settings.model_dump(mode="json"),
-            notes=(*warnings, *method.notes(), *cell.model_notes),
+            notes=(*warnings, *method.notes(), *cell.model_notes, *batch_norm_notes(cell, method)),
             warnings=warnings,
         )
         return cell if level == "none" else _calibrated(cell, method)
@@ -262,7 +265,7 @@ def _calibrated(cell: PlannedCell, method: Method) -> PlannedCell:
 
 def _check_model(study: Experiment, dataset: Dataset) -> None:
     network = build_network(study.model, dataset.input_shape, task_of(dataset), study.seed)
-    check_model(network.module, dataset.input_shape, network.task.output_size)
+    check_model(network.module, dataset.input_shape, network.task.output_size, is_private=study.privacy != ["none"])
     if is_reference(study.model):
         records, rows = records_of(dataset), dataset.splits.public
         check_on_records(network.module, network.task, records.x[rows], records.y[rows])

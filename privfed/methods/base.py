@@ -79,6 +79,8 @@ class Method(ABC):
         sends: Its messages in a few words, for the report.
         learns_from_public_data: Whether the report should show what the public split achieves alone.
         needs_classes: Whether it can't run on a regression.
+        takes_batch_norm: Whether it trains a model with batch norms rightly, without DP. `cohort.train` does. It is
+            not inherited, so each class must say it.
         not_summed: Why it runs only under its level's usual trust, if its schedule doesn't show that.
         cost: A run's rough time, in units of FedAvg's.
         ablations: Named changes of settings that switch off its idea. A study runs each without DP beside it.
@@ -92,6 +94,7 @@ class Method(ABC):
     sends: ClassVar[str] = ""
     learns_from_public_data: ClassVar[bool] = False
     needs_classes: ClassVar[bool] = False
+    takes_batch_norm: ClassVar[bool] = False
     not_summed: ClassVar[str] = ""
     cost: ClassVar[float] = 1
     ablations: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

@@ -10,6 +10,7 @@ from torch import nn
 from privfed.errors import ModelError, unknown
 from privfed.models.catalogue import MODELS
 from privfed.models.faults import blamed_on_model
+from privfed.models.norms import norms_at_rest
 from privfed.models.room import built_within_memory
 from privfed.user_code import is_reference, load_object
 
@@ -53,8 +54,8 @@ def _from_factory(reference: str, input_shape: tuple[int, ...], classes: int) ->
         raise ModelError(f"model: the factory must return a torch.nn.Module, not {type(module).__name__}")
     # These wrappers only say how to run the module, which is privfed's to decide.
     module = module.module if isinstance(module, nn.DataParallel) else getattr(module, "_orig_mod", module)
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        with blamed_on_model(f"on inputs shaped {(2, *input_shape)} it"):
+    if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+        with blamed_on_model(f"on inputs shaped {(2, *input_shape)} it"), norms_at_rest(module):
             module(torch.zeros(2, *input_shape))
     return module.float().cpu()
 

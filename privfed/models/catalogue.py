@@ -72,6 +72,10 @@ def _for_any_size(build: Callable[[int, int], nn.Module]) -> Factory:
     return lambda input_shape, classes: build(_image_shape(input_shape, least_side=4)[0], classes)
 
 
+def _with_batch_norms(build: Factory) -> Factory:
+    return lambda input_shape, classes: deep.with_batch_norms(build(input_shape, classes))
+
+
 def _image_shape(input_shape: tuple[int, ...], least_side: int) -> tuple[int, int, int]:
     if len(input_shape) != 3 or min(input_shape[1:]) < least_side:
         found = ", ".join(map(str, input_shape))
@@ -97,3 +101,4 @@ MODELS: dict[str, Factory] = {
     "mobilenet": _for_any_size(deep.mobilenet),
     "vit-tiny": vit_tiny,
 }
+MODELS |= {f"{name}-bn": _with_batch_norms(MODELS[name]) for name in ("vgg11", "resnet8", "resnet18", "mobilenet")}

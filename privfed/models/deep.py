@@ -1,4 +1,4 @@
-"""The papers' larger image models, in their forms for 32×32 pixels, with group norms in place of batch norms."""
+"""The papers' larger image models, in their forms for 32×32 pixels, with group norms or with batch norms."""
 
 import math
 from collections.abc import Sequence
@@ -92,6 +92,15 @@ def mobilenet(channels: int, classes: int) -> nn.Module:
         layers += [*_normalised(channels, width, 1), nn.ReLU()]
         channels = width
     return nn.Sequential(*layers, *_head(channels, classes))
+
+
+def with_batch_norms(model: nn.Module) -> nn.Module:
+    """One of these models as its paper has it, with a batch norm in place of each group norm."""
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if isinstance(layer, nn.GroupNorm):
+                setattr(parent, name, nn.BatchNorm2d(layer.num_channels))
+    return model
 
 
 def _normalised(

@@ -32,6 +32,7 @@ class FedAvg(SgdMethod):
     Settings: ClassVar[type[FedAvgSettings]] = FedAvgSettings
     settings: FedAvgSettings
     sends = "weights, updates"
+    takes_batch_norm = True
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
         """The clients' learning rate, and the server's."""
@@ -40,12 +41,12 @@ class FedAvg(SgdMethod):
     def run(self, federation: Federation) -> Models:
         """Each round: broadcast, train, aggregate, step."""
         settings, sgd = self.settings, self.sgd
-        server = Server(settings, federation.initial_weights(), settings.rounds)
+        server = Server(settings, federation.initial_weights(), settings.rounds, federation.network.statistics)
         federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             start = cohort.broadcast("weights", ModelWeights(server.weights))
             update = cohort.update(start, sgd, self.correction(start))
-            server.step(settings.server_learning_rate * cohort.aggregate(UPDATE, update, settings.clip, by_size=True))
+            server.step(cohort.aggregate(UPDATE, update, settings.clip, by_size=True), settings.server_learning_rate)
         return Models(server.model)
 
     def correction(self, start: Tensor) -> Callable[[Tensor], Tensor] | None:

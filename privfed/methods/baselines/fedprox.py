@@ -19,6 +19,7 @@ class FedProx(FedAvg):
 
     Settings = FedProxSettings
     settings: FedProxSettings
+    takes_batch_norm = True
 
     def correction(self, start: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda weights: self.settings.mu * (weights - start)

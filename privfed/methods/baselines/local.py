@@ -19,6 +19,7 @@ class Local(SgdMethod):
     sends = "nothing"
     not_summed = "it sends nothing"
     averages_clients = False
+    takes_batch_norm = True
 
     def default_schedule(self) -> dict[str, Any]:
         return {**super().default_schedule(), "participation": 1.0}

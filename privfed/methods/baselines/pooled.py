@@ -27,6 +27,7 @@ class Pooled(SgdMethod):
     levels: ClassVar[Levels] = ("none", "record")
     not_summed = "its curator holds all records"
     sends = "raw records"
+    takes_batch_norm = True
     plain_batch = 5 * defaults.CLIENT_BATCH
 
     @property
@@ -46,7 +47,7 @@ class Pooled(SgdMethod):
         # A pass and its momentum span a round, which is then one step of the server's.
         settings, sgd = self.settings, self.sgd
         parts, part = (1, sgd) if sgd.epochs or sgd.momentum else (settings.local_steps, replace(sgd, steps=1))
-        server = Server(settings, federation.initial_weights(), settings.rounds * parts)
+        server = Server(settings, federation.initial_weights(), settings.rounds * parts, federation.network.statistics)
         federation.track(lambda: Models(server.model))
         for curator in federation.pooled().rounds():
             for _ in federation.steps(parts):

@@ -16,6 +16,7 @@ from privfed.methods.baselines.fedavg import FedAvg
 from privfed.methods.parts.defaults import tidy
 from privfed.methods.parts.server_step import Server
 from privfed.methods.parts.sgd import UPDATE
+from privfed.models.networks.network import Network
 
 
 class Scaffold(FedAvg):
@@ -27,6 +28,7 @@ class Scaffold(FedAvg):
 
     levels: ClassVar[Levels] = ("none", "record")
     sends = "weights, updates, control variates"
+    takes_batch_norm = True
     not_summed = "a client's control variate comes from its own step, which the pooled noise does not protect"
 
     def default_step_sizes(self, values: dict[str, Any]) -> dict[str, float]:
@@ -37,30 +39,30 @@ class Scaffold(FedAvg):
         return sizes
 
     def run(self, federation: Federation) -> Models:
-        server = Server(self.settings, federation.initial_weights(), self.settings.rounds)
+        network = federation.network
+        server = Server(self.settings, federation.initial_weights(), self.settings.rounds, network.statistics)
         variate = torch.zeros_like(server.weights)
         own_variates = federation.per_client(variate)
         federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             paths = self.sgd.rate_in(federation.round) * self.sgd.reach(self.step_counts)
-            update, change = self._train(cohort, server.weights, variate, own_variates[cohort], paths)
+            update, change = self._train(cohort, network, server.weights, variate, own_variates[cohort], paths)
             step, variate_step, own_change = self._aggregate(cohort, update, change, float(np.median(paths)))
-            server.step(self.settings.server_learning_rate * step)
+            server.step(step, self.settings.server_learning_rate)
             variate = variate + variate_step
             own_variates[cohort] += own_change
         return Models(server.model)
 
     def _train(
-        self, cohort: Cohort, weights: Tensor, variate: Tensor, own: Tensor, paths: np.ndarray
+        self, cohort: Cohort, network: Network, weights: Tensor, variate: Tensor, own: Tensor, paths: np.ndarray
     ) -> tuple[Tensor, Tensor]:
         """`paths` say how far a constant gradient would move each client, so update / path is its mean gradient."""
         start = cohort.broadcast("weights", ModelWeights(weights))
         shared = cohort.broadcast("control", Opaque(variate))
         drift = shared - own
         update = cohort.hand_over(UPDATE, cohort.update(start, self.sgd, lambda _: drift))
-        return update, cohort.hand_over(
-            "control change", Gradient(-shared - update / cohort.each(paths)[:, None], start)
-        )
+        change = -shared - network.without_statistics(update) / cohort.each(paths)[:, None]
+        return update, cohort.hand_over("control change", Gradient(change, start))
 
     def _aggregate(self, cohort: Cohort, update: Tensor, change: Tensor, path: float) -> tuple[Tensor, Tensor, Tensor]:
         share = cohort_size(self.facts.clients, self.settings.participation) / self.facts.clients

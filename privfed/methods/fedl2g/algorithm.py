@@ -33,6 +33,7 @@ class FedL2g(GuidedMethod):
     Settings = FedL2gSettings
     settings: FedL2gSettings
     sends = "guiding vectors and their gradients"
+    takes_batch_norm = True
     ablations: ClassVar = {"frozen guiding vectors": {"server_rate": 0}}
 
     @property
@@ -112,17 +113,19 @@ class FedL2g(GuidedMethod):
         if federation.round >= settings.warmup_rounds:
             weights = self.train(federation, group, study, losses)
         batch, trial = study.at_most(settings.batch_size), weights.clone()
-        for part in batch.batches():
+        for part in batch.batches(group.network):
             share = part.mask.sum(1, keepdim=True).to(weights.dtype) / batch.counts[part.clients, None]
             trial.index_add_(
                 0, part.clients, share * batch_gradient(group, weights, part, losses), alpha=-settings.learning_rate
             )
         direction = quiz.mean_gradient(group.network, trial)
-        sums = batch.sums(partial(self._derivatives, group, weights, direction), self.width, by_class=True)
+        derivatives = partial(self._derivatives, group, weights, direction)
+        sums = batch.sums(derivatives, self.width, by_class=True, training=group.network)
         return weights, self._scaled(sums, batch.counts.clamp(min=1)), batch.class_counts > 0
 
     def _derivatives(self, group: Group, weights: Tensor, direction: Tensor, batch: Batch) -> Tensor:
-        return group.network.derivative_along(weights[batch.clients], direction[batch.clients], batch.x, self.guided)
+        network = group.network.in_training(batch.mask)
+        return network.derivative_along(weights[batch.clients], direction[batch.clients], batch.x, self.guided)
 
     def _scaled(self, sums: Tensor, batch_sizes: Tensor) -> Tensor:
         """π[c] = (2η/(|B|·M))·Σ J·d over the batch's records of class c."""

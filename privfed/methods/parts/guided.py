@@ -107,7 +107,7 @@ class GuidedMethod(Method):
                 is_kept = (batch.mask.sum(1, keepdim=True) == settings.batch_size) | (step == 0)
                 if is_kept.any():
                     kept = replace(batch, mask=batch.mask & is_kept)
-                    gradient = batch_gradient(group, weights, kept, losses)
+                    gradient = batch_gradient(group, weights, kept, losses, moves_statistics=True)
                     weights.index_add_(
                         0, batch.clients, within_norm(gradient, _LARGEST_GRADIENT), alpha=-settings.learning_rate
                     )
@@ -139,8 +139,9 @@ def private_defaults(facts: PublicFacts, chosen: GuidedSettings) -> Values:
     return plain_defaults(facts, chosen, small | {"learning_rate": defaults.tidy(step / given["clip"])})
 
 
-def batch_gradient(group: Group, weights: Tensor, batch: Batch, losses: Loss) -> Tensor:
-    """The gradient of the mean loss, for the clients of the batch."""
+def batch_gradient(group: Group, weights: Tensor, batch: Batch, losses: Loss, moves_statistics: bool = False) -> Tensor:
+    """The gradient of the mean loss, for the clients of the batch. It may move running statistics in `weights`."""
     factors = batch.mask.to(weights.dtype) / batch.mask.sum(1, keepdim=True).clamp(min=1)
     own = weights.index_select(0, batch.clients)
-    return group.network.gradient_of(own, batch.x, lambda outputs: losses(batch, outputs) * factors)
+    network = group.network.in_training(batch.mask, (weights, batch.clients) if moves_statistics else None)
+    return network.gradient_of(own, batch.x, lambda outputs: losses(batch, outputs) * factors)

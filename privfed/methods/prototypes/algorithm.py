@@ -88,6 +88,7 @@ class FedProto(ClassMeanMethod):
     Settings = FedProtoSettings
     settings: FedProtoSettings
     guides_features = True
+    takes_batch_norm = True
 
     def defaults(self, chosen: Any) -> Values:
         return super().defaults(chosen) | presets.fedproto(chosen, is_noisy=self.facts.privacy.unit is not None)
@@ -128,6 +129,7 @@ class FedDistill(ClassMeanMethod):
     """
 
     guides_features = False
+    takes_batch_norm = True
 
     def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
         return -self.settings.pull_weight * (targets.softmax(2) * guided.log_softmax(2)).sum(2)

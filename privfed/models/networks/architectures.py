@@ -9,6 +9,7 @@ from accounting.streams import Streams
 from privfed.devices import current_device, on_current_device
 from privfed.models.adapted import Adapted
 from privfed.models.building import build_model, seeded_torch
+from privfed.models.networks.batch_norm import BatchNormNetwork, least_rows_of
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
 from privfed.models.networks.generic import GenericNetwork
@@ -17,6 +18,7 @@ from privfed.models.networks.network import Network
 from privfed.models.networks.pooling import with_pooled_head
 from privfed.models.networks.stacked import StackedNetwork
 from privfed.models.networks.trial import why_not_stacked
+from privfed.models.norms import batch_norms
 from privfed.models.room import check_room
 from privfed.tasks import Task
 from privfed.user_code import is_reference
@@ -33,6 +35,9 @@ def network_for(module: nn.Module, task: Task, input_shape: tuple[int, ...] | No
         return DenseNetwork(on_current_device(chain), task)
     activations = None if input_shape is None else activations_of(module, input_shape)
     check_room(module, COPIES * (activations or 0), device)
+    if batch_norms(module):
+        least_rows = 2 if input_shape is None else least_rows_of(module, input_shape)
+        return BatchNormNetwork(on_current_device(module), task, activations, least_rows)
     if isinstance(chain, nn.Sequential) and ConvolutionalNetwork.fits(chain):
         return ConvolutionalNetwork(on_current_device(chain), task, activations)
     if isinstance(module, Adapted) and (why := why_not_stacked(module, task, module.input_shape)):

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
-from privfed.models.networks.network import Network, Outputs, RecordLoss
+from privfed.models.networks.network import Network, Outputs, RecordLoss, weight_tensors
 from privfed.models.networks.parts import ByTensor, Rows
 from privfed.tasks import Task
 
@@ -19,18 +19,18 @@ _GRADIENT_VALUES_AT_ONCE = 2**24
 
 
 class Functional:
-    """A module as a function of its trained tensors, in order, and its input."""
+    """A module as a function of its `weight_tensors`, in order, and its input."""
 
     def __init__(self, module: nn.Module) -> None:
-        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        places = {id(parameter): place for place, parameter in enumerate(trained)}
+        places = {id(tensor): place for place, tensor in enumerate(weight_tensors(module).values())}
         self._module = module
         # Each slot once: torch's own tying does not put back the weights of a layer that is registered twice.
         self._slots = {
-            name: places[id(parameter)]
+            name: places[id(tensor)]
             for path, layer in module.named_modules()
-            for name, parameter in layer.named_parameters(path, recurse=False, remove_duplicate=False)
-            if parameter.requires_grad
+            for named in (layer.named_parameters, layer.named_buffers)
+            for name, tensor in named(path, recurse=False, remove_duplicate=False)
+            if id(tensor) in places
         }
 
     def __call__(self, tensors: Sequence[Tensor], x: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class GenericNetwork(Network):
 
     @torch.enable_grad()
     def record_gradients(self, weights: Tensor, x: Tensor, y: Tensor, loss: RecordLoss | None = None) -> Contributions:
-        rows, module = weights.new_zeros(*y.shape, self.size), self._working.train()
+        rows, module = weights.new_zeros(*y.shape, self.size), self._working.train(not self.has_batch_norm)
         for lane, own_weights in enumerate(weights):
             parameters = self._load(own_weights)
             for place, record in enumerate(x[lane]):
@@ -74,7 +74,7 @@ class GenericNetwork(Network):
                 # The loss expects the whole block, so this record stands in every place, and its own is picked.
                 outputs = Outputs(*(part.expand(*y.shape, -1) for part in own))
                 losses = self.task.losses(outputs.logits, y) if loss is None else loss(outputs)
-                rows[lane, place] = _gradient(losses[lane, place], parameters)
+                rows[lane, place, self.statistics :] = _gradient(losses[lane, place], parameters)
         return ByTensor([[Rows(rows)]], [self.size], rows.new_zeros(y.shape))
 
     @torch.enable_grad()
@@ -89,10 +89,9 @@ class GenericNetwork(Network):
 
     @torch.no_grad()
     def _load(self, weights: Tensor) -> list[nn.Parameter]:
-        parameters = [parameter for parameter in self._working.parameters() if parameter.requires_grad]
-        for parameter, values in zip(parameters, self.split(weights), strict=True):
-            parameter.copy_(values)
-        return parameters
+        for tensor, values in zip(weight_tensors(self._working).values(), self.split(weights), strict=True):
+            tensor.copy_(values)
+        return [parameter for parameter in self._working.parameters() if parameter.requires_grad]
 
 
 def with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:

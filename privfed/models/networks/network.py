@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.devices import current_device
 from privfed.errors import ModelError
+from privfed.models.norms import running_statistics
 from privfed.tasks import Task
 
 
@@ -33,19 +34,27 @@ class Network(ABC):
 
     Weights are [lanes, size], inputs [lanes, records, …] and targets [lanes, records]. `why_not_stacked` is set if
     lanes and records go through a loop.
+
+    Attributes:
+        statistics: How many of the weights, from the first, are batch norms' running statistics. No optimiser may
+            touch those.
+        least_rows: The fewest rows of a batch that it trains on. A smaller one counts as empty.
     """
 
     is_linear_chain = False
+    has_batch_norm = False
+    least_rows = 1
     why_not_stacked: str | None = None
 
     def __init__(self, module: nn.Module, task: Task) -> None:
         self.module = module
         self.task = task
-        trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        if not trained:
+        if not any(parameter.requires_grad for parameter in module.parameters()):
             raise ModelError("model: it has no parameter to train")
-        self.shapes = {name: parameter.shape for name, parameter in trained.items()}
-        self.initial_weights = torch.cat([parameter.detach().flatten() for parameter in trained.values()])
+        tensors = weight_tensors(module)
+        self.shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        self.initial_weights = torch.cat([tensor.detach().flatten() for tensor in tensors.values()])
+        self.statistics = sum(tensor.numel() for tensor in running_statistics(module).values())
         self.size = len(self.initial_weights)
         self._sizes = [shape.numel() for shape in self.shapes.values()]
 
@@ -60,6 +69,24 @@ class Network(ABC):
     @limits.setter
     def limits(self, limits: BlockLimits) -> None:
         self._limits, self._earlier_halvings = limits, _halvings()
+
+    @property
+    def batch_limits(self) -> BlockLimits:
+        """`limits` for the batches of training steps, which batch norms don't allow to be cut."""
+        return self.limits
+
+    def in_training(self, mask: Tensor, into: tuple[Tensor, Tensor] | None = None) -> Self:
+        """The network for one training step. Without batch norms, that is this one.
+
+        Args:
+            mask: The real rows of each lane's whole batch, [lanes, records], by whose statistics it normalises.
+            into: The clients' weights, and the lanes' rows in them. A pass moves the running statistics there.
+        """
+        return self
+
+    def without_statistics(self, change: Tensor) -> Tensor:
+        """A change of the weights, [..., size], with zero for the running statistics."""
+        return nn.functional.pad(change[..., self.statistics :], (self.statistics, 0)) if self.statistics else change
 
     def split(self, weights: Tensor) -> list[Tensor]:
         """Views of [..., size] as the model's tensors [..., *shape]."""
@@ -84,7 +111,9 @@ class Network(ABC):
     def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
         """[lanes, size], for any loss that is a sum over lanes."""
         tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
-        gradients = torch.autograd.grad(loss(self.forward(tensors, x)).sum(), tensors, materialize_grads=True)
+        if not (total := loss(self.forward(tensors, x)).sum()).requires_grad and self.has_batch_norm:
+            return torch.zeros_like(weights)  # every batch is too small
+        gradients = torch.autograd.grad(total, tensors, materialize_grads=True)
         return torch.cat([gradient.reshape(len(weights), -1) for gradient in gradients], dim=1)
 
     def derivative_along(
@@ -139,6 +168,12 @@ class Network(ABC):
     @abstractmethod
     def gradient_sum(self, weights: Tensor, x: Tensor, y: Tensor, factors: Tensor) -> Tensor:
         """Σ factor·gradient without clipping, [lanes, size]."""
+
+
+def weight_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """What the flat weights hold, in order: any running statistics, and then the trained parameters."""
+    trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+    return running_statistics(module) | trained
 
 
 def _halvings() -> int:

@@ -19,6 +19,7 @@ from privfed.engine.holdings import Holding, Intervention
 from privfed.engine.messages import Descent, ModelWeights
 from privfed.engine.recipe import Recipe
 from privfed.engine.simulation import run_stack, stack_capacity
+from privfed.experiment.batch_norms import normed_models
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.methods.parts.sgd import PLAIN_SGD, SgdMethod
 from privfed.threats.attack import Attack, Findings, Game, Heard, Match
@@ -27,6 +28,11 @@ from privfed.threats.routing import Router, Source, Tap
 from privfed.threats.scoring.reconstructions import VICTIMS, Judge, victims
 from privfed.threats.view import View
 from reports.results import AttackResult
+
+_BATCH_NORMS = (
+    "It does not replay batch norms, so a failure would be no evidence of privacy. "
+    "`privfed attack` does replay them, on a recorded update."
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class VictimsBatch(Game):
     gives_labels: bool = False
     observers = ("server", "participant")
     span = "in a victim's first round"
+    sends_own_model = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(n, int) and n >= 1 for n in (self.records, self.steps, self.trials, self.clients)):
@@ -74,6 +81,10 @@ class VictimsBatch(Game):
 
     def play(self, match: Match, dataset: Dataset, part: None) -> Findings:
         """Where an attack heard several messages, a rehearsal on public records chooses the one that is scored."""
+        if not self.sends_own_model and normed_models(match.cell.algorithm(), match.cell.model):
+            return Findings(
+                reasons={(kind.name, own): _BATCH_NORMS for kind in match.attacks for own in kind.observers}
+            )
         real = _Trials(self, match, dataset, dataset.splits.private)
         rehearsal, findings = _Trials(self, match, dataset, dataset.splits.public), real.router.findings
         for kind, observer, sources in real.router.listeners():

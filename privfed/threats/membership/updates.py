@@ -147,5 +147,7 @@ class FedMiaCosine(FedMiaLoss):
         errors = network.task.loss_gradients(before[None], y[None])[0]
         parts = zip(x.split(network.limits.units), y.split(network.limits.units), strict=True)
         norms = torch.cat([network.record_gradients(start[None], a[None], b[None]).norms()[0] for a, b in parts])
-        after = self._outputs(start + _NUDGE * torch.nn.functional.normalize(descents, dim=1), asked)
+        after = self._outputs(
+            start + _NUDGE * torch.nn.functional.normalize(network.without_statistics(descents), dim=1), asked
+        )
         return self._compared(((before - after) * errors).sum(2) / (_NUDGE * norms.clamp(min=1e-20)), asked, True)

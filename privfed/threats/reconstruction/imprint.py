@@ -18,6 +18,8 @@ _RECORDS, _BINS, _MOST_PUBLIC = 16, 128, 10_000
 
 @dataclass(frozen=True)
 class _WithImprintModel(VictimsBatch):
+    sends_own_model = True
+
     def recipe(self, cell: PlannedCell, dataset: Dataset) -> Recipe:
         public, task = records_of(dataset).x[dataset.splits.public[:_MOST_PUBLIC]], cell.facts.task
         network = network_for(inversion.imprint_model(public, task.output_size, _BINS), task)

@@ -30,10 +30,10 @@ def test_parameter_counts_are_the_published_ones(name, shape, count):
 
 
 @pytest.mark.parametrize("shape", [(3, 9, 13), pytest.param((1, 28, 28), marks=pytest.mark.sweep)])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(own, marks=[pytest.mark.sweep] * own.endswith("-bn")) for own in MODELS])
 def test_built_in_models_pass_the_checks(name, shape):
     model = build_model(name, shape, 7, 0)
-    check_model(model, shape, 7)
+    check_model(model, shape, 7, is_private=not name.endswith("-bn"))
     assert model(torch.zeros(2, *shape)).shape == (2, 7)
 
 
