@@ -13,6 +13,7 @@ from privfed.models.networks.kernels import Geometry, as_groups, as_lanes, convo
 from privfed.models.networks.parts import ByTensor, Lookups, Part, Products, Rows
 
 _Reader = Callable[[Tensor], Part]
+_LARGE_MATRIX = 2**18
 
 
 class Pass:
@@ -42,6 +43,9 @@ class Pass:
         rows, matrices = x.flatten(1, -2), self.tensors[weight].mT
         if bias is None:
             output = torch.bmm(rows, matrices)
+        elif self.records is None and matrices[0].numel() > _LARGE_MATRIX:
+            # This way round the weights' gradient has their layout. Transposing it costs more than the product.
+            output = torch.baddbmm(self.tensors[bias][..., None], matrices.mT, rows.mT).mT.contiguous()
         else:
             output = torch.baddbmm(self.tensors[bias][:, None], rows, matrices)
         self._tap(

@@ -13,12 +13,15 @@ from accounting.mechanisms.sampling import BlockLimits
 from privfed import InputError
 from privfed.auditing.replay import checks
 from privfed.engine import cohort
+from privfed.engine.pooled_noise import ServerRecordPrivacy
+from privfed.engine.privacy import PRIVACY
 from privfed.engine.simulation import run_stack
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.settings import check_tables, layered, settings_for
 from privfed.methods import FedAvg
 from privfed.methods.baselines.fedavg import FedAvgSettings
 from privfed.methods.registry import find_method
+from privfed.models.networks import layers
 from tests.privfed.federations import holding, named, plain_recipe, records, run
 
 SIZES = (3, 47, 20)
@@ -39,8 +42,18 @@ def batches(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize(("method", "mu", "model"), [("fedavg", 0, "convnet-small"), ("fedprox", 0.5, "mlp")])
-def test_epochs_are_torchs_sgd_on_shuffled_batches(method, mu, model, batches, float64):
+@pytest.mark.parametrize(
+    ("method", "mu", "model"),
+    [
+        ("fedavg", 0, "convnet-small"),
+        ("fedprox", 0.5, "mlp"),
+        pytest.param("fedavg", 0, "wide", marks=pytest.mark.sweep),
+    ],
+)
+def test_epochs_are_torchs_sgd_on_shuffled_batches(method, mu, model, batches, float64, monkeypatch):
+    if model == "wide":  # as if its linear layer were large
+        model = "convnet-small"
+        monkeypatch.setattr(layers, "_LARGE_MATRIX", 0)
     recipe, data = plain_recipe(method, "none", SIZES, model, **PAPER, **SHORT, **({"mu": mu} if mu else {})), records()
     if mu:
         recipe.network.limits = BlockLimits(units=4, lanes=2)  # so that a batch spans several blocks
@@ -169,6 +182,18 @@ def test_a_subclass_keeps_a_setting_of_the_same_name_for_itself():
         Settings = OwnSettings
 
     assert plain_recipe(Own, momentum=0.5).algorithm.sgd == plain_recipe(FedAvg).algorithm.sgd
+
+
+def test_the_step_under_pooled_noise_has_the_decay_and_the_rounds_rate(monkeypatch, float64):
+    def weights():
+        settings = PAPER | {"local_epochs": 1, "sample_rate": 1.0, "averaged_share": 0.0, "participation": 1.0}
+        return run(plain_recipe("fedprox", "record", SIZES, noise=0, rounds=3, learning_rate=0.1, **settings))[
+            0
+        ].weights
+
+    separately = weights()
+    monkeypatch.setitem(PRIVACY, "record", ServerRecordPrivacy())
+    assert torch.allclose(weights(), separately, atol=1e-10)
 
 
 def test_pooled_noise_refuses_an_epoch_of_several_steps_and_the_other_cells_go_on():
