@@ -7,12 +7,14 @@ from attacks.inversion.first_layer import rectified_first_layer
 from attacks.inversion.imprint import imprint_model, read_imprint
 from attacks.inversion.labels import recover_labels
 from attacks.inversion.matching import Reconstruction, match_by_cosine
+from attacks.inversion.prior import NormalPrior, most_likely_records
 from attacks.inversion.quality import psnr
 from attacks.inversion.residuals import invert_without_targets
 from attacks.inversion.tables import RowLayout, invert_table
 
 __all__ = [
     "ExactBatch",
+    "NormalPrior",
     "Reconstruction",
     "RowLayout",
     "gradient_mismatch",
@@ -23,6 +25,7 @@ __all__ = [
     "invert_table",
     "invert_without_targets",
     "match_by_cosine",
+    "most_likely_records",
     "psnr",
     "read_imprint",
     "recover_labels",

@@ -9,6 +9,7 @@ from attacks.membership.metrics import Evaluation, evaluate
 from attacks.membership.rmia import rmia, rmia_offline
 from attacks.membership.shadows import paired_halves
 from attacks.membership.signals import label_probability, logit_margin, loss_threshold
+from attacks.membership.tracing import trace_means
 
 __all__ = [
     "Evaluation",
@@ -23,5 +24,6 @@ __all__ = [
     "rmia",
     "rmia_offline",
     "student_logits",
+    "trace_means",
     "vector_lira",
 ]

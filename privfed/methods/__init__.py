@@ -24,11 +24,12 @@ from privfed.engine.released.kinds import Kind
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule
 from privfed.methods.base import Method, Settings
 from privfed.methods.baselines.fedavg import FedAvg
+from privfed.methods.class_outputs import ClassMeans
 from privfed.models.networks.network import Outputs
 
 __all__ = [
-    "Batch", "ByClass", "ClassCounts", "ClientSums", "Cohort", "Descent", "FedAvg", "Federation", "Gradient", "Kind",
-    "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque", "Outputs", "Payload", "PerClient",
-    "Prompts", "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate", "SyntheticSet",
-    "Update",
+    "Batch", "ByClass", "ClassCounts", "ClassMeans", "ClientSums", "Cohort", "Descent", "FedAvg", "Federation",
+    "Gradient", "Kind", "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque", "Outputs",
+    "Payload", "PerClient", "Prompts", "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate",
+    "SyntheticSet", "Update",
 ]  # fmt: skip

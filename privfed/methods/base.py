@@ -17,6 +17,7 @@ from privfed.engine.privacy import Level
 from privfed.engine.recipe import Models
 from privfed.engine.schedule import Schedule
 from privfed.errors import InputError
+from privfed.methods.class_outputs import ClassOutputs
 from privfed.models.backbone import Backbone
 from privfed.models.networks.network import Outputs
 
@@ -127,6 +128,10 @@ class Method(ABC):
 
     def warm_up(self) -> WarmUp | None:
         """How class vectors follow from records, which an attacker knows too."""
+        return None
+
+    def class_outputs(self) -> ClassOutputs | None:
+        """What its class vectors are made of, for the attacks that trace and invert them."""
         return None
 
     def other_models(self) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from privfed.user_code import is_reference, load_object
 # The order of the tables. An attack that is not listed here comes last.
 _ORDER = (
     *("loss", "lira", "lira-offline", "rmia", "rmia-offline", "fedmia-loss", "fedmia-cosine", "prompt-loss"),
-    *("local-models", "trajectory", "synthetic-set", "logits", "class-vectors", "embeddings"),
+    *("local-models", "trajectory", "synthetic-set", "logits", "class-vectors", "class-tracing", "embeddings"),
     *("analytic", "labels", "cosine", "nearest-record", "classes"),
 )
 

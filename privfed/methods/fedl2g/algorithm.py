@@ -14,6 +14,7 @@ from privfed.engine.recipe import Models
 from privfed.engine.schedule import Schedule
 from privfed.errors import InputError
 from privfed.methods.base import Forward, Values, WarmUp, Weights
+from privfed.methods.class_outputs import ClassDerivatives
 from privfed.methods.fedl2g import presets
 from privfed.methods.fedl2g.presets import FedL2gSettings
 from privfed.methods.parts.guided import GuidedMethod, batch_gradient
@@ -77,6 +78,17 @@ class FedL2g(GuidedMethod):
             step = self.aggregate(cohort, gradients, held)
             guides = guides - settings.server_rate * within_norm(step.flatten(1), _LARGEST_STEP).view_as(step)
         return models.result()
+
+    def class_outputs(self) -> ClassDerivatives:
+        return ClassDerivatives(
+            part=self.guided,
+            untrained=lambda records: {"batch_size": records},
+            architectures=self.settings.architectures,
+            feature_width=self.head_width,
+            quiz_size=self.settings.quiz_size,
+            batch_size=self.settings.batch_size,
+            warmup_rounds=self.settings.warmup_rounds,
+        )
 
     def warm_up(self) -> WarmUp | None:
         settings, smallest = self.settings, {"quiz_size": 1, "batch_size": 1}

@@ -14,6 +14,7 @@ from privfed.engine.messages import ByClass
 from privfed.engine.recipe import Models
 from privfed.engine.schedule import Schedule
 from privfed.methods.base import Values
+from privfed.methods.class_outputs import ClassMeans
 from privfed.methods.parts.guided import GuidedMethod, plain_defaults
 from privfed.methods.parts.personal import Group, PersonalModels
 from privfed.methods.prototypes import presets
@@ -36,6 +37,15 @@ class ClassMeanMethod(GuidedMethod):
 
     def schedule(self) -> Schedule:
         return Schedule(self.settings.rounds, participation=self.settings.participation)
+
+    def class_outputs(self) -> ClassMeans:
+        return ClassMeans(
+            part=self.guided,
+            untrained=lambda records: {"batch_size": records, "learning_rate": 1e-12},
+            architectures=self.settings.architectures,
+            feature_width=self.head_width,
+            learning_rate=self.settings.learning_rate,
+        )
 
     def run(self, federation: Federation) -> Models:
         models = PersonalModels(federation, self.settings.architectures, self.head_width)

@@ -14,6 +14,7 @@ from privfed.engine.federation import Federation
 from privfed.engine.messages import ByClass
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule
 from privfed.methods.base import Values
+from privfed.methods.class_outputs import ClassMeans
 from privfed.methods.parts.guided import private_defaults
 from privfed.methods.parts.norms import within_norm
 from privfed.methods.parts.personal import Group
@@ -23,6 +24,14 @@ _ROW_LENGTH = math.sqrt(2)
 
 
 class _NoisyMeans(ClassMeanMethod):
+    def class_outputs(self) -> ClassMeans:
+        clip = self.settings.output_clip
+        return replace(
+            super().class_outputs(),
+            part=lambda outputs: clip * self._bounded(self.guided(outputs)),
+            as_means=lambda sent: clip * sent[..., :-1] / sent[..., -1:].clamp(min=1),
+        )
+
     def _bounded(self, outputs: Tensor) -> Tensor:
         return within_norm(outputs / self.settings.output_clip, 1)
 
