@@ -38,13 +38,16 @@ plugins:
             docstring_options:  # the arguments of a pydantic model are in no signature
               warn_missing_types: false
               warn_unknown_params: false
+            docstring_section_style: list  # a table would call every argument of a pydantic model required
             filters: ["!^_"]
             heading_level: 2
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
 
 markdown_extensions:
@@ -55,7 +58,7 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # keeps ε, as GitHub's anchors do
 
 nav:
-  - privfed: index.md
+  - Home: index.md
   - Guides:
       - guides/audit-my-code.md
       - guides/check-a-claim.md

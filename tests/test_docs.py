@@ -71,6 +71,14 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def test_pages_that_the_code_names_exist():
+    files = [path for top in ("accounting", "attacks", "privfed", "reports") for path in (ROOT / top).rglob("*.py")]
+    files += (ROOT / "examples").rglob("*.toml")
+    named = {name for path in files for name in re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8"))}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 @pytest.mark.parametrize(("model", "name"), [(Study, "studies"), (Claim, "audits")])
 def test_every_key_is_documented(model, name):
     page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")

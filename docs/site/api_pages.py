@@ -53,3 +53,10 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         return f"| {first} |" + NAME.sub(rf"[`\1`](api/{package}.md#\1)", row[2]) + "|"
 
     return ROW.sub(linked, markdown)
+
+
+def on_page_content(html: str, page: Page, **_: object) -> str:
+    """Link the pages of the manual that docstrings name."""
+    if not page.file.src_uri.startswith("api/"):
+        return html
+    return re.sub(r"\bdocs/([\w/-]+)\.md", r'<a href="../\1.html">\g<0></a>', html)
