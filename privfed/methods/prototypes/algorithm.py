@@ -1,5 +1,6 @@
 """FedProto and FedDistill without DP."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -23,6 +24,9 @@ from privfed.models.networks.network import Outputs
 
 CLASS_MEANS = "class means"
 _NEVER = -1e4
+
+NextTable = Callable[[Cohort, Tensor, Tensor], Tensor]
+"""The server's next table, from a round's cohort, their rows and its last table."""
 
 
 class ClassMeanMethod(GuidedMethod):
@@ -52,6 +56,7 @@ class ClassMeanMethod(GuidedMethod):
         # The last column is 1 where a class has a vector.
         table = federation.for_server(torch.zeros(self.facts.classes, self.width + 1))
         federation.track(lambda: self.predictors(federation, models, table))
+        next_table = self.server(federation)
         for cohort in federation.rounds():
             copies = cohort.broadcast("class vectors", ByClass(table))
             rows = torch.zeros_like(copies)
@@ -60,7 +65,7 @@ class ClassMeanMethod(GuidedMethod):
                 losses = partial(self.losses, own[..., :-1], own[..., -1])
                 weights, rows[group.places] = self.local_round(federation, group, losses)
                 models.store(group, weights)
-            table = self.aggregate(federation, cohort, rows, table)
+            table = next_table(cohort, rows, table)
         self.finish(federation, table)
         return self.predictors(federation, models, table)
 
@@ -70,6 +75,10 @@ class ClassMeanMethod(GuidedMethod):
     def predictors(self, federation: Federation, models: PersonalModels, table: Tensor) -> Models:
         """The models that clients predict with. Those that they train are left as they are."""
         return models.result()
+
+    def server(self, federation: Federation) -> NextTable:
+        """The server of one run. Override it for one that remembers more than its last table."""
+        return partial(self.aggregate, federation)
 
     def local_round(self, federation: Federation, group: Group, losses: Loss) -> tuple[Tensor, Tensor]:
         """The clients' new weights, and rows of [mean output, 1] for the classes that they met during their epochs."""
