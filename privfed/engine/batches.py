@@ -1,5 +1,6 @@
 """Records on their way into a sum."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,41 @@ Loss = Callable[[Batch, Outputs], Tensor]
 
 
 @dataclass(frozen=True)
+class Importance:
+    """Weights w for records, which make a step follow their weighted mean gradient. Give it as `weigh`.
+
+    Without record-level noise that mean is Σ w·g / Σ w over the batch. With it, it is
+    (Σ min(w, cap)·clip_C(g) + N(0, z²·cap²·C²·I)) / the batch's expected size, so keep the weights' mean near 1.
+    A weight in the loss would not do there: clipping erases it.
+
+    Args:
+        of: Gives a batch's weights, [clients, records], of at least 0. At record level a record's weight may follow
+            from that record and from releases, and from no other record.
+        cap: The largest weight at record level. The noise grows in proportion to it.
+    """
+
+    of: Callable[[Batch], Tensor]
+    cap: float = 2.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.cap < math.inf:
+            raise ValueError(f"Importance: cap must be a positive, finite number, not {self.cap}")
+
+    @classmethod
+    def by_class(cls, weights: Tensor, cap: float = 2.0) -> "Importance":
+        """From each client's weight for each class, [clients, classes]."""
+        return cls(lambda batch: weights[batch.clients[:, None], batch.y], cap)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """The factors from 0 to 1 that a mechanism applies after clipping."""
+        return self.of(batch).clamp(max=self.cap) / self.cap
+
+    def uncapped(self, batch: Batch) -> Tensor:
+        """The weights for a sum without noise. Padding has none, nor has a record whose weight is not finite."""
+        return self.of(batch).detach().nan_to_num(0, 0, 0).clamp(min=0) * batch.mask
+
+
+@dataclass(frozen=True)
 class RecordGradients:
     """How each record's gradient is taken. The arguments are those of `Cohort.mean_gradient`.
 
@@ -77,7 +113,9 @@ class RecordGradients:
         factors = batch.mask.to(self.weights.dtype)
         if scales is not None:
             factors = factors * scales[:, None]
-        if self.weigh is not None:
+        if isinstance(self.weigh, Importance):
+            factors = factors * self.weigh.uncapped(batch)
+        elif self.weigh is not None:
             factors = factors * self.weigh(batch).clamp(0, 1)
         network = self.network.in_training(batch.mask, (self.weights, batch.clients) if self.is_training else None)
         if (loss := self.loss) is None:
@@ -85,6 +123,21 @@ class RecordGradients:
         if network.has_batch_norm:  # no record has a gradient of its own
             return network.gradient_of(*self._arguments(batch)[:2], lambda outputs: loss(batch, outputs) * factors)
         return self(batch).contributions.weighted_sum(factors)
+
+    def divisors(self, stack: Stack, batches: UnitLists) -> np.ndarray:
+        """What turns each client's `sum` into a mean: its batch's size, or its total importance."""
+        if not isinstance(self.weigh, Importance):
+            return np.maximum(batches.counts, 1)
+        totals = self.weights.new_zeros(len(batches.counts))
+        for block in batches.blocks(self.network.limits):
+            batch = Batch.of(stack, block)
+            own = batch if self.among is None else replace(batch, clients=self.among[batch.clients])
+            totals.index_add_(0, batch.clients, self.weigh.uncapped(own).sum(1).to(totals.dtype))
+        return totals.where(totals > 0, 1).cpu().numpy()
+
+    def public_divisors(self, expected_sizes: np.ndarray) -> np.ndarray:
+        """What turns each client's noisy sum into a mean. It undoes the scale that importance takes in a mechanism."""
+        return expected_sizes / self.weigh.cap if isinstance(self.weigh, Importance) else expected_sizes
 
     def _arguments(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         x = batch.x if self.transform is None else self.transform(batch.x)

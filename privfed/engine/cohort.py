@@ -178,7 +178,8 @@ class Cohort(EarlierCohort):
             transform: Applied to the inputs first.
             loss: `loss(batch, outputs)` replaces the task's, and gives one number for each record, [clients, records].
                 `outputs` has `logits` and `features`. Under DP a record's loss may read no other record.
-            weigh: Gives each record a factor from 0 to 1, [clients, records], which applies after clipping.
+            weigh: Gives each record a factor from 0 to 1, [clients, records], which applies after clipping. An
+                `Importance` gives a weighted mean instead, with weights of any size.
             network: The clients' architecture, if it is not the study's.
             name: The release, at record level.
             among: The positions of the only clients that take this step. The result has their rows alone.
@@ -244,7 +245,7 @@ class Cohort(EarlierCohort):
         """Clients who have finished cost nothing, and each block's weights are moved while they are in the cache."""
 
         def means(batches: UnitLists) -> _Step:
-            scales = self._stack.tensor(1 / np.maximum(batches.counts, 1))
+            scales = self._stack.tensor(1 / gradients.divisors(self._stack, batches))
             for _, blocks in groupby(batches.blocks(gradients.network.batch_limits), lambda block: block.lanes[0]):
                 total = None
                 for batch in (Batch.of(self._stack, block) for block in blocks):

@@ -90,7 +90,7 @@ class SharedRecordPrivacy(RecordPrivacy):
         self, lanes: Lanes, gradients: RecordGradients, name: str, rates: np.ndarray, clip: float, out: Tensor
     ) -> np.ndarray:
         """A replay holds the sum fixed, and leaves each client the share that its own data gives."""
-        stack, divisors = lanes.stack, rates * lanes.sizes
+        stack, divisors = lanes.stack, gradients.public_divisors(rates * lanes.sizes)
         if stack.unsummed is not None:
             raise OutsidePlanError(f"each step must be summed before the next: {_SEVERAL_STEPS}")
         with lanes.mechanisms.sample(rates) as sample:

@@ -113,7 +113,7 @@ class Privacy:
         for block in batches.blocks(gradients.network.batch_limits):
             batch = Batch.of(lanes.stack, block)
             out.index_add_(0, batch.clients, gradients.sum(batch))
-        return np.maximum(batches.counts, 1)
+        return gradients.divisors(lanes.stack, batches)
 
     def allow_exact_sums(self) -> None:
         """Raise if the server may not learn an exact sum of what the clients send."""
@@ -184,7 +184,7 @@ class RecordPrivacy(Privacy):
         """The DP-SGD step (Abadi et al., 2016). Its divisor is the batch's expected size, which is public."""
         with lanes.mechanisms.sample(rates) as sample:
             RecordSample(lanes.stack, gradients.network, sample).sum_into(out, name, gradients, clip)
-        return rates * lanes.sizes
+        return gradients.public_divisors(rates * lanes.sizes)
 
 
 @dataclass(frozen=True)

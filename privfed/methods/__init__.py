@@ -1,6 +1,6 @@
 """Federated methods, and all that it takes to write one. docs/writing-methods.md shows how."""
 
-from privfed.engine.batches import Batch
+from privfed.engine.batches import Batch, Importance
 from privfed.engine.cohort import Cohort, PerClient
 from privfed.engine.federation import Federation
 from privfed.engine.messages import (
@@ -29,7 +29,7 @@ from privfed.models.networks.network import Outputs
 
 __all__ = [
     "Batch", "ByClass", "ClassCounts", "ClassMeans", "ClientSums", "Cohort", "Descent", "FedAvg", "Federation",
-    "Gradient", "Kind", "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque", "Outputs",
-    "Payload", "PerClient", "Prompts", "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate",
+    "Gradient", "Importance", "Kind", "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque",
+    "Outputs", "Payload", "PerClient", "Prompts", "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate",
     "SyntheticSet", "Update",
 ]  # fmt: skip

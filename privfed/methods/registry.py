@@ -5,7 +5,7 @@ import inspect
 from privfed.engine.privacy import Level
 from privfed.errors import InputError, unknown
 from privfed.methods.base import Method, Variant
-from privfed.methods.baselines import fedhe
+from privfed.methods.baselines import fedhe, fedir
 from privfed.methods.baselines.fedavg import FedAvg
 from privfed.methods.baselines.fedprox import FedProx
 from privfed.methods.baselines.local import ClientLocal, Local
@@ -37,6 +37,7 @@ FORMS: dict[str, Forms] = {
     "feddistr": feddistr.FORMS,
     "crfed": crfed.FORMS,
     "fedhe": fedhe.FORMS,
+    "fedir": fedir.FORMS,
 }
 METHODS = {name: forms[0] for name, forms in FORMS.items()}
 PUBLIC = "public"

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from privfed.engine.batches import Importance
+from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.messages import ModelWeights
 from privfed.engine.recipe import Models
@@ -40,14 +42,18 @@ class FedAvg(SgdMethod):
 
     def run(self, federation: Federation) -> Models:
         """Each round: broadcast, train, aggregate, step."""
-        settings, sgd = self.settings, self.sgd
+        settings, sgd, importance = self.settings, self.sgd, self.importance(federation)
         server = Server(settings, federation.initial_weights(), settings.rounds, federation.network.statistics)
         federation.track(lambda: Models(server.model))
         for cohort in federation.rounds():
             start = cohort.broadcast("weights", ModelWeights(server.weights))
-            update = cohort.update(start, sgd, self.correction(start))
+            update = cohort.update(start, sgd, self.correction(start), weigh=importance(cohort))
             server.step(cohort.aggregate(UPDATE, update, settings.clip, by_size=True), settings.server_learning_rate)
         return Models(server.model)
+
+    def importance(self, federation: Federation) -> Callable[[Cohort], Importance | None]:
+        """From a cohort to the weights of its records, if they differ. It is called once, before the rounds."""
+        return lambda cohort: None
 
     def correction(self, start: Tensor) -> Callable[[Tensor], Tensor] | None:
         """The gradient of any part of the local loss that reads no record, as a function of the clients' weights."""

@@ -10,9 +10,9 @@ from privfed.engine.batches import Loss
 from privfed.engine.cohort import Cohort
 from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
-from privfed.methods.base import Count, Values, Whole
+from privfed.methods.base import Count, Values, Weight, Whole
 from privfed.methods.parts.personal import Group
-from privfed.methods.prototypes.algorithm import ClassMeanMethod, NextTable, with_one
+from privfed.methods.prototypes.algorithm import ClassMeanMethod, NextTable
 from privfed.methods.prototypes.presets import ClassMeanSettings
 from privfed.methods.prototypes.private import ClientClassMeans, RecordClassMeans
 
@@ -20,6 +20,7 @@ from privfed.methods.prototypes.private import ClientClassMeans, RecordClassMean
 class FedHeSettings(ClassMeanSettings):
     """FedDistill's settings, and those of the server's running mean."""
 
+    pull_weight: Weight = 0.5
     warmup_rounds: Whole = 0
     reset_every: Count = 10
 
@@ -33,13 +34,14 @@ class FedHe(ClassMeanMethod):
     Settings = FedHeSettings
     settings: FedHeSettings
     guides_features = False
+    takes_batch_norm = True
 
     def defaults(self, chosen: Any) -> Values:
         """The authors' schedule in the `paper` preset. Otherwise a round without noise is an epoch."""
         values = super().defaults(chosen)
         if chosen.preset == "paper":
             values |= {"rounds": 50_000, "participation": 0.1, "local_steps": 3, "batch_size": 50}
-            return values | {"warmup_rounds": 10, "reset_every": 100, "pooled_head": False}
+            return values | {"pull_weight": 1.0, "warmup_rounds": 10, "reset_every": 100, "pooled_head": False}
         batch_size = (values | chosen.model_dump(exclude_unset=True))["batch_size"]
         return {"local_steps": math.ceil(max(self.facts.sizes) / batch_size)} | values
 

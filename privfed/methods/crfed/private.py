@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.batches import Batch
+from privfed.engine.batches import Batch, Importance
 from privfed.engine.cohort import Cohort, PerClient, clip_rows
 from privfed.engine.federation import Federation
 from privfed.engine.messages import Opaque
@@ -48,16 +48,16 @@ class PrivateClients(Clients):
         return torch.stack([2 * first.clamp(-1, 1), 5 * math.e * second.clamp(0, 1) * sizes, sigma * sizes, sizes], 1)
 
     def _gradient(self, sgd: LocalSGD, targets: Tensor | None) -> Callable[[Tensor, np.ndarray], Tensor]:
-        """Uniform Poisson batches, with weights of min(w, 2)/2 after clipping, or clipping would erase them."""
+        """Uniform Poisson batches, with weights of at most 2 after clipping, or clipping would erase them."""
         counts, mean_sigmas = self.histograms[self.cohort], self.mean_sigmas[self.cohort]
         ratios = torch.ones_like(counts) if targets is None else class_ratios(targets, counts)
 
         def weigh(batch: Batch) -> Tensor:
             emphasis = self._emphasis(self._measure(batch)[1] / mean_sigmas[batch.clients, None])
-            return (ratios[batch.clients[:, None], batch.y] * emphasis).clamp(max=2) / 2
+            return ratios[batch.clients[:, None], batch.y] * emphasis
 
-        return lambda weights, among: (
-            2 * self.cohort.mean_gradient(weights, sgd.sample_rates, sgd.clip, weigh=weigh, among=among)
+        return lambda weights, among: self.cohort.mean_gradient(
+            weights, sgd.sample_rates, sgd.clip, weigh=Importance(weigh, cap=2), among=among
         )
 
 
