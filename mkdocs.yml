@@ -92,6 +92,7 @@ nav:
           - methods/fedl2g.md
           - methods/feddistr.md
           - methods/crfed.md
+          - methods/baselines.md
       - writing-methods.md
   - Evidence:
       - findings.md
