@@ -7,6 +7,9 @@ from statistics import median
 from typing import Any
 from unittest import mock
 
+import numpy as np
+import pandas as pd
+
 from privfed import Study
 from privfed.devices import one_thread
 from privfed.experiment.curves import Tracker
@@ -14,6 +17,8 @@ from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 
 PRIVATE = {"privacy": "record", "epsilons": 3}
+_TABLE = pd.DataFrame(np.random.default_rng(0).standard_normal((20_000, 9))).add_prefix("x")
+RARE = {"data": _TABLE.assign(x0=_TABLE.sum(axis=1) > 5), "label_column": "x0"}
 CASES: dict[str, dict[str, Any]] = {
     "fedavg": {"methods": "fedavg"},
     "fedavg, record level": {"methods": "fedavg", **PRIVATE},
@@ -21,6 +26,8 @@ CASES: dict[str, dict[str, Any]] = {
     "fedavg, balanced accuracy": {"methods": "fedavg", "metric": "balanced_accuracy"},
     "fedavg, AUROC of ten classes": {"methods": "fedavg", "metric": "auroc"},
     "fedavg, linear": {"methods": "fedavg", "model": "linear"},
+    "fedavg, AUROC on a table of 20,000 rows": {"methods": "fedavg", **RARE},
+    "fedavg, one local epoch": {"methods": "fedavg", "settings": {"local_epochs": 1, "rounds": 20}},
     "local": {"methods": "local"},
     "fedproto": {"methods": "fedproto"},
     "fedl2g": {"methods": "fedl2g"},
@@ -48,6 +55,7 @@ def row(name: str, repeats: int) -> str:
     cell = plan_cells(study, dataset, references=False)[0]
     times: dict[bool, list[float]] = {False: [], True: []}
     shares = []
+    measure_utility(cell, dataset)  # the first run is slower
     for by_round in (False, True) * repeats:
         own = [0.0]
         with mock.patch.multiple(Tracker, __call__=clocked(Tracker.__call__, own), curve=clocked(Tracker.curve, own)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from accounting.streams import Streams
@@ -24,7 +25,9 @@ _MOST_PERSONAL_MODELS = 32
 _LEAST_ROWS, _LEAST_ROWS_A_MODEL, _MOST_ROWS = 200, 10, 5000
 _TEST_ROWS_TO_A_TRAINING_ROW = 3
 # These take about as long as so many steps of the smallest model.
-_BATCHES_A_GLANCE, _BATCHES_A_NETWORK, _BATCHES_A_CLASS, _BATCHES_A_FIT = 0.4, 0.4, 0.5, 12
+_BATCHES_A_GLANCE = _BATCHES_A_NETWORK = 0.4
+_BATCHES_A_CLASS = {"balanced_accuracy": 0.06, "recall": 0.06, "auroc": 0.06, "auprc": 2.0}
+_BATCHES_A_FIT = 12
 _RANKINGS = ("auroc", "auprc")
 
 
@@ -64,8 +67,8 @@ class Glances:
 
     @cached_property
     def needs_fit(self) -> bool:
-        """Recalibration keeps the order of a binary model's scores."""
-        return self.is_ranked and not (self.cell.metric in _RANKINGS and self.cell.facts.task.output_size == 2)
+        """Recalibration keeps the order of a binary model's scores, and nearly that of others."""
+        return self.is_ranked and self.cell.metric not in _RANKINGS
 
     @cached_property
     def models(self) -> np.ndarray:
@@ -104,10 +107,8 @@ class Glance:
     def cost(self) -> Work:
         """Its forward passes, in rows, and its overhead, in batches of training."""
         way, models = self._way, len(self._models)
-        batches = _BATCHES_A_GLANCE + _BATCHES_A_NETWORK * way.architectures
-        if way.cell.metric != "accuracy":
-            per_model = _BATCHES_A_CLASS * self._task.output_size + _BATCHES_A_FIT * way.needs_fit
-            batches += per_model * models if way.is_ranked else per_model / 4
+        metric = _BATCHES_A_CLASS.get(way.cell.metric, 0) * self._task.output_size + _BATCHES_A_FIT * way.needs_fit
+        batches = _BATCHES_A_GLANCE + _BATCHES_A_NETWORK * way.architectures + metric * (models if way.is_ranked else 1)
         return Work(batches, models * sum(self._sizes))
 
     @cached_property
@@ -119,8 +120,8 @@ class Glance:
     def is_exact(self) -> bool:
         """Whether its score is made as the final one is."""
         way = self._way
-        has_every_model = way.is_ranked or way.count == 1
-        return has_every_model and not way.needs_fit and self._sizes.test == len(way.dataset.splits.test)
+        is_same = way.cell.facts.task.output_size == 2 and not way.needs_fit if way.is_ranked else way.count == 1
+        return is_same and self._sizes.test == len(way.dataset.splits.test)
 
     def at(self, weights: Tensor, networks: tuple[Network, ...]) -> Figures:
         """The figures of these models, [models, size]. There are none for outputs that are not finite."""
@@ -143,9 +144,14 @@ class Glance:
         elif way.needs_fit:
             fits = map(self._task.recalibration, *public)
             outputs = np.stack([fit(own) for own, fit in zip(outputs, fits, strict=True)])
-        estimates = (self._task.estimate(way.cell.metric, *own) for own in zip(outputs, y, strict=True))
-        found = [estimate.value for estimate in estimates if estimate is not None]
+        found = [value for own in zip(outputs, y, strict=True) if (value := self._value(*own)) is not None]
         return float(np.mean(found)) if found else None
+
+    def _value(self, outputs: np.ndarray, y: np.ndarray) -> float | None:
+        if self._way.cell.metric == "auroc":
+            return _mean_auroc(outputs, y)
+        estimate = self._task.estimate(self._way.cell.metric, outputs, y)
+        return None if estimate is None else estimate.value
 
     def _outputs(self, weights: Tensor, networks: tuple[Network, ...], rows: np.ndarray) -> np.ndarray:
         outputs = np.empty((*rows.shape, self._task.output_size))
@@ -202,6 +208,16 @@ class Glance:
             # Each model starts elsewhere, or clients of one mix would all get the same rows.
             found[place] = test[np.searchsorted(ends, (marks + (place / len(found) - 0.5) / count) * ends[-1], "right")]
         return found
+
+
+def _mean_auroc(logits: np.ndarray, y: np.ndarray) -> float | None:
+    """That of each class against the rest. The task's takes many times as long, for the sake of its standard error."""
+    scores, labels, areas = special.log_softmax(logits, axis=1), np.unique(y), []
+    for label in labels if len(labels) > 1 else ():
+        others, own = np.sort(scores[y != label, label]), np.sort(scores[y == label, label])
+        beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
+        areas.append(beaten.mean() / (2 * len(others)))
+    return float(np.mean(areas)) if areas else None
 
 
 def _evenly_mixed(rows: np.ndarray, strata: np.ndarray, generator: np.random.Generator) -> np.ndarray:
