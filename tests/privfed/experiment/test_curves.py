@@ -8,14 +8,16 @@ import torch
 import privfed
 from accounting import Tape
 from privfed.engine.simulation import run_stack
-from privfed.experiment import curves
+from privfed.experiment import curves, glances
 from privfed.experiment.cells import PlannedCell
 from privfed.experiment.planning import load_dataset, plan_cells
 from privfed.experiment.utility import measure_utility
 from privfed.methods import Models
 from privfed.methods.baselines.fedavg import FedAvg
 from privfed.methods.registry import METHODS
+from privfed.tasks import Classification
 from tests.privfed import federations
+from tests.privfed.stand_in import standing_in
 
 EVERY_ROUND = curves.Work(batches=1e6, rows=1e6)
 BRIEF = {"rounds": 4, "local_steps": 2}
@@ -159,6 +161,24 @@ def test_a_curve_is_of_the_headline_metric(metric, rich):
     settings = {**BRIEF, "learning_rate": 0.1}
     shorter = measured({**settings, "rounds": 2}, **fields).scores[metric][0]
     assert measured(settings, **fields).curve[1].score == pytest.approx(shorter, rel=1e-5)
+
+
+def test_the_quick_auroc_is_the_tasks():
+    generator = np.random.default_rng(0)
+    y = generator.integers(3, size=200)
+    logits = (generator.standard_normal((20, 4)) * 3)[generator.integers(20, size=200)]  # with ties, and a class unseen
+    assert glances._mean_auroc(logits, y) == pytest.approx(Classification(4).estimate("auroc", logits, y).value)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("method", ["fedavg", "local"])
+def test_a_curve_on_a_device_is_that_on_the_cpu(method, rich):
+    cell, dataset = planned(methods=method)
+    expected = [point.score for point in measure_utility(cell, dataset, by_round=True).curve]
+    with standing_in():
+        found = measure_utility(cell, dataset, by_round=True)
+    assert found.curve_note is None
+    assert [point.score for point in found.curve] == pytest.approx(expected, abs=0.01)
 
 
 def test_the_loss_of_a_few_persons_is_withheld(rich):
