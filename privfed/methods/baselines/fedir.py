@@ -42,6 +42,7 @@ class FedIr(FedAvg):
     levels: ClassVar[Levels] = ("none", "client")
     sends = "a target mix of classes, weights, updates"
     needs_classes = True
+    takes_batch_norm = True
 
     def importance(self, federation: Federation) -> Callable[[Cohort], Importance]:
         """The server sends the target once. Each client works out its weights, and keeps them to itself."""

@@ -81,7 +81,10 @@ class ClassTracing(Attack):
         return scores
 
     def _network(self, client: int) -> Network:
-        return self._named(self._outputs.architectures[client % len(self._outputs.architectures)])
+        network = self._named(self._outputs.architectures[client % len(self._outputs.architectures)])
+        if network.has_batch_norm:
+            raise NotApplicableError("It does not replay batch norms, so a failure would be no evidence of privacy.")
+        return network
 
     def _records(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return on_current_device((self.view.x[rows], self.view.y[rows]))

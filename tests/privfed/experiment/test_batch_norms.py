@@ -28,7 +28,7 @@ class Silent(FedAvg):
 class Declared(FedAvg):
     takes_batch_norm = True
 """
-TAKEN = ["fedavg", "fedprox", "scaffold", "local", "pooled", "fedl2g", "fedproto", "feddistill"]
+TAKEN = ["fedavg", "fedprox", "scaffold", "local", "pooled", "fedl2g", "fedproto", "feddistill", "fedhe", "fedir"]
 REFUSAL = r"'2' \(BatchNorm1d\) mixes the records.*GroupNorm.*--privacy none"
 
 
@@ -89,6 +89,14 @@ def test_attacks_find_a_leak_or_say_that_they_did_not_run(file):
     assert server["classes from update"].presence_auc > 0.8
     assert server["imprint"].psnr > 30
     assert {own.name for own in cell.skipped_attacks if "batch norms" in own.reason} == {"cosine", "labels"}
+
+
+@pytest.mark.sweep
+def test_attacks_that_replay_class_means_say_that_they_did_not_run(file):
+    fields = {"clients": 2, "private_rows": 40, "references": False, "settings": {"rounds": 1}}
+    (cell,) = study("fedproto", ["class-tracing", "class-inversion"], model=f"{file}:net", **fields).cells
+    assert not cell.attacks
+    assert ["batch norms" in own.reason for own in cell.skipped_attacks] == [True, True]
 
 
 def test_a_released_model_keeps_its_statistics(file, tmp_path):

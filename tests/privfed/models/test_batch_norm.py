@@ -146,6 +146,13 @@ def test_no_optimiser_touches_the_running_statistics(method, settings, batches):
     assert_same(outcome, 0, federated(model(), batches, settings))
 
 
+def test_importance_weights_change_the_loss_and_not_the_statistics():
+    settings = {"rounds": 1, "local_steps": 1, "sample_rate": 1.0}
+    weighed, plain = (run(recipe_of(method, model(), **settings))[0].weights[0] for method in ("fedir", "fedavg"))
+    assert torch.equal(weighed[:16], plain[:16])
+    assert not torch.allclose(weighed[16:], plain[16:])
+
+
 def test_a_methods_own_loss_sees_the_same_batches(batches, monkeypatch):
     def loss(batch, outputs):
         return functional.cross_entropy(outputs.logits.mT, batch.y, reduction="none")
