@@ -13,7 +13,7 @@ def main() -> None:
         show(f"two classes each: feddistr{title}", runs("feddistr", settings=settings, **two_classes))
     show("two classes each: feddistr, record, ε = 3", runs("feddistr", privacy="record", epsilons=3, **two_classes))
     show("the public split alone", runs("public"))
-    for method in ("feddistr", "crfed", "fedl2g", "fedproto", "feddistill"):
+    for method in ("feddistr", "crfed", "fedl2g", "fedproto", "feddistill", "fedhe", "fedir"):
         show(f"{method}, no DP", runs(method))
         for level, epsilon in (("record", 8), ("record", 3), ("client", 3)):
             show(f"{method}, {level}, ε = {epsilon}", runs(method, privacy=level, epsilons=epsilon))

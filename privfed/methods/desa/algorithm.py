@@ -40,15 +40,18 @@ class Desa(SynthesisMethod):
     lesson_type: ClassVar[type[Lesson]] = Lesson
 
     def defaults(self, chosen: DesaSettings) -> Values:
+        """The preset's values for clients that add no noise."""
         return presets.plain(self.facts, chosen)
 
     def feature_models(self) -> tuple[str, ...]:
         return tuple(self.settings.architectures)
 
     def other_models(self) -> tuple[str, ...]:
+        """The clients' architectures, and that of the random networks."""
         return tuple({*self.settings.architectures, self.settings.synthesis_model} - {STUDY_MODEL})
 
     def check(self) -> None:
+        """Raise InputError for settings, a graph or a participation that can't run."""
         super().check()
         self.check_peers(Graph.of(self.settings.graph, self.facts.clients))
 
@@ -61,12 +64,15 @@ class Desa(SynthesisMethod):
             )
 
     def covers(self) -> tuple[Covered, ...]:
+        """The clients' own models take the place of a global one."""
         return self.facts.privacy.covers_with_personal_models
 
     def schedule(self) -> Schedule:
+        """The rounds, each with ⌊participation × clients⌋ active clients."""
         return Schedule(self.settings.rounds, participation=self._active / self.facts.clients)
 
     def run(self, federation: Federation) -> Models:
+        """Agree on the anchors. Then, each round: send logits on them, form teachers, train."""
         settings = self.settings
         graph, models = Graph.of(settings.graph, self.facts.clients), Draws(federation, settings).models()
         anchors = PerClient(self.anchors(federation, graph).flatten(1, 2))

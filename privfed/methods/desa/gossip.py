@@ -44,6 +44,7 @@ class Graph:
 
     @property
     def is_complete(self) -> bool:
+        """Whether every client talks to every other."""
         return int(self.links.sum()) == len(self.links) * (len(self.links) - 1)
 
     @cached_property
@@ -55,6 +56,7 @@ class Graph:
 
     @cached_property
     def momentum(self) -> float:
+        """FastMix's η, from the second largest eigenvalue of `mixing`."""
         gap = math.sqrt(1 - np.linalg.eigvalsh(self.mixing)[-2] ** 2)
         return (1 - gap) / (1 + gap)
 

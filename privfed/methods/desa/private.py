@@ -35,9 +35,11 @@ class _PrivateAnchors(Desa):
     levels = ("record",)
 
     def defaults(self, chosen: DesaSettings) -> Values:
+        """The preset's values for record level."""
         return presets.record_level(self.facts, chosen)
 
     def anchors(self, federation: Federation, graph: Graph) -> Tensor:
+        """The mean of sets that were matched to noisy class means, weighted by noisy counts if there are any."""
         settings, everyone = self.settings, federation.everyone()
         classes, network = ClassSizes.release(federation, settings), federation.network_named(settings.synthesis_model)
         draws, sizes = Draws(federation, settings), classes.sizes[everyone]
@@ -56,9 +58,11 @@ class PublishedDesa(_PrivateAnchors):
     variants = ("published",)
 
     def schedule(self) -> Schedule:
+        """The anchors take the whole budget."""
         return replace(super().schedule(), besides=self._anchor_sums(share=1))
 
     def notes(self) -> list[str]:
+        """What the claimed ε leaves out."""
         return ["The claimed ε is the anchors' alone. The logits come from models trained on raw records."]
 
 
@@ -66,6 +70,7 @@ class PrivateLesson(Lesson):
     """A round's training by DP-SGD. What reads only the anchors is added without clipping or noise."""
 
     def train(self, weights: Tensor) -> Tensor:
+        """The weights after `local_steps`, each on a Poisson batch of records and a batch of anchors."""
         settings, network, sizes = self.settings, self.network, self.cohort.nominal_sizes
         own_share = sizes / (sizes + self.anchors.shape[1])
         for step in self.federation.steps(settings.local_steps):
@@ -96,6 +101,7 @@ class RecordDesa(_PrivateAnchors):
     lesson_type = PrivateLesson
 
     def schedule(self) -> Schedule:
+        """The anchors' releases once, and steps of DP-SGD in each round."""
         settings = self.settings
         training = RecordSums(GRADIENT, settings.sample_rate, settings.local_steps, 1 - settings.anchor_share)
         return replace(super().schedule(), each_round=(training,), besides=self._anchor_sums(settings.anchor_share))
@@ -107,26 +113,32 @@ class ClientDesa(Desa):
     levels = ("client",)
 
     def defaults(self, chosen: DesaSettings) -> Values:
+        """The preset's values for client level."""
         return presets.client_level(self.facts, chosen)
 
     def check_peers(self, graph: Graph) -> None:
+        """Refuse any graph or teacher that shows a peer one client's message."""
         if not (graph.is_complete and self.settings.teacher == "mean"):
             raise self.voids("teacher" if graph.is_complete else "graph", "a peer would see a single client's message")
 
     def schedule(self) -> Schedule:
+        """One noisy mean of the sets, and one of the logits in each round."""
         settings, share = self.settings, self.settings.anchor_share
         teacher, anchors = ClientSums(LOGITS, share=1 - share), ClientSums(ANCHORS, share=share)
         return Schedule(settings.rounds, (teacher,), settings.participation, besides=(anchors,))
 
     def trusted(self) -> tuple[str, ...]:
+        """With no server, a secure sum stands in for the aggregator."""
         return ("secure sum",)
 
     def notes(self) -> list[str]:
+        """What is simulated, and what is not covered."""
         return [
             "Secure sums are simulated. A client's data is hidden from the other clients' models, and not from its own."
         ]
 
     def anchors(self, federation: Federation, graph: Graph) -> Tensor:
+        """Every client's copy of the noisy mean of all sets."""
         with federation.sample_clients(1) as cohort:
             released = _tamed(self._noisy_anchors(cohort, synthesise(federation, cohort, self.settings)))
         copies = federation.everyone().broadcast(ANCHORS, SyntheticSet(released.flatten(1, 2)))

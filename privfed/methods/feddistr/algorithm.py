@@ -49,27 +49,33 @@ class FedDistr(Method):
     ablations: ClassVar = {"no diffusion": {"generator": "mean"}, "null prompts": {"inversion_steps": 0}}
 
     def defaults(self, chosen: FedDistrSettings) -> Values:
+        """The preset's values for clients that add no noise."""
         return presets.plain(chosen)
 
     def check(self) -> None:
+        """Raise InputError for a checkpoint that can't be loaded, or can't take this data."""
         if self.settings.backbone != TINY:
             if not self.facts.has_images:
                 raise InputError("backbone: a Stable Diffusion checkpoint needs images. Use 'tiny' for tables")
             load_checkpoint(self.settings.backbone)
 
     def notes(self) -> list[str]:
+        """What a reader should know of the backbone."""
         if self.settings.backbone != TINY:
             return ["No ε covers the checkpoint's training data, which must hold no client's record."]
         stand_in = "Our tiny backbone stands in for the paper's Stable Diffusion. To use that, set backbone."
         return [stand_in] if self.settings.preset == "paper" else []
 
     def covers(self) -> tuple[Covered, ...]:
+        """What is sent, and the classifiers, which learn from nothing else."""
         return *super().covers()[:1], "personal-models" if self.settings.own_samples else "global-model"
 
     def schedule(self) -> Schedule:
+        """One round, with every client."""
         return Schedule(rounds=1)
 
     def prompt_model(self, records: Records) -> Backbone:
+        """The tiny backbone, pretrained on the public rows, or the checkpoint."""
         rows, settings = records.public, self.settings
         public = records.x[rows[:: math.ceil(len(rows) / _PRETRAINING_RECORDS)]]
         if settings.backbone == TINY:
@@ -77,6 +83,7 @@ class FedDistr(Method):
         return StableDiffusionBackbone(settings.backbone, public, settings.resolution)
 
     def run(self, federation: Federation) -> Models:
+        """Pool the clients' prompts, send them back, and train classifiers on what they generate."""
         backbone = self.prompt_model(federation.public_split())
         for cohort in federation.rounds():
             pools = self.pools(federation, cohort, backbone)

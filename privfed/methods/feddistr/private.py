@@ -26,6 +26,7 @@ PROMPT_GRADIENT = "prompt gradient"
 
 class _WithDiffusion(FedDistr):
     def check(self) -> None:
+        """Refuse the ablation that sends cluster means."""
         if self.settings.generator == "mean":
             raise self.voids("generator", "that ablation sends exact cluster means")
         super().check()
@@ -38,9 +39,11 @@ class PublishedFedDistr(_WithDiffusion):
     variants = ("published",)
 
     def schedule(self) -> Schedule:
+        """One release, whose sensitivity is only claimed."""
         return Schedule(1, (RecordSums(PROMPTS, claimed=True),))
 
     def notes(self) -> list[str]:
+        """Whose claim it is."""
         return ["The authors state no ε. The claim of one Gaussian release is our reading.", *super().notes()]
 
     def _disguised(self, cohort: Cohort, backbone: Backbone, prompts: Tensor) -> Tensor:
@@ -79,15 +82,18 @@ class RecordFedDistr(_WithDiffusion):
     levels = ("record",)
 
     def defaults(self, chosen: FedDistrSettings) -> Values:
+        """The preset's values for record level."""
         return presets.record_level(chosen)
 
     def schedule(self) -> Schedule:
+        """The counts once and a gradient each step, all on whole data, with `count_share` of the RDP for the counts."""
         steps, share = self.settings.inversion_steps, self.settings.count_share
         counts = RecordSums(COUNTS, noise_multiplier=share**-0.5)
         gradients = RecordSums(PROMPT_GRADIENT, times=steps, noise_multiplier=math.sqrt(max(1, steps) / (1 - share)))
         return Schedule(1, (counts, gradients))
 
     def send_prompts(self, federation: Federation, cohort: Cohort, backbone: Backbone) -> tuple[Tensor, Tensor]:
+        """Upload every slot. One is held if its noisy count is three deviations above zero."""
         inversion = PrivateInversion(federation, cohort, backbone, self.settings, fixed_slots=True)
         counts = inversion.noisy_counts()
         prompts = cohort.upload(PROMPTS, Prompts(inversion.noisy_prompts(counts), counts=counts))
@@ -103,12 +109,15 @@ class ClientFedDistr(_WithDiffusion):
     levels = ("client",)
 
     def defaults(self, chosen: FedDistrSettings) -> Values:
+        """The preset's values for client level."""
         return presets.client_level(chosen)
 
     def schedule(self) -> Schedule:
+        """One noisy sum over all clients."""
         return Schedule(1, (ClientSums(PROMPTS),))
 
     def pools(self, federation: Federation, cohort: Cohort, backbone: Backbone) -> list[Tensor]:
+        """Each federation's, from the slots whose noisy presence is three deviations above zero."""
         settings, norm = self.settings, self.settings.embedding_clip or backbone.prompt_norm
         inversion = Inversion(federation, cohort, backbone, settings, fixed_slots=True)
         held = inversion.counts().clamp(max=1)[..., None]

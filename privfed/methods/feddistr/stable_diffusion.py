@@ -66,6 +66,7 @@ class StableDiffusionBackbone(Backbone):
         self.merge_distance = float(torch.pdist(table[:: max(1, len(table) // 1000)]).quantile(0.1))
 
     def encode(self, x: Tensor) -> Tensor:
+        """The autoencoder's scaled mean latents, after resizing to its three channels from −1 to 1."""
         pixels = 2 * (x.float() - self._low) / (self._high - self._low or 1) - 1
         pixels = pixels if pixels.shape[1] == 3 else pixels.mean(1, keepdim=True).expand(-1, 3, -1, -1)
         pixels = functional.interpolate(pixels, self._resolution, mode="bilinear", antialias=True)
@@ -73,12 +74,14 @@ class StableDiffusionBackbone(Backbone):
         return (latents * self._vae.config.scaling_factor).flatten(1).to(self._dtype)
 
     def decode(self, latents: Tensor) -> Tensor:
+        """Images in the study's own shape and range."""
         pixels = self._vae.decode(self._shaped(latents) / self._vae.config.scaling_factor).sample.to(latents.device)
         pixels = functional.interpolate(pixels.clamp(-1, 1), self._shape[1:], mode="bilinear", antialias=True)
         pixels = pixels if self._shape[0] == 3 else pixels.mean(1, keepdim=True).expand(-1, self._shape[0], -1, -1)
         return ((pixels + 1) / 2 * (self._high - self._low) + self._low).to(self._dtype)
 
     def predict_noise(self, noisy: Tensor, times: Tensor, prompts: Tensor) -> Tensor:
+        """The UNet's guess at the noise, with each prompt in the last word's place."""
         is_prompt = (torch.arange(self._tokens.shape[1]) == self._place)[:, None].to(self._device)
         hook = self._text.get_input_embeddings().register_forward_hook(
             lambda _layer, _inputs, words: torch.where(is_prompt, prompts.float()[:, None].to(self._device), words)

@@ -37,6 +37,8 @@ class TinyModel(nn.Module):
 
 
 class TinyBackbone(Backbone):
+    """A pretrained `TinyModel` as the backbone, with 100 times and a null prompt of zero."""
+
     latent_size, rows_at_once = _LATENT, 4096
 
     def __init__(self, model: TinyModel, public: Tensor) -> None:
@@ -49,13 +51,16 @@ class TinyBackbone(Backbone):
         _, self.prompt_norm, self.merge_distance = model.figures.tolist()
 
     def encode(self, x: Tensor) -> Tensor:
+        """The encoder's means, standardised as the public split's are."""
         return (self.model.encoder(x.flatten(1))[:, :_LATENT] - self.model.centre) / self.model.figures[0]
 
     def decode(self, latents: Tensor) -> Tensor:
+        """Records, held within the public split's range."""
         flat = self.model.decoder(latents * self.model.figures[0] + self.model.centre)
         return flat.clamp(self._low, self._high).view(-1, *self._shape)
 
     def predict_noise(self, noisy: Tensor, times: Tensor, prompts: Tensor) -> Tensor:
+        """The denoiser's guess, with time and prompt added at each block's input."""
         hidden, condition = self.model.inlet(noisy), self.model.time(times) + self.model.prompt(prompts)
         for block in self.model.blocks:
             hidden = hidden + block(hidden + condition)
