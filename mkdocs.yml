@@ -90,6 +90,7 @@ nav:
           - methods/feddm.md
           - methods/synthetic.md
           - methods/fedl2g.md
+          - methods/shared-parts.md
           - methods/feddistr.md
           - methods/crfed.md
           - methods/baselines.md

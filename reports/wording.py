@@ -29,6 +29,7 @@ ATTACKS = {
     "synthetic-set": "nearest synthetic record",
     "logits": "student of the logits",
     "class-vectors": "LiRA on class vectors",
+    "shared-part": "LiRA on the shared model",
     "embeddings": "LiRA on embeddings",
     "prompt-loss": "denoising loss",
     "loss-drop": "membership by the fall in loss",

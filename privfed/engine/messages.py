@@ -11,6 +11,8 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from privfed.models.networks.network import Network
+
 
 @dataclass(frozen=True)
 class Payload:
@@ -227,6 +229,52 @@ class Prompts(ByClass):
     """Embeddings that steer the method's `prompt_model`, with the `counts` of records behind each, [rows, vectors]."""
 
     counts: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Head(ByClass):
+    """A linear head: for each class, its weights and then its bias, [rows, classes, features + 1]."""
+
+    @classmethod
+    def of(cls, flat: Tensor, classes: int) -> Self:
+        """From the matrix and then the bias, as a model's flat weights hold them.
+
+        >>> Head.of(torch.arange(6)[None], classes=2).vectors
+        tensor([[[0, 1, 4],
+                 [2, 3, 5]]])
+        """
+        return cls(torch.cat([flat[:, :-classes].unflatten(1, (classes, -1)), flat[:, -classes:, None]], 2))
+
+    def flat(self) -> Tensor:
+        """As a model's flat weights hold it."""
+        return torch.cat([self.vectors[..., :-1].flatten(1), self.vectors[..., -1]], 1)
+
+
+@dataclass(frozen=True)
+class HeadUpdate(Head):
+    """A change of a linear head, which points against the gradient of the client's loss."""
+
+
+@dataclass(frozen=True)
+class PartWeights(Payload):
+    """The flat weights of a `network` that is only a part of each client's model, and reads the same inputs."""
+
+    known = ("network",)
+    weights: Tensor
+    network: Network
+
+
+@dataclass(frozen=True)
+class PartUpdate(Payload):
+    """A change of such a part, `delta` = trained − `base`.
+
+    It is no `Descent`, since its gradient passed through weights that stay with the client.
+    """
+
+    known = ("base", "network")
+    delta: Tensor
+    base: Tensor
+    network: Network
 
 
 @dataclass(frozen=True)

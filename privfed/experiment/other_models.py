@@ -22,8 +22,8 @@ def model_warnings(method: Method, study_model: str) -> tuple[str, ...]:
         _check(model, _factory(model), shape, task)
     models = dict.fromkeys(study_model if model == STUDY_MODEL else model for model in method.feature_models())
     return tuple(
-        f"The features of {short_name(model)!r} have no parameters, so training them towards other clients' can "
-        "learn nothing, and this is no fair test of the method. Use a model with a hidden layer."
+        f"The features of {short_name(model)!r} have no parameters, so they can learn nothing from other "
+        "clients, and this is no fair test of the method. Use a model with a hidden layer."
         for model in models
         if not _learns_features(model, _factory(model), shape, task)
     )

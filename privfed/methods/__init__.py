@@ -8,10 +8,14 @@ from privfed.engine.messages import (
     ClassCounts,
     Descent,
     Gradient,
+    Head,
+    HeadUpdate,
     Labels,
     Logits,
     ModelWeights,
     Opaque,
+    PartUpdate,
+    PartWeights,
     Payload,
     Prompts,
     RecordSet,
@@ -29,7 +33,7 @@ from privfed.models.networks.network import Outputs
 
 __all__ = [
     "Batch", "ByClass", "ClassCounts", "ClassMeans", "ClientSums", "Cohort", "Descent", "FedAvg", "Federation",
-    "Gradient", "Importance", "Kind", "Labels", "LocalSGD", "Logits", "Method", "ModelWeights", "Models", "Opaque",
-    "Outputs", "Payload", "PerClient", "Prompts", "RecordSet", "RecordSums", "Schedule", "Settings", "SparseUpdate",
-    "SyntheticSet", "Update",
+    "Gradient", "Head", "HeadUpdate", "Importance", "Kind", "Labels", "LocalSGD", "Logits", "Method", "ModelWeights",
+    "Models", "Opaque", "Outputs", "PartUpdate", "PartWeights", "Payload", "PerClient", "Prompts", "RecordSet",
+    "RecordSums", "Schedule", "Settings", "SparseUpdate", "SyntheticSet", "Update",
 ]  # fmt: skip

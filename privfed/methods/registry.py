@@ -7,6 +7,9 @@ from privfed.errors import InputError, unknown
 from privfed.methods.base import Method, Variant
 from privfed.methods.baselines import fedhe, fedir
 from privfed.methods.baselines.fedavg import FedAvg
+from privfed.methods.baselines.fedgen import FedGen
+from privfed.methods.baselines.fedgh import FedGh
+from privfed.methods.baselines.fedmrl import FedMrl
 from privfed.methods.baselines.fedprox import FedProx
 from privfed.methods.baselines.local import ClientLocal, Local
 from privfed.methods.baselines.pooled import ClientPooled, Pooled
@@ -34,6 +37,9 @@ FORMS: dict[str, Forms] = {
     "fedl2g": fedl2g.FORMS,
     "fedproto": prototypes.FEDPROTO_FORMS,
     "feddistill": prototypes.FEDDISTILL_FORMS,
+    "fedgh": (FedGh,),
+    "fedgen": (FedGen,),
+    "fedmrl": (FedMrl,),
     "feddistr": feddistr.FORMS,
     "crfed": crfed.FORMS,
     "fedhe": fedhe.FORMS,

@@ -12,7 +12,7 @@ from privfed.experiment.persons import Person
 from privfed.methods.registry import find_method
 from privfed.models.front_ends import SCATTERING
 from privfed.release.encoders import encoder_of
-from privfed.release.folder import LOCAL_ENCODER, MANIFEST, OWN_MODEL, PREPROCESSING, Manifest
+from privfed.release.folder import LOCAL_ENCODER, MANIFEST, PREPROCESSING, Manifest
 from privfed.study.study import Study
 from privfed.user_code import is_reference
 from reports.results import PlannedRelease
@@ -133,7 +133,7 @@ def _limits(manifest: Manifest, steps: Preprocessing, study: Study, cell: Planne
         if is_reference(cell.method):
             audited = "A quick audit did not refute that, which is no proof" if study.audit else "It was not audited"
             yield f"The method is the trainer's own code, which must add all noise through the mechanism. {audited}."
-        if any(own.architecture == OWN_MODEL for own in manifest.networks):
+        if any(own.is_own for own in manifest.networks):
             yield "The network is the trainer's own code. No ε covers any data that its initial weights came from."
         if encoder_of(steps) not in (None, SCATTERING):
             yield "No ε covers the data that the encoder was pretrained on."
@@ -160,7 +160,7 @@ def _training(manifest: Manifest, steps: Preprocessing, has_test_set: bool) -> I
 
 def _use(manifest: Manifest, steps: Preprocessing) -> Iterator[str]:
     arguments = ['"THIS_FOLDER"']
-    if any(own.architecture == OWN_MODEL for own in manifest.networks):
+    if any(own.is_own for own in manifest.networks):
         arguments.append('model="FILE.py:FACTORY"')
     if encoder_of(steps) == LOCAL_ENCODER:
         arguments.append('front_end="ENCODER_FOLDER"')

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -29,14 +29,28 @@ class StoredNetwork(Part):
     """One set of weights: its built-in `architecture` or OWN_MODEL, and its recalibration, `scale` × outputs + `shift`.
 
     `check` is its output for a made-up input, by which loading knows that it has built the same network.
-    `feature_width` is set if its head reads the architecture's features pooled to that width.
+    `feature_width` is set if its head reads the architecture's features pooled to that width. With
+    `shared_architecture` and `shared_width`, it is fused with that second model.
     """
 
     architecture: str
     feature_width: int | None = Field(None, ge=1, le=10**7)
+    shared_architecture: str | None = None
+    shared_width: int | None = Field(None, ge=1, le=10**7)
     scale: float = Field(gt=0)
     shift: list[float] = Field(min_length=1)
     check: list[float]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether building it takes the user's code."""
+        return OWN_MODEL in (self.architecture, self.shared_architecture)
+
+    @model_validator(mode="after")
+    def _has_widths(self) -> "StoredNetwork":
+        if self.shared_architecture is not None and not 0 < (self.shared_width or 0) <= (self.feature_width or 0):
+            raise ValueError("a fused model needs both widths")
+        return self
 
 
 class Manifest(Part):

@@ -14,7 +14,7 @@ from privfed.errors import InputError
 from privfed.models.catalogue import MODELS
 from privfed.release import folder as files
 from privfed.release.encoders import encoder_check, encoder_of, image_features, with_encoder
-from privfed.release.weights import agree, outputs_of, restored
+from privfed.release.weights import Blueprint, agree, outputs_of, restored
 from privfed.tasks import Classification, Regression
 from privfed.tasks.recalibration import Recalibration
 from privfed.user_code import is_reference
@@ -80,16 +80,14 @@ def load_model(
     manifest = files.read_manifest(folder)
     steps = _located(Preprocessing.from_json(files.read_json(folder / files.PREPROCESSING)), front_end)
     task = Classification(len(steps.classes)) if steps.target is None else Regression()
-    if model is not None and all(own.architecture != files.OWN_MODEL for own in manifest.networks):
+    if model is not None and not any(own.is_own for own in manifest.networks):
         raise InputError("model: this folder holds a built-in model. Remove the argument")
     networks = []
     for place in _places(manifest, client):
         stored, tensors = manifest.networks[place], files.read_weights(folder / manifest.weights_file(place))
         if len(stored.shift) not in (1, task.output_size):
             raise InputError(f"{folder} holds files of different models. Copy the model's folder again")
-        module = restored(
-            _name(stored.architecture, model), steps.input_shape, task, tensors, stored.check, stored.feature_width
-        )
+        module = restored(_blueprint(stored, model), steps.input_shape, task, tensors, stored.check)
         networks.append((module, Recalibration(stored.scale, tuple(stored.shift))))
     return TrainedModel(steps, networks, manifest)
 
@@ -103,6 +101,12 @@ def _places(manifest: files.Manifest, client: int | None) -> Sequence[int]:
     if client not in range(1, count + 1):
         raise InputError(f"client: give a number from 1 to {count}, not {client!r}. The folder holds no names")
     return [int(client) - 1]
+
+
+def _blueprint(stored: files.StoredNetwork, model: str | None) -> Blueprint:
+    shared = stored.shared_architecture
+    second = None if shared is None else Blueprint(_name(shared, model), stored.shared_width)
+    return Blueprint(_name(stored.architecture, model), stored.feature_width, second)
 
 
 def _name(architecture: str, model: str | None) -> str:

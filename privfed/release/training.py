@@ -29,7 +29,7 @@ from privfed.release.card import model_card
 from privfed.release.choice import check_covered, one_cell
 from privfed.release.encoders import encoder_check, encoder_of, image_features, with_encoder
 from privfed.release.model import TrainedModel, load_model
-from privfed.release.weights import architecture_of, check_of, restored, tensors_of
+from privfed.release.weights import Blueprint, architecture_of, check_of, restored, tensors_of
 from privfed.study.jobs import audit_job
 from privfed.study.study import Study
 from privfed.user_code import is_reference
@@ -107,7 +107,7 @@ def train(study: Study, out: str | os.PathLike[str], *, device: str = "auto") ->
     files.write_folder(folder, content)
     if personal and dataset.clients is not None:
         _LOG.info(f"The folder names no client. Their numbers are: {', '.join(_numbered(cell))}.")
-    is_own = any(stored.architecture == files.OWN_MODEL for stored, _ in networks)
+    is_own = any(stored.is_own for stored, _ in networks)
     return load_model(folder, model=cell.own_models[0] if is_own else None, front_end=local_encoder)
 
 
@@ -115,17 +115,23 @@ def _trained(cell: PlannedCell, dataset: Dataset) -> Trained:
     outcome = train_cell(cell, dataset, Holding(dataset.splits.private, cell.partition.owners, Streams.from_seed(None)))
     names, found = [architecture_of(network, cell) for network in outcome.networks], []
     for place, weights in enumerate(outcome.weights):
-        network, (name, width) = outcome.networks[place % len(names)], names[place % len(names)]
+        network, (name, width, shared) = outcome.networks[place % len(names)], names[place % len(names)]
         recalibration = recalibration_of(outcome, place, cell.facts.task, dataset)
         stored = files.StoredNetwork(
-            architecture=files.OWN_MODEL if is_reference(name) else name,
+            architecture=_stored_name(name),
             feature_width=width,
+            shared_architecture=None if shared is None else _stored_name(shared.model),
+            shared_width=None if shared is None else shared.feature_width,
             scale=recalibration.scale,
             shift=list(recalibration.shift),
             check=check_of(network, weights, cell.facts.input_shape),
         )
         found.append((stored, safetensors.torch.save(tensors_of(network, weights))))
     return outcome.personal, found
+
+
+def _stored_name(model: str) -> str:
+    return files.OWN_MODEL if is_reference(model) else model
 
 
 def _done(work: Work, dataset: Dataset, device: str) -> Any:
@@ -160,7 +166,9 @@ def _check_own_code(study: Study, cell: PlannedCell, dataset: Dataset) -> None:
         shape = cell.facts.input_shape
         network = build_network(model, shape, cell.facts.task, cell.seed)
         weights = network.initial_weights
-        restored(model, shape, cell.facts.task, tensors_of(network, weights), check_of(network, weights, shape))
+        restored(
+            Blueprint(model), shape, cell.facts.task, tensors_of(network, weights), check_of(network, weights, shape)
+        )
     if is_reference(cell.method) and cell.facts.level != "none" and study.audit:
         audit = _done(audit_job(cell).work, dataset, "cpu")
         if audit.verdict == "refuted":

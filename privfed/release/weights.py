@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from accounting.streams import Streams
 from privfed.errors import InputError
 from privfed.experiment.cells import PlannedCell, build_network
 from privfed.models.catalogue import MODELS
-from privfed.models.networks.architectures import pooled_network
+from privfed.models.networks.architectures import fused_network, pooled_network
+from privfed.models.networks.fusion import Fused
 from privfed.models.networks.network import Network
 from privfed.models.networks.pooling import FeaturePooling
 from privfed.tasks import Task
@@ -20,15 +22,31 @@ from privfed.tasks import Task
 _RECORDS_AT_ONCE = 256
 
 
-def architecture_of(network: Network, cell: PlannedCell) -> tuple[str, int | None]:
-    """The model that a network is, and the width that its features are pooled to, if any."""
-    widths = [layer.width for layer in network.module.modules() if isinstance(layer, FeaturePooling)]
-    width = widths[-1] if widths else None
-    for name in dict.fromkeys([cell.model, *cell.algorithm().other_models(), *MODELS]):
+class Blueprint(NamedTuple):
+    """How to build a network again: its model, and the width that its features are pooled to, if any.
+
+    With `shared`, it is fused with that second network.
+    """
+
+    model: str
+    feature_width: int | None = None
+    shared: "Blueprint | None" = None
+
+
+def architecture_of(network: Network, cell: PlannedCell) -> Blueprint:
+    """What a network was built from. Clients' own models may differ."""
+    used = list(dict.fromkeys([cell.model, *cell.algorithm().other_models()]))
+    if isinstance(module := getattr(network.module, "inner", network.module), Fused):
+        widths = module.width, module.shared_width
+        blueprints = [Blueprint(own, widths[0], Blueprint(shared, widths[1])) for own in used for shared in used]
+    else:
+        pooled = [layer.width for layer in network.module.modules() if isinstance(layer, FeaturePooling)]
+        blueprints = [Blueprint(name, pooled[-1] if pooled else None) for name in dict.fromkeys([*used, *MODELS])]
+    for blueprint in blueprints:
         with suppress(InputError):
-            candidate = _built(name, width, cell.facts.input_shape, cell.facts.task)
+            candidate = _built(blueprint, cell.facts.input_shape, cell.facts.task)
             if (candidate.shapes, _layers(candidate)) == (network.shapes, _layers(network)):
-                return name, width
+                return blueprint
     raise InputError(f"method: {cell.name} trains a network that is neither the study's model nor a built-in one")
 
 
@@ -44,15 +62,14 @@ def check_of(network: Network, weights: Tensor, input_shape: tuple[int, ...]) ->
 
 
 def restored(
-    model: str,
+    blueprint: Blueprint,
     input_shape: tuple[int, ...],
     task: Task,
     tensors: Mapping[str, Tensor],
     check: Sequence[float],
-    feature_width: int | None = None,
 ) -> nn.Module:
     """The module with these tensors, in evaluation mode. It must give the `check` that the trained one gave."""
-    module = _built(model, feature_width, input_shape, task).module.eval()
+    module = _built(blueprint, input_shape, task).module.eval()
     own = _tensors(module)
     shapes = [{(name, tensor.shape) for name, tensor in side.items()} for side in (own, tensors)]
     if odd := shapes[0] ^ shapes[1]:
@@ -79,11 +96,13 @@ def agree(found: np.ndarray, check: Sequence[float]) -> bool:
     return len(found) == len(check) and bool(np.abs(found - check).max() <= 0.01 * np.abs(check).max() + 1e-5)
 
 
-def _built(model: str, feature_width: int | None, input_shape: tuple[int, ...], task: Task) -> Network:
-    network = build_network(model, input_shape, task, 0)
-    return (
-        network if feature_width is None else pooled_network(network, feature_width, input_shape, Streams.from_seed(0))
-    )
+def _built(blueprint: Blueprint, input_shape: tuple[int, ...], task: Task) -> Network:
+    network, streams = build_network(blueprint.model, input_shape, task, 0), Streams.from_seed(0)
+    if blueprint.feature_width is not None:
+        network = pooled_network(network, blueprint.feature_width, input_shape, streams)
+    if blueprint.shared is not None:
+        network = fused_network(network, _built(blueprint.shared, input_shape, task), input_shape, streams)
+    return network
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from privfed.engine.messages import ByClass
+from privfed.engine.messages import ByClass, Head
 from privfed.methods.base import Method
 from privfed.methods.class_outputs import ClassMeans, ClassOutputs
 from privfed.models.networks.architectures import STUDY_MODEL, named_network, pooled_network
@@ -35,6 +35,8 @@ def outputs_under(network: Network, weights: Tensor, x: Tensor, outputs: ClassOu
 
 def in_class_order(sent: ByClass, classes: int, outputs: ClassOutputs, from_server: bool) -> Tensor:
     """The vectors as [messages, classes, width], with zeros for the classes that are left out."""
+    if from_server and isinstance(sent, Head):
+        raise NotApplicableError("The server sends a head, and no class means.")
     vectors = outputs.as_means(sent.vectors) if isinstance(outputs, ClassMeans) and not from_server else sent.vectors
     places = sent.classes(classes)[..., None].expand_as(vectors)
     return vectors.new_zeros(len(vectors), classes, vectors.shape[2]).scatter_add_(1, places, vectors)

@@ -20,7 +20,7 @@ from privfed.user_code import is_reference, load_object
 _ORDER = (
     *("loss", "lira", "lira-offline", "rmia", "rmia-offline", "fedmia-loss", "fedmia-cosine", "prompt-loss"),
     *("local-models", "trajectory", "synthetic-set", "logits", "class-vectors", "class-tracing", "embeddings"),
-    *("analytic", "labels", "cosine", "nearest-record", "classes"),
+    *("shared-part", "analytic", "labels", "cosine", "nearest-record", "classes"),
 )
 
 

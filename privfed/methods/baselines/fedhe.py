@@ -12,6 +12,7 @@ from privfed.engine.federation import Federation
 from privfed.engine.local_data import LocalData
 from privfed.methods.base import Count, Values, Weight, Whole
 from privfed.methods.parts.personal import Group
+from privfed.methods.parts.personal_training import Correction
 from privfed.methods.prototypes.algorithm import ClassMeanMethod, NextTable
 from privfed.methods.prototypes.presets import ClassMeanSettings
 from privfed.methods.prototypes.private import ClientClassMeans, RecordClassMeans
@@ -49,10 +50,12 @@ class FedHe(ClassMeanMethod):
         """α times the mean squared difference of the logits."""
         return self.settings.pull_weight * (guided - targets).square().mean(2)
 
-    def train(self, federation: Federation, group: Group, data: LocalData, losses: Loss) -> Tensor:
+    def train(
+        self, federation: Federation, group: Group, data: LocalData, losses: Loss, correction: Correction | None = None
+    ) -> Tensor:
         """SGD on a fresh draw of `local_steps` batches."""
         drawn = data.at_most(self.settings.local_steps * self.settings.batch_size)
-        return super().train(federation, group, drawn, losses)
+        return super().train(federation, group, drawn, losses, correction)
 
     def server(self, federation: Federation) -> NextTable:
         """A running mean for each class. After a reset, all that came before counts as one upload."""

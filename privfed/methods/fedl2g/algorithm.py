@@ -17,9 +17,10 @@ from privfed.methods.base import Forward, Values, WarmUp, Weights
 from privfed.methods.class_outputs import ClassDerivatives
 from privfed.methods.fedl2g import presets
 from privfed.methods.fedl2g.presets import FedL2gSettings
-from privfed.methods.parts.guided import GuidedMethod, batch_gradient
+from privfed.methods.parts.guided import GuidedMethod
 from privfed.methods.parts.norms import within_norm
 from privfed.methods.parts.personal import Group, PersonalModels
+from privfed.methods.parts.personal_training import batch_gradient
 
 GUIDANCE = "guidance gradient"
 _LARGEST_STEP = 100.0

@@ -4,7 +4,8 @@ from typing import Literal
 
 from privfed.engine.facts import PublicFacts
 from privfed.methods.base import Count, Positive, Share, Values, Weight, Whole
-from privfed.methods.parts.guided import GuidedSettings, plain_defaults, private_defaults
+from privfed.methods.parts.guided import GuidedSettings
+from privfed.methods.parts.personal_training import plain_defaults, private_defaults
 
 
 class FedL2gSettings(GuidedSettings):

@@ -1,47 +1,26 @@
 """The settings and the guided local training that FedL2G, FedProto and FedDistill share."""
 
 from abc import abstractmethod
-from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from accounting.guarantee import Covered
-from privfed.engine.batches import Batch, Loss
-from privfed.engine.facts import PublicFacts
-from privfed.engine.federation import Federation
-from privfed.engine.local_data import LocalData
-from privfed.methods.base import Count, Levels, Method, Positive, Rate, Settings, Values
-from privfed.methods.parts import defaults
-from privfed.methods.parts.norms import within_norm
-from privfed.methods.parts.personal import Group
-from privfed.models.networks.architectures import STUDY_MODEL
+from privfed.engine.batches import Batch
+from privfed.methods.base import Levels
+from privfed.methods.parts.personal_training import PersonalMethod, PersonalSettings
 from privfed.models.networks.network import Outputs
 
-_LARGEST_GRADIENT = 100.0
 
+class GuidedSettings(PersonalSettings):
+    """The settings of guided training."""
 
-class GuidedSettings(Settings):
-    """The settings of guided training. These values are placeholders: the preset sets those that are left out."""
-
-    preset: Literal["small", "paper"] = "small"
-    architectures: list[str] = Field([STUDY_MODEL], min_length=1)
-    feature_width: Count = 1
     pooled_head: bool = False
-    rounds: Count = 1
-    participation: Rate = 1.0
-    learning_rate: Positive = 1.0
-    batch_size: Count = 1
-    local_epochs: Count = 1
-    local_steps: Count = 1
-    sample_rate: Rate = 1.0
-    clip: Positive = 1.0
     guide_share: float = Field(0.1, gt=0, lt=1)
 
 
-class GuidedMethod(Method):
+class GuidedMethod(PersonalMethod):
     """A method whose clients keep their own models, and pull each record's output towards a vector for its class.
 
     `guides` are each client's copy of those vectors, [clients, classes, width].
@@ -51,7 +30,6 @@ class GuidedMethod(Method):
     settings: GuidedSettings
     levels: ClassVar[Levels] = ("none",)
     needs_classes = True
-    cost = 3
 
     @property
     @abstractmethod
@@ -62,18 +40,8 @@ class GuidedMethod(Method):
     def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
         """Each record's loss for its distance from its class's vector."""
 
-    def other_models(self) -> tuple[str, ...]:
-        return tuple(set(self.settings.architectures) - {STUDY_MODEL})
-
     def feature_models(self) -> tuple[str, ...]:
         return tuple(self.settings.architectures) if self.guides_features else ()
-
-    def covers(self) -> tuple[Covered, ...]:
-        return self.facts.privacy.covers_with_personal_models
-
-    def notes(self) -> list[str]:
-        own = "A client's data is hidden from the other clients' models, and not from its own."
-        return [own] if self.covers() == ("releases",) else []
 
     @property
     def width(self) -> int:
@@ -98,50 +66,3 @@ class GuidedMethod(Method):
         return self.facts.task.losses(outputs.logits, batch.y) + (
             pull if known is None else pull * known[batch.clients[:, None], batch.y]
         )
-
-    def train(self, federation: Federation, group: Group, data: LocalData, losses: Loss) -> Tensor:
-        """Epochs of plain SGD. A last partial batch is dropped, unless it is the only one."""
-        settings, weights = self.settings, group.weights.clone()
-        for _ in federation.steps(settings.local_epochs):
-            for step, (batch, _numbers) in enumerate(data.epoch(settings.batch_size)):
-                is_kept = (batch.mask.sum(1, keepdim=True) == settings.batch_size) | (step == 0)
-                if is_kept.any():
-                    kept = replace(batch, mask=batch.mask & is_kept)
-                    gradient = batch_gradient(group, weights, kept, losses, moves_statistics=True)
-                    weights.index_add_(
-                        0, batch.clients, within_norm(gradient, _LARGEST_GRADIENT), alpha=-settings.learning_rate
-                    )
-        return weights
-
-
-def plain_defaults(facts: PublicFacts, chosen: GuidedSettings, small: Values | None = None) -> Values:
-    """The values of the chosen preset, for clients that train without noise or else with these `small` ones."""
-    values: Values = {
-        **{"feature_width": 64, "rounds": 20, "participation": defaults.participation(facts.clients)},
-        "local_epochs": 4 if facts.mean_size < 32 else 1,
-        "learning_rate": defaults.tidy(defaults.plain_learning_rate(facts) / 2),
-        "batch_size": max(1, min(min(facts.sizes) * 4 // 5, max(32, round(facts.mean_size / 25)))),
-        **(small or {}),
-    }
-    if chosen.preset == "paper":
-        models = ["convnet-medium", "convnet", "alexnet", "mlp-wide"] if facts.has_images else ["mlp", "mlp-wide"]
-        values |= {"architectures": models, "feature_width": 512, "rounds": 2000, "participation": 1.0}
-        values |= {"learning_rate": 0.01, "batch_size": 10, "local_epochs": 1, "pooled_head": True}
-    return values
-
-
-def private_defaults(facts: PublicFacts, chosen: GuidedSettings) -> Values:
-    """The same for clients that train by DP-SGD."""
-    effort = defaults.private_effort(facts)
-    small: Values = {"sample_rate": effort.sample_rate, "local_steps": 2 * effort.local_steps}
-    given: Values = small | {"rounds": 20, "clip": 1.0} | chosen.model_dump(exclude_unset=True)
-    step = defaults.noisy_step(facts, facts.mean_size, given["rounds"] * given["local_steps"], longest=3.0)
-    return plain_defaults(facts, chosen, small | {"learning_rate": defaults.tidy(step / given["clip"])})
-
-
-def batch_gradient(group: Group, weights: Tensor, batch: Batch, losses: Loss, moves_statistics: bool = False) -> Tensor:
-    """The gradient of the mean loss, for the clients of the batch. It may move running statistics in `weights`."""
-    factors = batch.mask.to(weights.dtype) / batch.mask.sum(1, keepdim=True).clamp(min=1)
-    own = weights.index_select(0, batch.clients)
-    network = group.network.in_training(batch.mask, (weights, batch.clients) if moves_statistics else None)
-    return network.gradient_of(own, batch.x, lambda outputs: losses(batch, outputs) * factors)

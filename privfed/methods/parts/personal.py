@@ -27,14 +27,24 @@ class Group:
 class PersonalModels:
     """Every client's own weights. Client k has architecture k modulo their number.
 
-    With a `feature_width`, each model's head reads its features pooled to that width.
+    An architecture is a name or a network. With a `feature_width`, a named model's head reads its features pooled to
+    that width.
     """
 
-    def __init__(self, federation: Federation, architectures: Sequence[str], feature_width: int | None = None) -> None:
-        self._networks = tuple(federation.network_named(name, feature_width) for name in architectures)
+    def __init__(
+        self, federation: Federation, architectures: Sequence[str | Network], feature_width: int | None = None
+    ) -> None:
+        self._networks = tuple(
+            federation.network_named(own, feature_width) if isinstance(own, str) else own for own in architectures
+        )
         initial = torch.nn.utils.rnn.pad_sequence([n.initial_weights for n in self._networks], batch_first=True)
         self._weights = initial[federation.everyone().clients % len(self._networks)]
         self._federation = federation
+
+    @property
+    def networks(self) -> tuple[Network, ...]:
+        """The architectures."""
+        return self._networks
 
     def groups(self, cohort: Cohort) -> Iterator[Group]:
         """The cohort's clients by architecture."""
@@ -46,6 +56,18 @@ class PersonalModels:
     def store(self, group: Group, weights: Tensor) -> None:
         """Keep a group's new weights."""
         self._of(group.network)[group.cohort] = weights
+
+    def last(self, cohort: Cohort, size: int) -> Tensor:
+        """The last `size` weights of each client's model, such as its head, [clients, size]."""
+        found = self._weights.new_empty(len(cohort), size)
+        for group in self.groups(cohort):
+            found[group.places] = group.weights[:, -size:]
+        return found
+
+    def replace_last(self, cohort: Cohort, values: Tensor) -> None:
+        """Overwrite the last weights of each client's model with its row of `values`."""
+        for group in self.groups(cohort):
+            self.store(group, torch.cat([group.weights[:, : -values.shape[1]], values[group.places]], 1))
 
     def result(self) -> Models:
         """What the method's `run` returns."""

@@ -16,8 +16,9 @@ from privfed.engine.recipe import Models
 from privfed.engine.schedule import Schedule
 from privfed.methods.base import Values
 from privfed.methods.class_outputs import ClassMeans
-from privfed.methods.parts.guided import GuidedMethod, plain_defaults
+from privfed.methods.parts.guided import GuidedMethod
 from privfed.methods.parts.personal import Group, PersonalModels
+from privfed.methods.parts.personal_training import plain_defaults
 from privfed.methods.prototypes import presets
 from privfed.methods.prototypes.presets import ClassMeanSettings, FedProtoSettings
 from privfed.models.networks.network import Outputs

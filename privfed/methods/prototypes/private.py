@@ -15,9 +15,9 @@ from privfed.engine.messages import ByClass
 from privfed.engine.schedule import ClientSums, LocalSGD, RecordSums, Schedule
 from privfed.methods.base import Values
 from privfed.methods.class_outputs import ClassMeans
-from privfed.methods.parts.guided import private_defaults
 from privfed.methods.parts.norms import within_norm
 from privfed.methods.parts.personal import Group
+from privfed.methods.parts.personal_training import private_defaults
 from privfed.methods.prototypes.algorithm import CLASS_MEANS, ClassMeanMethod, FedDistill, FedProto, with_one
 
 _ROW_LENGTH = math.sqrt(2)

@@ -1,6 +1,7 @@
 """From a module or a model's name to the network that evaluates it."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from privfed.models.building import build_model, seeded_torch
 from privfed.models.networks.batch_norm import BatchNormNetwork, least_rows_of
 from privfed.models.networks.convolutional import ConvolutionalNetwork
 from privfed.models.networks.dense import DenseNetwork
+from privfed.models.networks.fusion import Fused
 from privfed.models.networks.generic import GenericNetwork
 from privfed.models.networks.limits import COPIES, activations_of
 from privfed.models.networks.network import Network
@@ -70,3 +72,17 @@ def has_trained_features(network: Network, input_shape: tuple[int, ...]) -> bool
     weights = network.initial_weights[None].clone().requires_grad_()
     with torch.enable_grad(), seeded_torch(0):
         return network.forward(weights, weights.new_zeros(1, 2, *input_shape)).features.requires_grad
+
+
+def fused_network(
+    own: Network, shared: Network, input_shape: tuple[int, ...], streams: Streams, both_heads: bool = False
+) -> Network:
+    """Two networks with pooled heads as one `Fused` model. The weights of `shared` come last."""
+    seed, outputs = int(streams.public("fusion").integers(2**32)), own.task.output_size
+    with torch.device("cpu"), seeded_torch(seed):
+        modules = [copy.deepcopy(network.module).cpu() for network in (own, shared)]
+        first, second = (cast(nn.Sequential, getattr(module, "inner", module)) for module in modules)
+        module: nn.Module = Fused(first, second, both_heads)
+        if any(isinstance(part, Adapted) for part in modules):
+            module = Adapted(module, input_shape, outputs * (1 + both_heads))
+    return network_for(module, own.task, input_shape)

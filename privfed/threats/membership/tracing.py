@@ -13,7 +13,7 @@ from accounting.mechanisms.sampling import UnitLists
 from attacks.membership import tracing
 from privfed.devices import on_current_device
 from privfed.engine.channel import SERVER
-from privfed.engine.messages import ByClass
+from privfed.engine.messages import ByClass, Head
 from privfed.methods.class_outputs import ClassDerivatives, ClassMeans, ClassOutputs
 from privfed.models.networks.network import Network
 from privfed.threats.attack import Attack, Heard, NotApplicableError
@@ -51,6 +51,8 @@ class ClassTracing(Attack):
 
     def observe(self, heard: Heard) -> None:
         outputs, from_server, most = self._outputs, bool(heard.senders[0] == SERVER), _FIRST_MEANS
+        if isinstance(heard.payload, Head):
+            raise NotApplicableError("A row of a head mixes the records of all classes, so it is no class's mean.")
         if isinstance(outputs, ClassDerivatives):
             if from_server:
                 raise NotApplicableError("The server's vectors add up gradients along many clients' unknown quizzes.")

@@ -1,12 +1,14 @@
 """What the attacks on a victim's first update share, and the two that need no search."""
 
 import math
+from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from attacks import inversion
-from privfed.engine.messages import Descent, Update
+from privfed.engine.messages import Descent, PartUpdate, PartWeights, Payload, Update
 from privfed.threats.attack import Attack, Heard, NotApplicableError
 from privfed.threats.games.victims import Victims, VictimsBatch
 from privfed.threats.guesses import GuessedLabels, GuessedRecords
@@ -15,11 +17,12 @@ from privfed.threats.guesses import GuessedLabels, GuessedRecords
 class OnFirstUpdate(Attack):
     """An attack on the first update of each trial, which is summed over the victims if there are several."""
 
-    reads = (Descent,)
+    reads: ClassVar[tuple[type[Payload], ...]] = (Descent,)
     view: Victims
 
     def start(self) -> None:
         self._first: dict[int, tuple[int, Tensor, list[Descent]]] = {}
+        self.network = self.view.network
 
     def observe(self, heard: Heard) -> None:
         for trial, _, sent in heard.rows():
@@ -37,7 +40,7 @@ class OnFirstUpdate(Attack):
 
     def output_layer(self, gradients: Tensor) -> Tensor:
         """The part of `gradients` [trials, size] that belongs to the last tensor with a row for each class."""
-        for tensor in reversed(self.view.network.split(gradients)):
+        for tensor in reversed(self.network.split(gradients)):
             if tensor.shape[1:2] == (self.view.facts.classes,):
                 return tensor.flatten(2) if tensor.dim() > 2 else tensor
         raise NotApplicableError("The model's output layer is not trained, so its update shows no label.")
@@ -47,7 +50,29 @@ class OnFirstUpdate(Attack):
         return torch.stack([inversion.recover_labels(own) for own in self.output_layer(-self.update().delta)])
 
 
-class Labels(OnFirstUpdate):
+class _OnOneLayer(OnFirstUpdate):
+    """An attack that reads one layer's gradient, whatever lies beyond it, and so reads a part of a model too."""
+
+    reads = (Descent, PartUpdate, PartWeights)
+
+    def start(self) -> None:
+        super().start()
+        self._received: dict[int, Tensor] = {}
+
+    def observe(self, heard: Heard) -> None:
+        sent, trials = heard.payload, heard.federations.tolist()
+        if isinstance(sent, PartWeights):  # the server's change from one round to the next is the update
+            earlier = [self._received[trial] for trial in trials if trial in self._received]
+            self._received.update(zip(trials, sent.weights.clone(), strict=True))
+            if len(earlier) < len(trials):
+                return
+            sent = PartUpdate(sent.weights - torch.stack(earlier), torch.stack(earlier), sent.network)
+        if isinstance(sent, PartUpdate):
+            self.network, sent = sent.network, Update(sent.delta, sent.base)
+        super().observe(replace(heard, payload=sent))
+
+
+class Labels(_OnOneLayer):
     """A record's label, from the negative entry of the last bias gradient (Zhao et al., 2020)."""
 
     name, game, observers = "labels", VictimsBatch(), ("server", "participant")
@@ -56,14 +81,14 @@ class Labels(OnFirstUpdate):
         return GuessedLabels(self.labels())
 
 
-class Analytic(OnFirstUpdate):
+class Analytic(_OnOneLayer):
     """A record, by least squares on the gradient of a linear first layer (Phong et al., 2018)."""
 
     name, game, observers = "analytic", VictimsBatch(), ("server", "participant")
 
     def finish(self) -> GuessedRecords:
         shape = self.view.facts.input_shape
-        weight, bias, *_ = [*self.view.network.split(-self.update().delta), torch.zeros(())]
+        weight, bias, *_ = [*self.network.split(-self.update().delta), torch.zeros(())]
         if weight.shape[2:] != (math.prod(shape),) or bias.shape != weight.shape[:2]:
             raise NotApplicableError("The model's first layer is not linear.")
         return GuessedRecords(inversion.invert_linear_layer(weight, bias).view(-1, 1, *shape))

@@ -4,7 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from privfed.engine.messages import ByClass, ClassCounts, Descent, Labels, Logits, Payload, Prompts, RecordSet
+from privfed.engine.messages import (
+    ByClass,
+    ClassCounts,
+    Descent,
+    HeadUpdate,
+    Labels,
+    Logits,
+    PartUpdate,
+    Payload,
+    Prompts,
+    RecordSet,
+)
 from privfed.threats.attack import Attack, Heard, NotApplicableError
 from privfed.threats.games.eavesdropping import Eavesdropping
 from privfed.threats.guesses import GuessedClasses, GuessedRecords
@@ -23,7 +34,7 @@ class _OnFirstMessages(Attack):
     def observe(self, heard: Heard) -> None:
         for _, sender, sent in heard.rows():
             if sender not in self._kept or isinstance(sent, Logits):
-                self._kept[sender] = sent.mapped(Tensor.clone) if isinstance(sent, Descent) else sent
+                self._kept[sender] = sent.mapped(Tensor.clone) if isinstance(sent, Descent | PartUpdate) else sent
 
 
 class NearestRecord(_OnFirstMessages):
@@ -54,7 +65,7 @@ class NearestRecord(_OnFirstMessages):
 class Classes(_OnFirstMessages):
     """Which classes each client holds, and in what shares, from any message that has a part for each class."""
 
-    name, reads = "classes", (Descent, ClassCounts, Labels, Logits, ByClass)
+    name, reads = "classes", (Descent, ClassCounts, Labels, Logits, ByClass, PartUpdate)
 
     def finish(self) -> GuessedClasses:
         clients = sorted(self._kept)
@@ -64,6 +75,10 @@ class Classes(_OnFirstMessages):
         classes, values = self.view.facts.classes, sent.values[0]
         if isinstance(sent, Descent):
             return self._evidence_in_update(sent)
+        if isinstance(sent, HeadUpdate):
+            return _evidence_in_bias(values[:, -1], classes)
+        if isinstance(sent, PartUpdate):
+            return _evidence_in_bias(sent.network.split(values)[-1], classes)
         if isinstance(sent, Labels):
             return torch.bincount(values.flatten().long().clamp(0, classes - 1), minlength=classes)
         if isinstance(sent, Logits):
@@ -88,3 +103,10 @@ class Classes(_OnFirstMessages):
         path = (sent.start()[0] + descent * step / steps for step in range(steps))
         predicted = torch.stack([network.predict(weights, public).softmax(1).mean(0) for weights in path]).mean(0)
         return predicted + bias / sent.path_length()
+
+
+def _evidence_in_bias(change: Tensor, classes: int) -> Tensor:
+    """Without the whole model, the change of a head's bias gives only the classes' order."""
+    if change.shape != (classes,):
+        raise NotApplicableError("The part that is sent does not end in a bias for each class.")
+    return change - change.min()
