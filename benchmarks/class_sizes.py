@@ -15,6 +15,7 @@ from reports.results import AttackResult
 
 METHODS, SIZES, TRIALS = ("fedproto", "feddistill", "fedl2g"), (1, 2, 4, 8, 16, 32, 64), 20
 WIDE_MODEL = f"{Path(__file__).parents[1]}/examples/models.py:mlp_512"
+PUBLISHED: dict[str, Any] = {"privacy": "record", "epsilons": 8, "variants": "published"}
 DIGITS = load_dataset(Study())
 
 
@@ -42,7 +43,8 @@ def nearest_public(records: int) -> float:
     victims = DIGITS.x[OneClass(records=records, trials=TRIALS).rows(DIGITS, DIGITS.splits.private).ravel()]
     public, (low, high) = DIGITS.x[DIGITS.splits.public], DIGITS.encoding.bounds
     nearest = (public[np.square(public - x).reshape(len(public), -1).sum(1).argmin()] for x in victims)
-    return fmean(psnr(x[None], own[None], float((high - low).max())) for x, own in zip(victims, nearest, strict=True))
+    value_range = float((high - low).max())
+    return fmean(psnr(x[None], own[None], value_range)[0] for x, own in zip(victims, nearest, strict=True))
 
 
 def traced(method: str, **fields: Any) -> str:
@@ -51,18 +53,20 @@ def traced(method: str, **fields: Any) -> str:
     return f"{fmean(found.auc or 0 for found in results):.3f} ({fmean(rates):.1%})"
 
 
-def main() -> None:
+def membership() -> None:
     print(f"class-tracing, AUC (TPR at 1% FPR): {', '.join(METHODS)}")
     print("five clients", *(traced(method) for method in METHODS), flush=True)
     print("at record level, ε = 8", *(traced(method, privacy="record", epsilons=8) for method in METHODS), flush=True)
-    published = {"privacy": "record", "epsilons": 8, "variants": "published"}
-    print("FedL2G's published noise, claimed ε = 8", traced("fedl2g", **published), flush=True)
+    print("FedL2G's published noise, claimed ε = 8", traced("fedl2g", **PUBLISHED), flush=True)
     members_of_a_class = len(DIGITS.splits.private) / 2 / 10
     for records in SIZES:
         fields = {"clients": round(members_of_a_class / records), "settings": {"rounds": 3, "participation": 1.0}}
         print(
             f"{records} a class, {fields['clients']} clients", *(traced(own, **fields) for own in METHODS), flush=True
         )
+
+
+def inversion() -> None:
     print(f"class-inversion, dB: {', '.join(METHODS)}; fedproto, fedl2g with 512 features; class mean, nearest public")
     cases = [*((method, False) for method in METHODS), ("fedproto", True), ("fedl2g", True)]
     for records in SIZES:
@@ -71,8 +75,9 @@ def main() -> None:
         print(records, *map(decibels, results), f"{guess and guess.psnr:.1f} {nearest_public(records):.1f}", flush=True)
     noisy = (inverted(method, 1, is_wide, privacy="record", epsilons=8) for method, is_wide in cases)
     print("1, at record level, ε = 8", *map(decibels, noisy), flush=True)
-    print("1, FedL2G's published noise", *(decibels(inverted("fedl2g", 1, own, **published)) for own in (False, True)))
+    print("1, FedL2G's published noise", *(decibels(inverted("fedl2g", 1, own, **PUBLISHED)) for own in (False, True)))
 
 
 if __name__ == "__main__":
-    main()
+    membership()
+    inversion()
