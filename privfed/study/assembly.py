@@ -69,7 +69,7 @@ def describe_data(study: Study, dataset: Dataset, cells: Sequence[results.Cell])
     task, tested, (metric, reason) = task_of(dataset), dataset.y[splits.test], headline_of(study, dataset)
     constant = np.tile(task.constant_output(dataset.y[splits.private]), (len(tested), 1))
     baseline = {name: own.value for name in task.metrics if (own := task.estimate(name, constant, tested))}
-    has_originals = study.shows_records and any(a.family == "reconstruction" for c in cells for a in c.attacks)
+    has_originals = study.shows_records and any(a.psnr is not None for cell in cells for a in cell.attacks)
     return results.Data(
         name=dataset.name,
         task=task.name,

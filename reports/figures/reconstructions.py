@@ -58,7 +58,8 @@ def extraction_figure(series: Series, data: Data, labelled: bool = True) -> Figu
                 rows.append(("Originals", found.originals))
             outside = "\noutside the guarantee" if point is not series.plain and not found.covered else ""
             title = f"{epsilon_label(point)}, {found.name}" if labelled else found.name
-            rows.append((f"{title}\n{recovery(attack, found.psnr)}{outside}", found.samples))
+            score = recovery(attack, found.psnr) + ", by a participant" * (found.observer == "participant")
+            rows.append((f"{title}\n{score}{outside}", found.samples))
             last = found.originals
     return _strips(rows, data) if rows else None
 

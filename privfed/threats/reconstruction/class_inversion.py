@@ -67,7 +67,7 @@ class ClassInversion(Attack):
         except RuntimeError as error:
             raise NotApplicableError(f"The model could not be differentiated in its inputs: {error!s:.200}") from error
         note = f"a class of {count} record(s) at a client that has not trained, from {source}"
-        return GuessedRecords(found.cpu(), note=note)
+        return GuessedRecords(found.cpu(), note=note + ", with all other clients idle" * self._from_server)
 
     def _sent(self) -> Tensor:
         """[trials, classes, width]. A participant takes what the first round changed in the server's vectors."""
