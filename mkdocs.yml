@@ -25,6 +25,7 @@ validation:
 
 hooks:
   - docs/site/api_pages.py
+  - docs/site/doctests.py
   - docs/site/repository_links.py
 
 plugins:

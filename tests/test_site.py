@@ -54,6 +54,7 @@ def test_search_api_pages_and_linked_files_work_without_other_hosts(address):
         page.locator("article").get_by_role("link", name="lira", exact=True).click()
         page.wait_for_url("**/api/attacks.membership.html#lira")
         assert page.locator(".doc-function").filter(has=page.locator("h2[id$='.lira.lira']")).count() == 1
+        assert page.locator("article blockquote").count() == 0 < page.locator("pre", has_text=">>> ").count()
         page.goto(address + "guides/extend-the-suite.html")
         page.get_by_role("link", name="sign_sgd.py").first.click()
         page.get_by_text("class SignSGD(Method)").wait_for()
