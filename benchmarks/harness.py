@@ -15,11 +15,13 @@ from privfed.study.tuning import Tuner, with_choice
 from reports.results import Cell
 
 
-def runs(method: str, grid: dict[str, list[Any]] | None = None, **fields: Any) -> list[Cell]:
+def runs(
+    method: str, grid: dict[str, list[Any]] | None = None, workers: int | None = None, **fields: Any
+) -> list[Cell]:
     usual = {"privacy": "none", "attacks": "none", "audit": False, "grid": {method: grid} if grid else {}}
     study = Study(methods=method, **{**usual, **fields})
     dataset = load_dataset(study)
-    execute = partial(run_locally, dataset=dataset, setting=Setting("cpu", ()), workers=default_workers())
+    execute = partial(run_locally, dataset=dataset, setting=Setting("cpu", ()), workers=workers or default_workers())
     how = Store(None, dataset, ()), execute, lambda _: None
     with one_thread():
         planned = plan_cells(

@@ -12,3 +12,13 @@ def unpadded_cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
         *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(64 * height * width, 512), nn.ReLU(), nn.Linear(512, classes)),
     )
+
+
+def small_alexnet(input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    """AlexNet's kind at a small size: max pooling, and no normalisation."""
+    channels, height, width = input_shape
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 12, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(12, 24, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(24 * (height // 4) * (width // 4), classes)),
+    )
