@@ -40,6 +40,11 @@ class Batch:
         lanes, units, mask = placed(block, stack.device)
         return cls(lanes, *stack.inputs(units), mask, block.units)
 
+    def split(self, clients: int) -> list["Batch"]:
+        """The same records, as batches of at most this many clients."""
+        parts = (slice(first, first + clients) for first in range(0, len(self.ids), clients))
+        return [Batch(self.clients[own], self.x[own], self.y[own], self.mask[own], self.ids[own]) for own in parts]
+
 
 Contribute = Callable[[Batch], Tensor | Contributions | Contributed]
 Loss = Callable[[Batch, Outputs], Tensor]

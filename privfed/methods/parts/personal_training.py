@@ -65,13 +65,15 @@ class PersonalMethod(Method):
         for _ in federation.steps(settings.local_epochs):
             for step, (batch, _numbers) in enumerate(data.epoch(settings.batch_size)):
                 is_kept = (batch.mask.sum(1, keepdim=True) == settings.batch_size) | (step == 0)
-                if is_kept.any():
-                    kept = replace(batch, mask=batch.mask & is_kept)
+                if not is_kept.any():
+                    continue
+                offsets = None if correction is None else correction(weights)
+                for kept in replace(batch, mask=batch.mask & is_kept).split(group.network.limits.lanes):
                     gradient = batch_gradient(group, weights, kept, losses, moves_statistics=True)
-                    if correction is not None:
-                        gradient += correction(weights)[batch.clients] * is_kept
+                    if offsets is not None:
+                        gradient += offsets[kept.clients] * kept.mask.any(1, keepdim=True)
                     weights.index_add_(
-                        0, batch.clients, within_norm(gradient, _LARGEST_GRADIENT), alpha=-settings.learning_rate
+                        0, kept.clients, within_norm(gradient, _LARGEST_GRADIENT), alpha=-settings.learning_rate
                     )
         return weights
 
