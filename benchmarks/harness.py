@@ -31,7 +31,7 @@ def runs(
         cells = run_cells(study, dataset, [with_choice(study, cell, tunings.get(cell.key)) for cell in planned], *how)
     if failed := [cell.reason for cell in cells if cell.status != "ok"]:
         raise SystemExit(f"{method}: {failed[0]}")
-    return cells
+    return [cell.model_copy(update={"tuning": tunings.get(own.key)}) for cell, own in zip(cells, planned, strict=True)]
 
 
 def mean(cells: list[Cell], field: str) -> float:
