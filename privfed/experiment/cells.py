@@ -36,7 +36,7 @@ class PlannedCell:
     `ablation` names the variation of the method that switches its idea off, if this cell is one. `metric` is the
     headline one. With a `person_target`, noise is calibrated to that ε for the `person`, and `facts.epsilon` is
     about what that leaves for one record or client, so that default settings suit the noise. `warnings` are
-    those of its notes that a user should see before training.
+    those of its notes that a user should see before training. `score_every` fixes the rounds of its curve.
     """
 
     method: str
@@ -61,6 +61,7 @@ class PlannedCell:
     person: Person | None = None
     person_target: float | None = None
     warnings: tuple[str, ...] = ()
+    score_every: int | None = None
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """A cell's utility and bytes by round, within a share of the work that its training takes."""
 
 import math
+import sys
 import time
 from functools import cache
 
@@ -17,7 +18,7 @@ _SHARE = Work(batches=0.09, rows=0.21)
 _WANTED_POINTS, _MOST_POINTS = 10, 50
 _INFERRED = "It does not call federation.track, so its curve is that of the weights that its server sent out."
 _UNTRACKED = "It does not call federation.track, so its curve has only the last round."
-_TOO_SHORT = "It trains so little that scoring it on the way would add over a tenth to its time."
+_TOO_SHORT = "It trains so little that scoring it on the way would add over a tenth to its time. Set score_every."
 _OTHER_MODELS = "What it tracks is not the kind of models that it returns, so its curve has only the last round."
 
 
@@ -40,7 +41,7 @@ class Tracker:
     def __call__(self, milestone: Milestone) -> None:
         started, self._is_inferred = time.perf_counter(), milestone.is_inferred
         try:
-            if not self._fault and milestone.rounds in rounds_by_worth(milestone.planned_rounds):
+            if not self._fault and self._may_score(milestone):
                 self._consider(milestone)
         except Exception as error:  # its message could quote a record
             self._fault = f"Scoring what it tracks raised {type(error).__name__}, so its curve has only the last round."
@@ -77,21 +78,29 @@ class Tracker:
             return self._fault
         return _UNTRACKED if self._shape is None or self._is_inferred else _OTHER_MODELS
 
+    def _may_score(self, milestone: Milestone) -> bool:
+        if every := self._cell.score_every:
+            return milestone.rounds > 0 and milestone.rounds % every == 0
+        return milestone.rounds in rounds_by_worth(milestone.planned_rounds)
+
     def _consider(self, milestone: Milestone) -> None:
         budget = Work(*(share * work for share, work in zip(_SHARE, milestone.planned_work, strict=True)))
         if self._ways is None:
             models = milestone.models()
             self._shape = models.weights.shape
             self._ways = Glances(self._cell, self._dataset, len(models.weights), len(models.networks))
-        if self._glance is None or not self._scored:  # once a round is scored, the rows stay
-            self._glance = self._ways.within(budget.rows / min(_WANTED_POINTS, milestone.planned_rounds))
-        # One glance is kept for the final models.
-        affordable = int(min(have / cost for have, cost in zip(budget, self._glance.cost, strict=True))) - 1
-        rank = rounds_by_worth(milestone.planned_rounds).index(milestone.rounds)
-        if max(rank, len(self._scored)) < affordable:
-            models = milestone.models()
-            figures = self._glance.at(models.weights, models.networks)
-            self._scored.append((milestone.rounds, milestone.bytes_sent, figures))
+        if self._cell.score_every:
+            self._glance = self._glance or self._ways.within(sys.maxsize)
+        else:
+            if self._glance is None or not self._scored:  # once a round is scored, the rows stay
+                self._glance = self._ways.within(budget.rows / min(_WANTED_POINTS, milestone.planned_rounds))
+            # One glance is kept for the final models.
+            affordable = int(min(have / cost for have, cost in zip(budget, self._glance.cost, strict=True))) - 1
+            if max(rounds_by_worth(milestone.planned_rounds).index(milestone.rounds), len(self._scored)) >= affordable:
+                return
+        models = milestone.models()
+        figures = self._glance.at(models.weights, models.networks)
+        self._scored.append((milestone.rounds, milestone.bytes_sent, figures))
 
 
 @cache

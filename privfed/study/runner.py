@@ -86,6 +86,7 @@ def run(
         planned = plan_cells(
             study, dataset, study.references, attacks=study.attacks, attacked_repeats=study.attacked_repeats
         )
+        planned = [replace(cell, score_every=study.score_every) for cell in planned]
         for warning in dict.fromkeys(f"{cell.name}: {text}" for cell in planned for text in cell.warnings):
             logging.getLogger("privfed").warning(f"Warning: {warning}")
         if executor == "ray":

@@ -46,6 +46,7 @@ class Study(Experiment):
         attacks: The attacks to run on each cell, or "none".
         shadows: How many further federations are trained for each cell, for attacks to learn from.
         audit: Whether to audit each private cell's first repeat. "once" audits the middle ε alone.
+        score_every: Score the models after every so many rounds, whatever that costs.
         seed: The first repeat's seed.
         repeats: How many seeds to run.
         settings: The methods' settings, in tables for all, by privacy level, by method, or by both.
@@ -67,6 +68,7 @@ class Study(Experiment):
     references: bool = True
     show_records: bool | None = None
     attacked_repeats: Count | None = None
+    score_every: Count | None = None
 
     grid: dict[str, Any] = {}
     tuning_budget: Annotated[int, Field(ge=2)] | None = None

@@ -52,6 +52,13 @@ def test_a_point_is_what_a_run_of_that_length_gives(rich):
     assert curve[0].training_loss > curve[-1].training_loss > 0
 
 
+def test_a_study_can_name_the_rounds_that_are_scored():
+    fields = {"methods": "fedavg", "privacy": "none", "repeats": 1, "attacks": "none", "references": False}
+    study = privfed.Study(**fields, score_every=2, settings={"rounds": 7, "local_steps": 1})
+    (cell,) = privfed.run(study, workers=1).cells
+    assert [(point.round, point.test_rows) for point in cell.curve] == [(2, 359), (4, 359), (6, 359), (7, 359)]
+
+
 def test_personal_models_are_scored_on_their_own_mix_too(rich):
     fields = {"methods": "local", "partition": "classes"}
     point, shorter = measured(**fields).curve[1], measured({**BRIEF, "rounds": 2}, **fields)
