@@ -85,7 +85,9 @@ def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
         if len(lead.focus.cells) == 1:
             yield Caution("one repeat", "With one repeat, intervals leave out the luck of training.")
     if unsupported := [cell.method for cell in results.cells if cell.status == "unsupported"]:
-        yield Caution("unsupported runs", f"Some runs of {words.listed(unsupported)} are not supported.")
+        others = [cell for cell in results.cells if cell.method in unsupported and cell.status != "unsupported"]
+        some = "Some" if others else "The"
+        yield Caution("unsupported runs", f"{some} runs of {words.listed(unsupported)} are not supported.")
 
 
 def _on_attacks(results: Results, sections: list[Section]) -> Iterator[Caution]:

@@ -10,7 +10,12 @@ from reports.who_pays import group_rows, joining
 
 REMEDY = "Add repeats or test rows."
 _PLURALS = {"person": "people", "client": "clients"}
-_COVERED = {"messages": "clients' messages", "releases": "released sums", "global-model": "the model"}
+_COVERED = {
+    "messages": "clients' messages",
+    "releases": "released sums",
+    "global-model": "the model",
+    "personal-models": "clients' own models",
+}
 _RIVALS = {
     "better": "{} did better",
     "no difference": "it shows no difference from {}",

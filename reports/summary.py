@@ -186,6 +186,11 @@ class Point:
         attacks = [attack for attack in self.family(family) if attack.first.observer == observer]
         return max(attacks, key=lambda attack: attack.mean("auc_on_shadows") or attack.recovery or 0, default=None)
 
+    def worst(self, observer: str, family: str) -> AttackSummary | None:
+        """Of attacks whose figures don't compare: one that succeeded, or else one whose failure says something."""
+        attacks = [attack for attack in self.family(family) if attack.first.observer == observer]
+        return max(attacks, key=lambda own: (own.succeeded, not own.first.inconclusive), default=None)
+
     @property
     def strongest_reconstructions(self) -> list[AttackSummary]:
         """The best one for each observer."""

@@ -13,6 +13,12 @@ NOT_COMPUTED = "not computed"
 LEVELS = {"record": "Protecting each record", "client": "Protecting each client", "none": "Without DP"}
 OBSERVERS = {"final-model": "the final model", "participant": "a participant's view", "server": "the server's view"}
 HIDDEN_VALUES = {"source": "Tell which client holds a record", "attribute": "Tell a hidden column's value"}
+OTHER_AIMS = {
+    "client-membership": "Tell which clients took part",
+    "extraction": "Rebuild records of a batch or class",
+    "labels": "Read a batch's labels",
+    "classes": "Tell a client's classes",
+}
 ATTACKS = {
     "loss": "loss threshold",
     "lira": "LiRA",
@@ -186,6 +192,18 @@ def recovery(attack: AttackSummary, value: float | None) -> str:
     if attack.first.columns_recovered is not None:
         return f"{value:.0%} of values"
     return f"{value:.0f} dB{' (a copy)' if value >= _LOOKS_IDENTICAL else ''}"
+
+
+def figure_and_guess(attack: AttackSummary) -> tuple[str, str, str]:
+    """One attack's figure, what a guess achieves, and the name of their measure."""
+    if attack.auc is not None:
+        return f"{attack.auc.mean:.2f}", "0.5", "AUC"
+    if attack.first.family == "labels":
+        return percent(attack.mean("label_accuracy")), percent(attack.first.label_chance), "share right"
+    if attack.first.family == "classes":
+        return percent(attack.mean("share_error")), percent(attack.mean("share_error_of_guess")), "error in shares"
+    measure = "PSNR" if attack.first.columns_recovered is None else "values right"
+    return recovery(attack, attack.recovery), recovery(attack, attack.public_guess), measure
 
 
 def outcome(attack: AttackSummary) -> str:

@@ -88,13 +88,15 @@ def _table(section: Section, most: int) -> list[str]:
 
 
 def _attacks(series: Series) -> str:
-    """Which attacks beat a guess, at the ε that the summary quotes and without DP."""
+    """Which attacks beat a guess, and how many showed nothing, at the ε that the summary quotes and without DP."""
     parts = []
     for point in [series.focus, *([series.plain] if series.plain and series.private else [])]:
         if names := {attack.first.name for attack in point.attacks}:
             won = list(dict.fromkeys(attack.first.name for attack in point.attacks if attack.succeeded))
-            where = wording.epsilon_label(point)
-            parts.append(f"{len(won)} of {len(names)} with {where}" + (f" ({wording.listed(won)})" if won else ""))
+            unsure = {attack.first.name for attack in point.attacks if attack.first.inconclusive} - set(won)
+            part = f"{len(won)} of {len(names)} with {wording.epsilon_label(point)}"
+            part += f" ({wording.listed(won)})" if won else ""
+            parts.append(part + (f", and {len(unsure)} inconclusive" if unsure else ""))
     return f"Attacks on {wording.short(series.name)} that beat a guess: {'; '.join(parts)}." if parts else ""
 
 
@@ -113,7 +115,10 @@ def _faults(results: Results) -> list[str]:
 def _remarks(results: Results, names_attacks: bool) -> Iterator[str]:
     yield from findings.unfinished(results)[bool(results.failed) :]
     for cell in results.cells if names_attacks else ():
-        yield from (f"{cell.method}: {attack.name} did not apply. {attack.reason}" for attack in cell.skipped_attacks)
+        ran = {attack.name for attack in cell.attacks}
+        for attack in cell.skipped_attacks:
+            how = "ran only in part" if attack.name in ran else "did not apply"
+            yield f"{cell.method}: {attack.name} {how}. {attack.reason}"
     yield from results.data.assumptions
     yield from findings.notes(results)
 

@@ -52,6 +52,8 @@ def _draw(axes: Axes, section: Section, epsilon: float, kind: _Panel) -> None:
         pairs = ((getattr(own, kind.x), getattr(own, kind.y)) for own in mean_curve(point))
         if at := [(x, y) for x, y in pairs if y is not None and (x or kind.x == "round")]:
             plot_line(axes, series, at, short(series.name), point.is_private and not series.flaw)
+    if not axes.lines:
+        axes.text(0.5, 0.5, "not scored", color=GREY, ha="center", transform=axes.transAxes)
     if kind.y == "score" and (level := common_level(section, epsilon)) is not None:
         axes.axhline(level, color=GREY, linestyle=":", linewidth=1, label="common level", zorder=1)
     if kind.y == "training_loss":

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
@@ -14,7 +15,7 @@ from reports import findings, page, spreadsheets, who_pays
 from reports.cautions import cautions
 from reports.figures.roc import roc_figure
 from reports.figures.utility import utility_figure
-from reports.results import PersonGuarantee
+from reports.results import AttackResult, Family, PersonGuarantee, SkippedAttack
 from reports.summary import sections
 from tests.reports.studies import attack, audit, bound, cell, sprawling, study
 
@@ -164,6 +165,29 @@ def test_the_terminal_summary_fits_a_screen_and_names_every_warning(capsys):
     assert [
         own.tag for own in cautions(results, sections(results)) if own.text not in said and own.tag not in said
     ] == []
+
+
+def test_attacks_that_showed_nothing_are_not_counted_as_resisted(capsys):
+    powerless = attack(name="class-tracing", control="failed", inconclusive=True)
+    skipped = [SkippedAttack(name=name, reason="No.") for name in ("class-tracing", "analytic")]
+    print_study(study([cell(attacks=[attack(), powerless], skipped_attacks=skipped)]), names_attacks=True)
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert "0 of 2 with ε = 3, and 1 inconclusive; 0 of 1 with no DP." in said
+    assert "class-tracing ran only in part" in said
+    assert "analytic did not apply" in said
+
+
+def test_the_table_of_strongest_attacks_shows_a_leak_of_every_family(monkeypatch):
+    monkeypatch.setattr(page, "_FIGURES", dict.fromkeys(page._FIGURES, lambda *_: None))
+    figures = {"psnr": 31.0, "label_accuracy": 0.9, "share_error": 0.01, "member_accuracy": 0.9}
+    leaks = [
+        attack(name=family, family=family, auc=0.9, auc_interval=(0.85, 0.95))
+        if "membership" in family
+        else AttackResult(name=family, observer="server", family=family, succeeded=True, **figures)
+        for family in get_args(Family)
+    ]
+    table = page.build(study([cell(attacks=leaks)]))[0].split("The strongest attacks on")[1].split("</table>")[0]
+    assert len(re.findall(">leaks<|>above chance<", table)) == len(leaks)
 
 
 def test_a_wide_interval_is_never_free_and_an_epsilon_that_may_be_guessing_is_passed_over(capsys):
