@@ -20,11 +20,15 @@ def model_warnings(method: Method, study_model: str) -> tuple[str, ...]:
     shape, task = method.facts.input_shape, method.facts.task
     for model in sorted(method.other_models()):
         _check(model, _factory(model), shape, task)
-    models = dict.fromkeys(study_model if model == STUDY_MODEL else model for model in method.feature_models())
+    replaced, advice = method.replaced_heads()
+    for model in _resolved(replaced, study_model):
+        with _named(model):
+            if not _has_linear_head(model, _factory(model), shape, task):
+                raise ModelError(advice)
     return tuple(
         f"The features of {short_name(model)!r} have no parameters, so they can learn nothing from other "
         "clients, and this is no fair test of the method. Use a model with a hidden layer."
-        for model in models
+        for model in _resolved(method.feature_models(), study_model)
         if not _learns_features(model, _factory(model), shape, task)
     )
 
@@ -34,6 +38,10 @@ def check_on_public_records(model: str, dataset: Dataset) -> None:
     network, records = build_network(model, dataset.input_shape, task_of(dataset), 0), records_of(dataset)
     with _named(model):
         check_on_records(network.module, network.task, records.x[records.public], records.y[records.public])
+
+
+def _resolved(models: tuple[str, ...], study_model: str) -> list[str]:
+    return list(dict.fromkeys(study_model if model == STUDY_MODEL else model for model in models))
 
 
 def _factory(model: str) -> object:
@@ -57,6 +65,11 @@ def _check(model: str, factory: object, input_shape: tuple[int, ...], task: Task
 @cache
 def _learns_features(model: str, factory: object, input_shape: tuple[int, ...], task: Task) -> bool:
     return has_trained_features(build_network(model, input_shape, task, 0), input_shape)
+
+
+@cache
+def _has_linear_head(model: str, factory: object, input_shape: tuple[int, ...], task: Task) -> bool:
+    return build_network(model, input_shape, task, 0).linear_head(input_shape) is not None
 
 
 @contextmanager

@@ -142,6 +142,10 @@ class Method(ABC):
         """The models whose features it trains, with "model" for the study's. A study warns of any that can't learn."""
         return ()
 
+    def replaced_heads(self) -> tuple[tuple[str, ...], str]:
+        """The models whose linear head it overwrites, and what to tell a user whose model has none."""
+        return (), ""
+
     def schedule(self) -> Schedule:
         """Its rounds, and the sums in them. `plans` and `federation.rounds()` follow from it."""
         raise InputError(f"{type(self).__name__} defines no schedule. Define one, or give federation.rounds a count")

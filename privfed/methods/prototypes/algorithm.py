@@ -14,6 +14,7 @@ from privfed.engine.federation import Federation
 from privfed.engine.messages import ByClass
 from privfed.engine.recipe import Models
 from privfed.engine.schedule import Schedule
+from privfed.errors import ModelError
 from privfed.methods.base import Values
 from privfed.methods.class_outputs import ClassMeans
 from privfed.methods.parts.guided import GuidedMethod
@@ -21,10 +22,14 @@ from privfed.methods.parts.personal import Group, PersonalModels
 from privfed.methods.parts.personal_training import plain_defaults
 from privfed.methods.prototypes import presets
 from privfed.methods.prototypes.presets import ClassMeanSettings, FedProtoSettings
-from privfed.models.networks.network import Outputs
+from privfed.models.networks.network import Network, Outputs
 
 CLASS_MEANS = "class means"
 _NEVER = -1e4
+_NO_HEAD = (
+    "FedProto's prototypes replace the head, which must be a plain linear layer with a trained weight and bias for "
+    'each class. Set pooled_head = true, or predict_by = "head"'
+)
 
 NextTable = Callable[[Cohort, Tensor, Tensor], Tensor]
 """The server's next table, from a round's cohort, their rows and its last table."""
@@ -113,6 +118,10 @@ class FedProto(ClassMeanMethod):
     def defaults(self, chosen: Any) -> Values:
         return super().defaults(chosen) | presets.fedproto(chosen, is_noisy=self.facts.privacy.unit is not None)
 
+    def replaced_heads(self) -> tuple[tuple[str, ...], str]:
+        reads_own = self.settings.predict_by == "prototype" and not self.settings.pooled_head
+        return tuple(self.settings.architectures) if reads_own else (), _NO_HEAD
+
     def pull(self, guided: Tensor, targets: Tensor) -> Tensor:
         return self.settings.pull_weight * (guided - targets).square().mean(2)
 
@@ -128,17 +137,18 @@ class FedProto(ClassMeanMethod):
         copies = federation.per_client(table)[everyone]
         for group in models.groups(everyone):
             prototypes, known = copies[group.places, :, :-1], copies[group.places, :, -1] > 0
-            weights, classes = group.weights.clone(), self.facts.classes
-            matrix, bias = [weights, *group.network.split(weights)][-2:]
-            if matrix.dim() != 3 or matrix.shape[1] != classes or bias.shape[1:] != (classes,):
-                raise ValueError(
-                    'prototypes replace a last linear layer with a bias. Set pooled_head = true, or predict_by = "head"'
-                )
+            weights = group.weights.clone()
+            matrix, bias = (group.network.unflatten(weights)[name] for name in self._head(group.network))
             pooling = functional.adaptive_avg_pool1d(torch.eye(matrix.shape[2], dtype=matrix.dtype), self.width)
             matrix.copy_(2 * prototypes @ pooling.T)
             bias.copy_(torch.where(known, -prototypes.square().sum(2), _NEVER))
             models.store(group, torch.where(known.any(1, keepdim=True), weights, group.weights))
         return models.result()
+
+    def _head(self, network: Network) -> tuple[str, str]:
+        if (names := network.linear_head(self.facts.input_shape)) is None:
+            raise ModelError(f"model: {_NO_HEAD}")
+        return names
 
 
 class FedDistill(ClassMeanMethod):

@@ -11,7 +11,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.models.building import seeded_torch
-from privfed.models.networks.generic import GenericNetwork, with_features
+from privfed.models.networks.features import with_features
+from privfed.models.networks.generic import GenericNetwork
 from privfed.models.networks.limits import block_limits
 from privfed.models.networks.network import Outputs
 from privfed.models.norms import batch_norms, running_statistics

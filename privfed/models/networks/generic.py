@@ -1,16 +1,16 @@
 """The loop over clients and records, for a module that can't be stacked."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
+from privfed.models.networks.features import with_features
 from privfed.models.networks.network import Network, Outputs, RecordLoss, weight_tensors
 from privfed.models.networks.parts import ByTensor, Rows
 from privfed.tasks import Task
@@ -92,20 +92,6 @@ class GenericNetwork(Network):
         for tensor, values in zip(weight_tensors(self._working).values(), self.split(weights), strict=True):
             tensor.copy_(values)
         return [parameter for parameter in self._working.parameters() if parameter.requires_grad]
-
-
-def with_features(module: nn.Module, call: Callable[[], Tensor]) -> Outputs:
-    """One lane's outputs. A model with no linear layer has its logits as features."""
-    read: list[Tensor] = []
-    linear = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
-    hooks = [layer.register_forward_pre_hook(lambda _, inputs: read.extend(inputs[:1])) for layer in linear]
-    try:
-        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
-            logits = call()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return Outputs((read[-1] if read else logits).reshape(1, len(logits), -1), logits[None])
 
 
 def _gradient(loss: Tensor, parameters: list[nn.Parameter]) -> Tensor:

@@ -14,12 +14,13 @@ from accounting.mechanisms.clipping import Contributions
 from accounting.mechanisms.sampling import BlockLimits
 from privfed.devices import current_device
 from privfed.errors import ModelError
+from privfed.models.networks.order import Use, in_order_of_use, uses_of
 from privfed.models.norms import running_statistics
 from privfed.tasks import Task
 
 
 class Outputs(NamedTuple):
-    """What a network gives, [lanes, records, …]. The features are what the last linear layer reads."""
+    """What a network gives, [lanes, records, …]. The features are what the last linear layer to run reads."""
 
     features: Tensor
     logits: Tensor
@@ -57,6 +58,7 @@ class Network(ABC):
         self.statistics = sum(tensor.numel() for tensor in running_statistics(module).values())
         self.size = len(self.initial_weights)
         self._sizes = [shape.numel() for shape in self.shapes.values()]
+        self._uses: dict[tuple[int, ...], list[Use]] = {}
 
     @property
     def limits(self) -> BlockLimits:
@@ -95,6 +97,22 @@ class Network(ABC):
 
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.shapes, self.split(weights), strict=True))
+
+    def in_order_of_use(self, weights: Tensor, input_shape: tuple[int, ...]) -> list[Tensor]:
+        """The trained tensors of `split`, from the input layer's to the head's, however the model declares them."""
+        return in_order_of_use(self.unflatten(weights), self._uses_on(input_shape))
+
+    def linear_head(self, input_shape: tuple[int, ...]) -> tuple[str, str] | None:
+        """The names of the last layer's weight and bias, if it is a plain linear one with a row for each output.
+
+        Both must be trained, and used nowhere else.
+        """
+        uses = [use for use in self._uses_on(input_shape) if self.shapes.keys() & use.names]
+        if not uses or uses[-1].function is not nn.functional.linear or not uses[-1].is_direct:
+            return None
+        own = [name for name in uses[-1].names if name in self.shapes and all(name not in u.names for u in uses[:-1])]
+        is_head = len(own) == 2 and self.shapes[own[0]][:-1] == self.shapes[own[1]] == (self.task.output_size,)
+        return (own[0], own[1]) if is_head else None
 
     def random_weights(self, generator: np.random.Generator) -> Tensor:
         """[1, size], drawn as PyTorch starts linear and convolutional layers. Other layers start as they did."""
@@ -144,6 +162,14 @@ class Network(ABC):
         if len(tensors[0]) == len(x):
             return self._outputs(tensors, x)
         return Outputs(*(part[0].unflatten(0, x.shape[:2]) for part in self._outputs(tensors, x.flatten(0, 1)[None])))
+
+    def _uses_on(self, input_shape: tuple[int, ...]) -> list[Use]:
+        if input_shape not in self._uses:
+            try:
+                self._uses[input_shape] = uses_of(self.module, input_shape)
+            except RuntimeError:  # a later part of a model, which a method may send, can't read records
+                self._uses[input_shape] = [Use(self.module, tuple(self.shapes), is_direct=False)]
+        return self._uses[input_shape]
 
     @cached_property
     def _random_bounds(self) -> Tensor:

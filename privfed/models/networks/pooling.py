@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from privfed.models.adapted import Adapted
-from privfed.models.networks.generic import with_features
+from privfed.models.networks.features import with_features
 
 
 class FeaturePooling(nn.Module):
@@ -25,7 +25,7 @@ class FeaturePooling(nn.Module):
 
 
 class Features(nn.Module):
-    """A model as far as its features: what its last linear layer reads, or its logits if it has none."""
+    """A model as far as its features: what its head reads, or its logits if it has no linear layer."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

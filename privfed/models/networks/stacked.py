@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from accounting.mechanisms.clipping import Contributions
-from privfed.models.networks.generic import Functional, with_features
+from privfed.models.networks.features import with_features
+from privfed.models.networks.generic import Functional
 from privfed.models.networks.interception import FitForStacks, TunedLayers
 from privfed.models.networks.layers import Pass
 from privfed.models.networks.limits import block_limits

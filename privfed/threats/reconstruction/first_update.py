@@ -8,10 +8,18 @@ import torch
 from torch import Tensor
 
 from attacks import inversion
+from privfed.engine.facts import PublicFacts
 from privfed.engine.messages import Descent, PartUpdate, PartWeights, Payload, Update
+from privfed.models.networks.network import Network
 from privfed.threats.attack import Attack, Heard, NotApplicableError
 from privfed.threats.games.victims import Victims, VictimsBatch
 from privfed.threats.guesses import GuessedLabels, GuessedRecords
+
+
+def last_by_class(network: Network, changes: Tensor, facts: PublicFacts) -> Tensor | None:
+    """Of `changes` [rows, size], the tensor with a row for each class that the model uses last."""
+    tensors = reversed(network.in_order_of_use(changes, facts.input_shape))
+    return next((tensor for tensor in tensors if tensor.shape[1:2] == (facts.classes,)), None)
 
 
 class OnFirstUpdate(Attack):
@@ -40,10 +48,9 @@ class OnFirstUpdate(Attack):
 
     def output_layer(self, gradients: Tensor) -> Tensor:
         """The part of `gradients` [trials, size] that belongs to the last tensor with a row for each class."""
-        for tensor in reversed(self.network.split(gradients)):
-            if tensor.shape[1:2] == (self.view.facts.classes,):
-                return tensor.flatten(2) if tensor.dim() > 2 else tensor
-        raise NotApplicableError("The model's output layer is not trained, so its update shows no label.")
+        if (tensor := last_by_class(self.network, gradients, self.view.facts)) is None:
+            raise NotApplicableError("The model's output layer is not trained, so its update shows no label.")
+        return tensor.flatten(2) if tensor.dim() > 2 else tensor
 
     def labels(self) -> Tensor:
         """Each victim's one label, [trials, 1]."""
@@ -88,7 +95,7 @@ class Analytic(_OnOneLayer):
 
     def finish(self) -> GuessedRecords:
         shape = self.view.facts.input_shape
-        weight, bias, *_ = [*self.network.split(-self.update().delta), torch.zeros(())]
+        weight, bias, *_ = [*self.network.in_order_of_use(-self.update().delta, shape), torch.zeros(())]
         if weight.shape[2:] != (math.prod(shape),) or bias.shape != weight.shape[:2]:
             raise NotApplicableError("The model's first layer is not linear.")
         return GuessedRecords(inversion.invert_linear_layer(weight, bias).view(-1, 1, *shape))

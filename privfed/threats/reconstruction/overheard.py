@@ -19,6 +19,7 @@ from privfed.engine.messages import (
 from privfed.threats.attack import Attack, Heard, NotApplicableError
 from privfed.threats.games.eavesdropping import Eavesdropping
 from privfed.threats.guesses import GuessedClasses, GuessedRecords
+from privfed.threats.reconstruction.first_update import last_by_class
 
 _SEARCHED, _SAMPLING_STEPS, _MOST_PUBLIC = 32, 25, 1000
 
@@ -78,7 +79,8 @@ class Classes(_OnFirstMessages):
         if isinstance(sent, HeadUpdate):
             return _evidence_in_bias(values[:, -1], classes)
         if isinstance(sent, PartUpdate):
-            return _evidence_in_bias(sent.network.split(values)[-1], classes)
+            last = last_by_class(sent.network, values[None], self.view.facts)
+            return _evidence_in_bias(None if last is None else last[0], classes)
         if isinstance(sent, Labels):
             return torch.bincount(values.flatten().long().clamp(0, classes - 1), minlength=classes)
         if isinstance(sent, Logits):
@@ -92,10 +94,10 @@ class Classes(_OnFirstMessages):
 
     def _evidence_in_update(self, sent: Descent) -> Tensor:
         network, descent = self.view.network, sent.descent()[0]
-        bias = network.split(sent.without_decay()[0])[-1]
-        if bias.shape != (self.view.facts.classes,):
+        last = last_by_class(network, sent.without_decay(), self.view.facts)
+        if last is None or last.dim() != 2:
             raise NotApplicableError("The model's output layer has no trained bias.")
-        if len(bias) > 2:
+        if len(bias := last[0]) > 2:
             # An absent class's bias only falls, and about as far as any other absent one's.
             return bias - bias.min()
         # With two classes neither need be absent. A step moves a bias by the class's share minus its mean prediction.
@@ -105,8 +107,8 @@ class Classes(_OnFirstMessages):
         return predicted + bias / sent.path_length()
 
 
-def _evidence_in_bias(change: Tensor, classes: int) -> Tensor:
+def _evidence_in_bias(change: Tensor | None, classes: int) -> Tensor:
     """Without the whole model, the change of a head's bias gives only the classes' order."""
-    if change.shape != (classes,):
+    if change is None or change.shape != (classes,):
         raise NotApplicableError("The part that is sent does not end in a bias for each class.")
     return change - change.min()

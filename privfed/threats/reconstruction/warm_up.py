@@ -20,7 +20,7 @@ from privfed.engine.recipe import Recipe
 from privfed.experiment.cells import PlannedCell
 from privfed.methods.base import WarmUp, Weights
 from privfed.models.networks.architectures import STUDY_MODEL, named_network, pooled_network
-from privfed.models.networks.generic import with_features
+from privfed.models.networks.features import with_features
 from privfed.models.networks.network import Outputs
 from privfed.threats.attack import Attack, Findings, Heard, Match
 from privfed.threats.games.victims import Victims, VictimsBatch

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, func, nn
 from attacks import inversion
 from privfed.errors import ModelError
 from privfed.models.adapted import Adapted
+from privfed.models.networks.order import in_order_of_use, uses_of
 from privfed.threats.recorded.batch_norm import Statistics, batch_statistics, norms_of
 from privfed.threats.recorded.faults import ROWS_AT_ONCE, check_outputs
 from privfed.threats.recorded.training import Training, Weights, flat, gradients
@@ -49,8 +51,8 @@ class Update:
 
     @property
     def first_layer(self) -> tuple[Tensor, Tensor] | None:
-        """The changes of the weight and the bias of a linear layer that takes the inputs, if they come first."""
-        weight, bias, *_ = [*self.change.values(), torch.zeros(())]
+        """The changes of the weight and the bias of a linear layer that takes the inputs, if it runs first."""
+        weight, bias, *_ = [*self._changes_in_use, torch.zeros(())]
         is_linear = weight.shape[1:] == (math.prod(self.input_shape),) and bias.shape == weight.shape[:1]
         return (weight, bias) if is_linear else None
 
@@ -59,7 +61,7 @@ class Update:
         """The labels that the output layer shows, and then others that are worth trying where it leaves a doubt."""
         classes, count = self.module.outputs, self.records
         width = 1 if self.module.has_one_logit else classes
-        layers = [-own for own in reversed(self.change.values()) if own.shape[:1] == (width,)]
+        layers = [-own for own in reversed(self._changes_in_use) if own.shape[:1] == (width,)]
         last = min(layers, key=Tensor.dim, default=None)
         guesses = [torch.arange(count) % classes]
         if last is not None:
@@ -74,7 +76,7 @@ class Update:
 
     def counted_labels(self, typical: Tensor) -> list[Tensor]:
         """Labels that the last bias shows beside the prediction for a `typical` record, for each scale of the step."""
-        biases = [-own for own in self.change.values() if own.shape == (self.module.outputs,)]
+        biases = [-own for own in self._changes_in_use if own.shape == (self.module.outputs,)]
         if not biases or self.module.outputs <= 2:  # `label_guesses` has the shares of two classes
             return []
         predicted = self.module(typical[None])[0].detach().softmax(0)
@@ -109,6 +111,10 @@ class Update:
                 "NaN or infinite. Add a small constant under a root, a logarithm or a division"
             )
         return {name: values.numpy() for name, values in scores.items()}
+
+    @cached_property
+    def _changes_in_use(self) -> list[Tensor]:
+        return in_order_of_use(self.change, uses_of(self.module, self.input_shape))
 
     def _for_lone_records(self, x: Tensor) -> nn.Module:
         """In evaluation mode, with the statistics of the client's batch, or else those of the candidates `x`."""
