@@ -79,7 +79,7 @@ def explain_nan(network: Network, weights: Tensor, x: Tensor) -> None:
 def why_not_private(name: str, norm: nn.Module) -> str:
     """The refusal of a batch norm under DP, with the fix."""
     fault = "mixes the records of a batch" if isinstance(norm, _BatchNorm) else "keeps running statistics"
-    return f"layer {layer_title(name, norm)} {fault}, which breaks DP. {_FIX}, or train with --privacy none alone"
+    return f"layer {layer_title(name, norm)} {fault}, which breaks DP. {_FIX}, or set privacy to none alone"
 
 
 def _check_evaluation(module: nn.Module) -> None:

@@ -29,7 +29,7 @@ class Declared(FedAvg):
     takes_batch_norm = True
 """
 TAKEN = ["fedavg", "fedprox", "scaffold", "local", "pooled", "fedl2g", "fedproto", "feddistill", "fedhe", "fedir"]
-REFUSAL = r"'2' \(BatchNorm1d\) mixes the records.*GroupNorm.*--privacy none"
+REFUSAL = r"'2' \(BatchNorm1d\) mixes the records.*GroupNorm.*privacy to none"
 
 
 @pytest.fixture(scope="module")
