@@ -82,10 +82,13 @@ def crfed(bench: Bench) -> None:
 def fedl2g(bench: Bench) -> None:
     """Twenty clients under Dirichlet 0.1, with mixed models whose heads read pooled features."""
     side = partial(bench.side, clients=20, dirichlet_alpha=0.1, min_client_size=40, tune_for="own_accuracy")
-    usual = {"rounds": ROUNDS, "local_epochs": 1, "batch_size": 10, "architectures": MIXED, "pooled_head": True}
+    always_pooled = {"rounds": ROUNDS, "local_epochs": 1, "batch_size": 10, "architectures": MIXED}
+    usual = always_pooled | {"pooled_head": True}
     ours = side("fedl2g", usual | {"warmup_rounds": 5, "quiz_size": 10}, RATES)
-    for other in ("fedproto", "feddistill", "fedgh", "fedgen", "fedmrl"):
+    for other in ("fedproto", "feddistill"):
         compare(f"FedL2G and {other}", ours, side(other, usual, RATES), own_accuracy)
+    for other in ("fedgh", "fedgen", "fedmrl"):
+        compare(f"FedL2G and {other}", ours, side(other, always_pooled, RATES), own_accuracy)
     alone = side("feddistill", usual | {"pull_weight": 0.0}, RATES)
     compare("FedL2G and local training", ours, alone, own_accuracy)
     for title, change in (("no warm-up", {"warmup_rounds": 0}), ("a quiz of 2", {"quiz_size": 2})):
