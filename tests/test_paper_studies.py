@@ -61,7 +61,7 @@ def test_a_shortened_round_finishes(paper, tmp_path, monkeypatch):
     settings = shortened(privfed.Study.from_file(path))
     if paper == "feddistr":
         settings[paper] |= {"backbone": checkpoint(tmp_path, "epsilon"), "resolution": 8}
-    brief = {"repeats": 1, "min_client_size": 8, "references": False, "grid": {}, "public_share": 0.025}
+    brief = {"repeats": 1, "min_client_size": 12, "references": False, "grid": {}, "public_share": 0.025}
     study = privfed.Study.from_file(path, settings=settings, **brief)
     cells = privfed.run(study, tmp_path / "run", workers=1).cells
     assert {(cell.method, cell.privacy) for cell in cells} == {(m, p) for m in study.methods for p in study.privacy}
