@@ -41,12 +41,13 @@ EARLIER = [
     "privfed attack --model model.py:make --before sent.npz --after returned.npz --input-shape 1,28,28",
 ]
 # Lines with placeholders are synopses. Ray is tested on a cluster of our own, and never at an example's address.
+# PFLlib's studies read 110 MB that a script writes first, and test_paper_studies.py checks their settings.
 COMMANDS = sorted(
     {
         line
         for page in PAGES
         for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", unwrapped(page), re.M)
-        if "[" not in line and "--ray-address" not in line
+        if "[" not in line and "--ray-address" not in line and "pfllib" not in line
     }
     | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
     | set(EARLIER)
