@@ -19,6 +19,7 @@ from privfed.methods.parts.generator import Generator
 from privfed.methods.parts.histogram import HISTOGRAM, noisy_histogram
 from privfed.methods.parts.personal import PersonalModels
 from privfed.methods.parts.shared_part import SharedPartMethod, SharedPartSettings, first_head
+from privfed.methods.prototypes.algorithm import with_one
 
 HEAD_UPDATE = "head update"
 
@@ -121,4 +122,4 @@ class FedGen(SharedPartMethod):
 
     def _loss(self, head: Tensor, features: Tensor, y: Tensor) -> Tensor:
         """The sum over heads of each one's mean loss."""
-        return self.facts.task.losses(functional.pad(features, (0, 1), value=1.0) @ head.mT, y).mean(1).sum()
+        return self.facts.task.losses(with_one(features) @ head.mT, y).mean(1).sum()

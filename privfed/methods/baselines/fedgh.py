@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from privfed.engine.batches import Batch
 from privfed.engine.cohort import Cohort
@@ -20,6 +19,7 @@ from privfed.methods.class_outputs import ClassMeans
 from privfed.methods.parts.norms import within_norm
 from privfed.methods.parts.personal import Group, PersonalModels
 from privfed.methods.parts.shared_part import SharedPartMethod, SharedPartSettings, first_head
+from privfed.methods.prototypes.algorithm import with_one
 
 CLASS_MEANS, HEAD_STEP = "class means", "head step"
 _ROW_LENGTH = math.sqrt(2)
@@ -103,7 +103,7 @@ class FedGh(SharedPartMethod):
 
         def rows(batch: Batch) -> Tensor:
             features = group.network.forward(weights[batch.clients], batch.x).features
-            return _with_one(within_norm(features / self.settings.output_clip, 1) if is_noisy else features)
+            return with_one(within_norm(features / self.settings.output_clip, 1) if is_noisy else features)
 
         return group.cohort.noisy_sum(
             CLASS_MEANS, rows, clip=_ROW_LENGTH, size=size, by_class=True, network=group.network
@@ -134,7 +134,7 @@ class FedGh(SharedPartMethod):
 
 def _descent(head: Tensor, features: Tensor, y: Tensor, is_counted: Tensor) -> Tensor:
     """Minus the gradient in the head of the mean cross-entropy, over the pairs that are counted."""
-    inputs, classes = _with_one(features), torch.arange(head.shape[1])
+    inputs, classes = with_one(features), torch.arange(head.shape[1])
     errors = (y[..., None] == classes).to(head.dtype) - (inputs @ head.mT).softmax(2)
     shares = is_counted.to(head.dtype) / is_counted.sum(1, keepdim=True).clamp(min=1)
     return (errors * shares[..., None]).mT @ inputs
@@ -142,7 +142,3 @@ def _descent(head: Tensor, features: Tensor, y: Tensor, is_counted: Tensor) -> T
 
 def _means(rows: Tensor) -> Tensor:
     return rows[..., :-1] / rows[..., -1:].clamp(min=1)
-
-
-def _with_one(values: Tensor) -> Tensor:
-    return functional.pad(values, (0, 1), value=1.0)
