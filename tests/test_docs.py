@@ -41,13 +41,12 @@ EARLIER = [
     "privfed attack --model model.py:make --before sent.npz --after returned.npz --input-shape 1,28,28",
 ]
 # Lines with placeholders are synopses. Ray is tested on a cluster of our own, and never at an example's address.
-# PFLlib's studies read 110 MB that a script writes first, and test_paper_studies.py checks their settings.
 COMMANDS = sorted(
     {
         line
         for page in PAGES
         for line in re.findall(r"^privfed (?:\w+ [^ ]*[-./].*|methods)$", unwrapped(page), re.M)
-        if "[" not in line and "--ray-address" not in line and "pfllib" not in line
+        if "[" not in line and "--ray-address" not in line
     }
     | {f"privfed run examples/{name}.toml" for name in ("skewed-digits", "presets")}
     | set(EARLIER)
@@ -135,6 +134,12 @@ def test_the_manuals_commands_run(command, cli, readers_files, monkeypatch):
     words = shlex.split(command, comments=True)[1:]
     if "study.toml" in words:
         cli("init")
+    if "pfllib" in command:  # a stand-in for the 110 MB that its script writes
+        rows = np.arange(1500)
+        pixels = np.random.default_rng(0).integers(256, size=(len(rows), 1, 28, 28), dtype=np.uint8)
+        for name, part in (("clients.npz", slice(1400)), ("tests.npz", slice(1400, None))):
+            np.savez(name, x=pixels[part], y=rows[part] % 10, client=rows[part] // 10 % 5)
+        words += ["--data", "clients.npz", "--test-data", "tests.npz"]
     if words[0] != "run":
         assert cli(*words)[0] == (1 if any(word in command for word in REFUTED) else 0)
         return
