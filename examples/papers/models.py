@@ -7,9 +7,10 @@ def unpadded_cnn(input_shape: tuple[int, ...], classes: int) -> nn.Module:
     """McMahan's CNN as PFLlib and HtFLlib have it. The built-in `cnn` pads, and costs three times as much."""
     channels, *sides = input_shape
     height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
+    # Pooling before the ReLU is the same function as theirs, and faster.
     return nn.Sequential(
-        *(nn.Conv2d(channels, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(channels, 32, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(32, 64, 5), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(64 * height * width, 512), nn.ReLU(), nn.Linear(512, classes)),
     )
 
