@@ -6,9 +6,10 @@ Both sides have ConvNets, the same clients and rounds, and the best of four cand
 import argparse
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from sides import Bench, after, chosen, compare, inter_client_accuracy, own_accuracy
+from sides import Bench, after, auc_of, chosen, compare, inter_client_accuracy, own_accuracy
 
 MODELS = Path(__file__).resolve().parents[1] / "examples" / "papers" / "models.py"
 MIXED = ["model", f"{MODELS}:small_alexnet"]
@@ -23,7 +24,8 @@ def desa(bench: Bench) -> None:
     side = partial(bench.side, partition="domains")
     usual = {"rounds": ROUNDS, "local_epochs": 1, "batch_size": 32}
     mixed = usual | {"architectures": MIXED}
-    ours = side("desa", mixed | {"shared_draws": False, "ipc": 10}, RATES)
+    own = {"shared_draws": False, "ipc": 10}
+    ours = side("desa", mixed | own, RATES)
     others = {
         "local training": side("feddistill", mixed | {"pull_weight": 0.0}, RATES),
         "FedHe": side("fedhe", mixed, RATES),
@@ -32,6 +34,11 @@ def desa(bench: Bench) -> None:
     }
     for title, theirs in others.items():
         compare(f"DeSA and {title}, on other clients' domains", ours, theirs, inter_client_accuracy)
+    attacked = partial(side, grid=None, attacks=["lira", "synthetic-set"], shadows=4)
+    theirs = attacked("fedavg", usual | chosen(others["FedAvg with one architecture"]))
+    ours = attacked("desa", mixed | own | chosen(ours))
+    compare("LiRA's AUC on DeSA's models and on FedAvg's", ours, theirs, auc_of("lira"))
+    print(f"  on DeSA's synthetic sets: {fmean(map(auc_of('synthetic-set'), ours)):.1%}", flush=True)
 
 
 def fedlap(bench: Bench) -> None:
@@ -101,7 +108,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("papers", nargs="+", choices=papers)
     parser.add_argument(
-        "--out", type=Path, default=Path("build/claims"), help="finished sides are kept here, and not run again"
+        "--out",
+        type=Path,
+        default=Path("build/claims"),
+        help="keeps finished sides; empty it when code changes",
     )
     parser.add_argument("--workers", type=int, help="by default one for each core")
     arguments = parser.parse_args()

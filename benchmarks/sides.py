@@ -69,6 +69,11 @@ def inter_client_accuracy(cell: Cell) -> float:
     return cell.inter_client_accuracy
 
 
+def auc_of(attack: str) -> Measure:
+    """The AUC of this attack on membership, for the observer who does best."""
+    return lambda cell: max(own.auc for own in cell.attacks if own.name == attack)
+
+
 def after(rounds: int, field: str = "score") -> Measure:
     """The figure on a cell's curve at this round."""
     return lambda cell: next(getattr(point, field) for point in cell.curve if point.round == rounds)
@@ -79,7 +84,7 @@ def compare(title: str, ours: list[Cell], theirs: list[Cell], measure: Measure =
     first, second = ([100 * measure(cell) for cell in cells] for cells in (ours, theirs))
     gaps = [own - other for own, other in zip(first, second, strict=True)]
     gap, margin = fmean(gaps), stats.t.ppf(0.975, len(gaps) - 1) * stdev(gaps) / len(gaps) ** 0.5
-    verdict = "can't tell" if abs(gap) <= margin else "ahead" if gap > 0 else "behind"
+    verdict = "can't tell" if abs(gap) <= margin else "higher" if gap > 0 else "lower"
     sent = " against ".join(f"{fmean(cell.bytes_sent for cell in cells) / 1e6:.3g}" for cells in (ours, theirs))
     print(
         f"{title}: {fmean(first):.1f} against {fmean(second):.1f}, {gap:+.1f} ± {margin:.1f}, {verdict}; {sent} MB",
