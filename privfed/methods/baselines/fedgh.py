@@ -102,7 +102,7 @@ class FedGh(SharedPartMethod):
         is_noisy, size = self.facts.level == "record", self.settings.feature_width + 1
 
         def rows(batch: Batch) -> Tensor:
-            features = group.network.forward(weights[batch.clients], batch.x).features
+            features = group.network.forward(weights[batch.clients], batch.x, first_order=True).features
             return with_one(within_norm(features / self.settings.output_clip, 1) if is_noisy else features)
 
         return group.cohort.noisy_sum(

@@ -64,7 +64,8 @@ class RecordClassMeans(_NoisyMeans):
         weights = cohort.train(group.weights, self.sgd, loss=losses, network=network)
 
         def rows(batch: Batch) -> Tensor:
-            return with_one(self._bounded(self.guided(network.forward(weights[batch.clients], batch.x))))
+            outputs = network.forward(weights[batch.clients], batch.x, first_order=True)
+            return with_one(self._bounded(self.guided(outputs)))
 
         size = self.width + 1
         return weights, cohort.noisy_sum(CLASS_MEANS, rows, clip=_ROW_LENGTH, size=size, by_class=True, network=network)

@@ -1,8 +1,5 @@
 """The fastest path for chains of convolutions, which calls the tuned layers directly and needs no `vmap`."""
 
-from collections.abc import Callable
-
-import torch
 from torch import Tensor, nn
 
 from privfed.models.networks.kernels import Geometry, as_groups, as_lanes, laid_out
@@ -44,14 +41,6 @@ class ConvolutionalNetwork(StackedNetwork):
             and all(parameter.requires_grad for parameter in module.parameters())
             and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules())
         )
-
-    def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
-        if len(weights) != len(x):
-            return super().gradient_of(weights, x, loss)
-        tensors = self._leaves(weights)
-        total = loss(self._tuned(Pass(tensors), x.detach(), is_training=False)).sum()
-        gradients = torch.autograd.grad(total, tensors, materialize_grads=True)
-        return torch.cat([gradient.reshape(len(weights), -1) for gradient in gradients], 1)
 
     def _tuned(self, stack: Pass, x: Tensor, is_training: bool) -> Outputs:
         features, leading, done = x, x.shape[:2], 0

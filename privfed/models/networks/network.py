@@ -129,7 +129,7 @@ class Network(ABC):
     def gradient_of(self, weights: Tensor, x: Tensor, loss: Callable[[Outputs], Tensor]) -> Tensor:
         """[lanes, size], for any loss that is a sum over lanes."""
         tensors = [tensor.requires_grad_() for tensor in self.split(weights.detach())]
-        if not (total := loss(self.forward(tensors, x)).sum()).requires_grad and self.has_batch_norm:
+        if not (total := loss(self.forward(tensors, x, first_order=True)).sum()).requires_grad and self.has_batch_norm:
             return torch.zeros_like(weights)  # every batch is too small
         gradients = torch.autograd.grad(total, tensors, materialize_grads=True)
         return torch.cat([gradient.reshape(len(weights), -1) for gradient in gradients], dim=1)
@@ -156,12 +156,19 @@ class Network(ABC):
         """One model's logits on any number of records, [records, outputs]."""
         return torch.cat([self.logits(weights[None], part[None])[0] for part in x.split(self.limits.units)])
 
-    def forward(self, weights: Tensor | Sequence[Tensor], x: Tensor) -> Outputs:
-        """Differentiable in both, in evaluation mode. Weights with one lane serve every lane of `x`."""
+    def forward(self, weights: Tensor | Sequence[Tensor], x: Tensor, *, first_order: bool = False) -> Outputs:
+        """Differentiable in both, in evaluation mode. Weights with one lane serve every lane of `x`.
+
+        `first_order` allows faster layers, for outputs that are differentiated at most once.
+        """
+        outputs = self._first_order_outputs if first_order else self._outputs
         tensors = self.split(weights) if isinstance(weights, Tensor) else list(weights)
         if len(tensors[0]) == len(x):
-            return self._outputs(tensors, x)
-        return Outputs(*(part[0].unflatten(0, x.shape[:2]) for part in self._outputs(tensors, x.flatten(0, 1)[None])))
+            return outputs(tensors, x)
+        return Outputs(*(part[0].unflatten(0, x.shape[:2]) for part in outputs(tensors, x.flatten(0, 1)[None])))
+
+    def _first_order_outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs:
+        return self._outputs(tensors, x)
 
     def _uses_on(self, input_shape: tuple[int, ...]) -> list[Use]:
         if input_shape not in self._uses:

@@ -57,6 +57,9 @@ class StackedNetwork(Network):
             return Outputs(*(part[None] for part in self._call(None, [tensor[0] for tensor in tensors], x[0])))
         return Outputs(*vmap(partial(self._call, None), randomness="different")(tensors, x))
 
+    def _first_order_outputs(self, tensors: list[Tensor], x: Tensor) -> Outputs:
+        return self._tuned(Pass(tensors), x, is_training=False)
+
     def _tuned(self, stack: Pass, x: Tensor, is_training: bool) -> Outputs:
         self._set_mode(is_training)
         call = vmap(partial(self._call, stack), randomness="different")

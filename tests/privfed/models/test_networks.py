@@ -70,6 +70,14 @@ def assert_equals_autograd(network, module, weights, x, y):
     assert_close(network.gradient_sum(weights, x, y, factors), expected)
     assert_close(network.logits(weights, x), logits)
     assert_close(network.gradient_of(weights, x, lambda outputs: TASK.losses(outputs.logits, y) * factors), expected)
+    for lanes in (weights, weights[:1]):
+        assert_close(*(input_gradient(network, lanes, x, first_order) for first_order in (True, False)))
+
+
+def input_gradient(network, weights, x, first_order):
+    x = x.clone().requires_grad_()
+    total = sum(part.square().sum() for part in network.forward(weights, x, first_order=first_order))
+    return torch.autograd.grad(total, x)[0] if total.requires_grad else total
 
 
 @pytest.mark.parametrize("name", KINDS)

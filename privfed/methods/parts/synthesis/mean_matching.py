@@ -57,7 +57,7 @@ class MeanMatching:
         return self.federation.round_generator("augmentation")
 
     def _embed(self, weights: Tensor, x: Tensor) -> Tensor:
-        outputs = self.network.forward(weights, x)
+        outputs = self.network.forward(weights, x, first_order=True)
         return torch.cat(outputs, dim=2) if self.with_logits else outputs.features
 
 
