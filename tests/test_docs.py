@@ -53,7 +53,7 @@ COMMANDS = sorted(
 )
 REFUTED = ("consortium", "broken", "WithStatistics", "--shuffle")
 # Other tests run audits like these, which take many seconds each.
-SLOW = re.compile(r"opacus\.toml|audit --method (\w+|examples/sign_sgd.*) --privacy|--epochs 2$")
+SLOW = re.compile(r"opacus\.toml|audit --method (\w+|examples/sign_sgd.*) --privacy|--epochs 2|WithStatistics")
 PUBLIC = ["privfed", "privfed.methods", "privfed.testing", "accounting", "accounting.testing", "reports"]
 PUBLIC += ["privfed.threats", "attacks.membership", "attacks.inversion", "attacks.inference", "attacks.audit"]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from privfed.data.dataset import Dataset
 from privfed.engine.holdings import Holding, Intervention, Records
+from privfed.engine.optimiser import step_counts
 from privfed.engine.recipe import Recipe
 from privfed.engine.schedule import LocalSGD, cohort_size
 from privfed.engine.simulation import run_stack
@@ -96,7 +97,8 @@ def _round_seconds_by_a_block(recipe: Recipe, records: Records) -> float:
 
     with seeded_torch(0):
         block = min(timed(), timed())  # the first also loads code
-    return block * max(1, batch / len(rows)) * sgd.steps * cohort_size(facts.clients, schedule.participation)
+    steps = float(step_counts(sgd, np.asarray(facts.sizes), facts.privacy.shuffles).mean())
+    return block * max(1, batch / len(rows)) * steps * cohort_size(facts.clients, schedule.participation)
 
 
 def _in_words(seconds: float) -> str:

@@ -77,3 +77,6 @@ def test_a_heavy_model_is_timed_on_a_block_of_records_and_never_a_whole_round(sa
     # 2 repeats × 4 rounds × 2 clients × 3 steps × 20 records
     assert "roughly 16 minutes" in said(privacy=privacy, epsilons=[3], clients=2, audit=False, settings=settings)
     assert seen[-2:] == [5, 5]
+    if privacy == "none":  # an epoch reads each record once, however unequal the clients: 2 × 4 × about 1,280
+        epochs = {"rounds": 4, "local_epochs": 1, "batch_size": 20}
+        assert "roughly 3 hours" in said(client_classes=[[0], list(range(1, 10))], settings=epochs)
