@@ -9,6 +9,7 @@ from reports.results import Results
 from reports.summary import Section, Series, headline
 
 _DOMINANT_SHARE = 0.8
+_GAP_THAT_MATTERS = 0.05
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,26 @@ def _on_utility(results: Results, sections: list[Section]) -> Iterator[Caution]:
             yield Caution("public rows suffice", f"A model of the public rows alone already scores {score}.")
         if headline(results.data) == "accuracy" and majority >= _DOMINANT_SHARE:
             yield Caution("a rare outcome", f"{majority:.0%} of rows share one class, so accuracy can hide a loss.")
+        yield from islice(_on_personal_models(section), 1)
         if len(lead.focus.cells) == 1:
             yield Caution("one repeat", "With one repeat, intervals leave out the luck of training.")
     if unsupported := [cell.method for cell in results.cells if cell.status == "unsupported"]:
         others = [cell for cell in results.cells if cell.method in unsupported and cell.status != "unsupported"]
         some = "Some" if others else "The"
         yield Caution("unsupported runs", f"{some} runs of {words.listed(unsupported)} are not supported.")
+
+
+def _on_personal_models(section: Section) -> Iterator[Caution]:
+    """Methods are ranked on all clients' test rows, which is not what a personal model is for."""
+    for series in section.ranked:
+        point = series.focus
+        own, overall = point.mean("own_accuracy"), point.mean("accuracy")
+        if point.first.personal_models and own and overall and own - overall >= _GAP_THAT_MATTERS:
+            yield Caution(
+                "personal models",
+                f"Scores are on all clients' data. With {words.epsilon_label(point)}, the personal models of "
+                f"{series.name} are {words.percent(own)} accurate on their own, against {words.percent(overall)}.",
+            )
 
 
 def _on_attacks(results: Results, sections: list[Section]) -> Iterator[Caution]:

@@ -72,6 +72,16 @@ def test_an_epsilon_that_does_not_hold_bounds_nothing_at_any_epsilon_and_never_l
     assert "flawed" in " ".join(said)
 
 
+@pytest.mark.parametrize(
+    ("is_personal", "own", "warns"), [(True, 0.99, True), (True, 0.22, False), (False, 0.99, False)]
+)
+def test_personal_models_that_rank_low_are_shown_on_their_own_data(is_personal, own, warns):
+    results = study([cell(), cell("fedproto", personal_models=is_personal, accuracy=0.2, own_accuracy=own)])
+    said = " ".join(caution.text for caution in cautions(results, sections(results)))
+    assert ("models of fedproto are 99.0% accurate on their own, against 20.0%" in said) == warns
+    assert ("personal models" in tags(results)) == warns
+
+
 def test_the_risk_is_the_worst_repeats_and_a_persons_where_there_are_people():
     cells = [cell(seed=0), cell(seed=1)]
     cells[1].guarantee.risk = bound(0.061)
