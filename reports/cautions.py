@@ -101,7 +101,7 @@ def _on_personal_models(section: Section) -> Iterator[Caution]:
             yield Caution(
                 "personal models",
                 f"Scores are on all clients' data. With {words.epsilon_label(point)}, the personal models of "
-                f"{series.name} are {words.percent(own)} accurate on their own, against {words.percent(overall)}.",
+                f"{series.name} get {words.percent(overall)} there, and {words.percent(own)} on their own clients'.",
             )
 
 

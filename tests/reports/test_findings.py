@@ -78,7 +78,7 @@ def test_an_epsilon_that_does_not_hold_bounds_nothing_at_any_epsilon_and_never_l
 def test_personal_models_that_rank_low_are_shown_on_their_own_data(is_personal, own, warns):
     results = study([cell(), cell("fedproto", personal_models=is_personal, accuracy=0.2, own_accuracy=own)])
     said = " ".join(caution.text for caution in cautions(results, sections(results)))
-    assert ("models of fedproto are 99.0% accurate on their own, against 20.0%" in said) == warns
+    assert ("models of fedproto get 20.0% there, and 99.0% on their own clients'" in said) == warns
     assert ("personal models" in tags(results)) == warns
 
 
