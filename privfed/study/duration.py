@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from privfed.engine.simulation import run_stack
 from privfed.execution.jobs import Failure, Job, Setting, run_job
 from privfed.experiment.cells import PlannedCell, records_of
 from privfed.experiment.planning import replanned
+from privfed.experiment.settings import settings_for
+from privfed.methods.registry import find_method
 from privfed.models.building import seeded_torch
 from privfed.study.study import Study
 
@@ -44,17 +47,26 @@ def announce(study: Study, dataset: Dataset, setting: Setting, workers: int, wha
 
 def estimated_seconds(study: Study, dataset: Dataset, setting: Setting, workers: int, waiting: Waiting) -> float | None:
     """None if a trial fails, which the study's own cells will then report."""
-    alike = {(cell.facts.level, cell.facts.clients): cell for cell, _ in waiting}
+    kinds = [(cell.facts.level, cell.facts.clients, *_workload(study, cell).items()) for cell, _ in waiting]
+    alike = {kind: cell for kind, (cell, _) in zip(kinds, waiting, strict=True)}
     trials = {key: run_job(partial(_training_seconds, study, cell), dataset, setting) for key, cell in alike.items()}
     if any(isinstance(trial, Failure) for trial in trials.values()):
         return None
-    each = [trials[cell.facts.level, cell.facts.clients] * job.weight / WEIGHT_OF_A_TRAINING for cell, job in waiting]
+    each = [trials[kind] * job.weight / WEIGHT_OF_A_TRAINING for kind, (_, job) in zip(kinds, waiting, strict=True)]
     return max(sum(each) / workers, *each)
+
+
+def _workload(study: Study, cell: PlannedCell) -> dict[str, Any]:
+    """What the study's tables say of how much this cell's method trains, in settings that FedAvg has too."""
+    given = settings_for(study.settings, cell.name, find_method(cell.method), cell.facts.level)
+    length = "local_steps" if "local_steps" in given else "local_epochs"
+    return {key: given[key] for key in ("rounds", "participation", "batch_size", length) if key in given}
 
 
 def _training_seconds(study: Study, cell: PlannedCell, dataset: Dataset) -> float:
     """The time of FedAvg in this cell's place. A run of one round is timed apart, since it holds the setting up."""
-    cell = replanned(study, replace(cell, method="fedavg", variant="sound", ablation=None), {})
+    shared = study.model_copy(update={"settings": {key: own for key, own in study.settings.items() if key != "fedavg"}})
+    cell = replanned(shared, replace(cell, method="fedavg", variant="sound", ablation=None), _workload(study, cell))
     recipe, records, rounds = cell.recipe(), records_of(dataset), cell.settings["rounds"]
     is_heavy = recipe.network.limits.lanes == 1
     if is_heavy and (seconds := _round_seconds_by_a_block(recipe, records)) > _SECONDS_OF_A_LONG_ROUND:

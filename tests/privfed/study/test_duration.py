@@ -50,6 +50,13 @@ def test_the_estimate_follows_the_rounds_and_the_workers(said):
     assert "roughly 4 hours" in said(settings={"rounds": 359})
 
 
+def test_each_method_is_estimated_with_its_own_rounds(said):
+    tables = {"rounds": 29, "fedavg": {"rounds": 2}}
+    assert "roughly 20 minutes" in said(methods="fedprox", settings=tables)
+    assert "roughly 4 hours" in said(methods="fedprox", settings=tables | {"fedprox": {"rounds": 359}})
+    assert "roughly 22 minutes" in said(methods=["fedavg", "fedprox"], settings=tables)
+
+
 def test_tuning_is_estimated_too(said):
     grid = {"learning_rate": [step / 100 for step in range(1, 3)]}
     assert "Tuning will take roughly 20 minutes" in said(repeats=1, grid=grid, settings={"rounds": 29})
